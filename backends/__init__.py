@@ -1,0 +1,1 @@
+"""Everything behind the page and the command line. Nothing here imports gradio."""

@@ -1,0 +1,82 @@
+"""What a model family gives the rest of the app. Everything but `Task.run` works without torch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from backends.adapters.request import Request
+from backends.engine.planning.demand import PhaseDemand
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from backends.engine.runtime import Run
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repo: str
+    name: str
+    nbytes: int = 0
+
+
+@dataclass(frozen=True)
+class HubFolders:
+    """Part of a repository whose file names are not known beforehand."""
+
+    repo: str
+    patterns: tuple[str, ...]
+    nbytes: int = 0
+
+
+Download = HubFile | HubFolders
+
+
+@dataclass(frozen=True)
+class Context:
+    cache: Path
+    quantization: str
+    """As the user set it; it picks the edition of the default weights."""
+    find: Callable[[Download], Path | None]
+    """Where a download already lies on this machine."""
+
+
+@dataclass(frozen=True)
+class Output:
+    files: Sequence[Path]
+    """The main one first."""
+    latents: "Tensor"
+    notices: Sequence[str] = ()
+
+
+class Task(Protocol):
+    """A request that has been checked, with its files found."""
+
+    @property
+    def request(self) -> Request:
+        """With every default filled in."""
+
+    @property
+    def notices(self) -> Sequence[str]: ...
+
+    @property
+    def downloads(self) -> Sequence[Download]:
+        """What must be fetched before the task is prepared again and run."""
+
+    def weights_key(self) -> str: ...
+
+    def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]: ...
+
+    def lossy(self, quantization: str) -> Sequence[str]: ...
+
+    def run(self, run: "Run", out: Path, scratch: Path) -> Output:
+        """Writes the media into `out`. What it leaves in `scratch` is there if the same job is run again."""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    models: Mapping[str, str]
+    """Labels by the request's `model`."""
+    request_type: type[Request]
+    prepare: Callable[[Request, Context], Task]

@@ -1,0 +1,112 @@
+"""The fields that every request has, and errors that say how to mend one."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
+
+from backends.errors import BadInput
+
+MAX_SEED = 2**63 - 1
+MAX_PATH_CHARACTERS = 4096
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = difflib.get_close_matches(word.lower()[:200], known, n=1, cutoff=0.55)
+    return f'Did you mean "{close[0]}"?' if close else f"Use one of: {', '.join(known)}."
+
+
+def locate(text: str, base: Path) -> Path:
+    """A path as someone typed or pasted it, made absolute."""
+    text = text.strip().strip('"')
+    if not text or "\0" in text or len(text) > MAX_PATH_CHARACTERS:
+        raise ValueError("is not a path")
+    path = base / os.path.expanduser(text)
+    if not os.path.exists(path) and "\\" in text:  # Written on Windows.
+        path = base / text.replace("\\", "/")
+    return Path(os.path.abspath(path))
+
+
+def _base(info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("base", "."))
+
+
+def _path(value: object, info: ValidationInfo) -> object:
+    return locate(value, _base(info)) if isinstance(value, str) else value
+
+
+def _folder_or_hub_id(value: object, info: ValidationInfo) -> object:
+    if not isinstance(value, str):
+        return value
+    path, parts = locate(value, _base(info)), value.strip().split("/")
+    may_be_hub_id = len(parts) == 2 and all(part[:1].isalnum() and part.isascii() and " " not in part for part in parts)
+    is_local = os.path.exists(path) or os.path.isdir(path.parent) or ":" in value
+    return value.strip() if may_be_hub_id and not is_local else str(path)
+
+
+def _not_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+FilePath = Annotated[Path, BeforeValidator(_path)]
+Whole = Annotated[int, BeforeValidator(_not_bool)]
+Number = Annotated[float, BeforeValidator(_not_bool)]
+AnyCase = BeforeValidator(_word)
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_names(cls, data: Any) -> Any:
+        """Names may be in any letter case, and null means the default."""
+        if not isinstance(data, dict):
+            return data
+        named: dict[str, Any] = {}
+        for key, value in data.items():
+            name = str(key).strip().lower()
+            if name not in cls.model_fields:
+                raise ValueError(f'has an unknown field "{str(key)[:80]}". {nearest(name, cls.model_fields)}')
+            if name in named:
+                raise ValueError(f'has the field "{name}" twice. Keep one.')
+            named[name] = value
+        return {name: value for name, value in named.items() if value is not None}
+
+
+class Request(Fields):
+    model: Annotated[str, AnyCase] = Field(title="Model")
+    checkpoint: Annotated[str, BeforeValidator(_folder_or_hub_id)] | None = Field(
+        None, title="Checkpoint", description="A diffusers folder or a hub id. Empty: the default weights."
+    )
+    seed: Whole | None = Field(None, ge=0, le=MAX_SEED, title="Seed", description="Empty: a random one.")
+
+    @classmethod
+    def parse(cls, data: dict[str, Any], base: Path) -> Self:
+        """Relative paths start from `base`."""
+        try:
+            return cls.model_validate(data, context={"base": base})
+        except ValidationError as error:
+            raise BadInput(" ".join(_explain(problem) for problem in error.errors()[:5])) from error
+
+
+def _explain(problem: Any) -> str:
+    name = ".".join(str(part) for part in problem["loc"])
+    subject = f'The field "{name}"' if name else "The request"
+    if problem["type"] == "missing":
+        return f"{subject} is missing. Add it."
+    if problem["type"] == "value_error":
+        text = f"{subject} {problem['ctx']['error']}"
+        return text if text.endswith((".", "?")) else text + "."
+    given = ascii(problem["input"])[:60] if isinstance(problem["input"], str | int | float) else "not valid"
+    return f"{subject} is {given}. {problem['msg']}."

@@ -1,0 +1,82 @@
+"""The published files that serve when a request names none, and stand-ins to plan with before they arrive."""
+
+from dataclasses import dataclass, replace
+
+from backends.adapters.contract import HubFile
+from backends.adapters.wan.variants import VAE_22, Variant
+from backends.engine.weights.stored import LowRank, Shape, Weight, Weights, placeholder
+
+COMFY = "Comfy-Org/Wan-2.2"
+TOKENIZER = HubFile("Wan-AI/Wan2.2-TI2V-5B-Diffusers", "tokenizer/tokenizer.json", 17_000_000)
+LIGHTNING_RANK = 64
+
+
+@dataclass(frozen=True)
+class Edition:
+    file: HubFile
+    type_name: str
+    """How its large matrices are stored."""
+
+
+def default_edition(variant: Variant, component: str, quantization: str) -> Edition:
+    """`auto` takes a small download; a named quantization takes that edition, or 16 bits to make it from."""
+    if component == "vae":
+        name, nbytes = ("wan2.2_vae", 1_409_400_960) if variant.vae is VAE_22 else ("wan_2.1_vae", 253_815_318)
+        return _comfy(f"vae/{name}", nbytes, "BF16")
+    if component == "text_encoder":
+        if quantization == "none":
+            return _comfy("text_encoders/umt5_xxl_fp16", 11_366_399_385, "F16")
+        return _comfy("text_encoders/umt5_xxl_fp8_e4m3fn_scaled", 6_735_906_897, "F8_E4M3")
+    if variant.boundary is None:
+        return _comfy("diffusion_models/wan2.2_ti2v_5B_fp16", 9_999_658_848, "F16")
+    mode, noise = _mode(variant), _noise(component)
+    if quantization == "auto":
+        stem, level = f"Wan2.2-{mode.upper()}-A14B", f"{noise.title()}Noise"
+        return Edition(HubFile(f"QuantStack/{stem}-GGUF", f"{level}/{stem}-{level}-Q4_K_M.gguf", 9_650_090_496), "Q4_K")
+    if quantization == "fp8":
+        return _comfy(f"diffusion_models/wan2.2_{mode}_{noise}_noise_14B_fp8_scaled", 14_293_923_632, "F8_E4M3")
+    return _comfy(f"diffusion_models/wan2.2_{mode}_{noise}_noise_14B_fp16", 28_580_000_000, "F16")
+
+
+def lightning_lora(variant: Variant, expert: str) -> HubFile:
+    version = "v1" if variant.needs_image else "v1.1"
+    name = f"wan2.2_{_mode(variant)}_lightx2v_4steps_lora_{version}_{_noise(expert)}_noise"
+    return HubFile(COMFY, f"split_files/loras/{name}.safetensors", 1_226_977_424)
+
+
+def stand_ins(shapes: dict[str, Shape], type_name: str) -> dict[str, Weight]:
+    """Placeholders of the sizes that an edition's tensors have."""
+    return {name: placeholder(shape, _stored_type(name, shape, type_name)) for name, shape in shapes.items()}
+
+
+def with_lightning_stand_ins(weights: Weights) -> dict[str, Weight]:
+    result = dict(weights)
+    for name, weight in weights.items():
+        if name.startswith("blocks.") and len(weight.shape) == 2:
+            rows, columns = weight.shape
+            update = LowRank(
+                placeholder((LIGHTNING_RANK, columns), "F32"), placeholder((rows, LIGHTNING_RANK), "F32"), 1
+            )
+            result[name] = replace(weight, low_ranks=(*weight.low_ranks, update))
+    return result
+
+
+def _stored_type(name: str, shape: Shape, type_name: str) -> str:
+    is_matrix = len(shape) == 2 and min(shape) >= 64
+    if type_name == "Q4_K":  # The "_M" mix keeps two matrices of each block finer.
+        if not (is_matrix and name.startswith("blocks.")):
+            return "F16"
+        return "Q6_K" if name.endswith(("to_v.weight", "ffn.net.2.weight")) else "Q4_K"
+    return "F16" if type_name == "F8_E4M3" and not is_matrix else type_name
+
+
+def _comfy(name: str, nbytes: int, type_name: str) -> Edition:
+    return Edition(HubFile(COMFY, f"split_files/{name}.safetensors", nbytes), type_name)
+
+
+def _mode(variant: Variant) -> str:
+    return "i2v" if variant.needs_image else "t2v"
+
+
+def _noise(expert: str) -> str:
+    return "high" if expert == "transformer" else "low"

@@ -1,0 +1,153 @@
+"""A Wan job from top to bottom: quantize, read the prompt, encode the images, denoise, decode."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from backends.adapters.contract import Output
+from backends.adapters.wan.geometry import TEXT_TOKENS
+from backends.adapters.wan.preview import preview
+from backends.adapters.wan.schedule import solver_of
+from backends.adapters.wan.settings import given
+from backends.adapters.wan.solver import Solver
+from backends.adapters.wan.task import WanTask
+from backends.adapters.wan.text_encoder import encode_prompts
+from backends.adapters.wan.tokenizer import END_OF_TEXT, clean, load_tokenizer
+from backends.adapters.wan.transformer import Conditions, load_transformer
+from backends.engine.runtime import Run
+from backends.engine.savepoint import load_tensors, save_tensors
+from backends.engine.vae import codec
+from backends.engine.weights.stored import Weights
+from backends.errors import BadInput, JobFailed
+from backends.media.images import load_image, save_image
+from backends.media.video import write_video
+
+SAVE_EVERY_SECONDS = 5.0
+
+
+def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
+    request, found = task.request, task.components
+    blocks = run.quantized({name: task.block_weights(name) for name in found.experts})
+    prompts, notices = _embed_prompts(task, run)
+    images = _encode_images(task, run) if request.image else None
+
+    generator = torch.Generator("cpu").manual_seed(given(request.seed))
+    noise = torch.randn(task.clip.latent_shape(task.variant), generator=generator)
+    solver = Solver(solver_of(request), given(request.steps), given(request.shift), found.scheduler, noise)
+    savepoint = scratch / "solver.safetensors"
+    if state := load_tensors(savepoint):
+        solver.restore(state)
+        notices.append(f"Resumed after step {solver.done} of {len(solver.timesteps)}.")
+    for name, steps in zip(found.experts, solver.steps_of_experts(found.boundary), strict=True):
+        if steps and solver.done < steps.stop:
+            _denoise(
+                task, run, name, found.experts[name].weights | blocks[name], solver, steps, prompts, images, savepoint
+            )
+    latents = solver.latents if task.variant.needs_image else _model_input(task, solver.latents, images)
+
+    with run.phase("decode") as phase:
+        frames = map(codec.to_pixels, codec.decode(phase, found.vae.geometry, found.vae.weights, latents))
+        if request.frames == 1:
+            [picture] = frames
+            path = save_image(picture, out / "image.png")
+        else:
+            path = write_video(frames, out, request.format, given(request.fps))
+    return Output([path], latents[None], notices)
+
+
+def _embed_prompts(task: WanTask, run: Run) -> tuple[list[Tensor], list[str]]:
+    paths = {prompt: task.prompt_path(prompt) for prompt in task.prompts()}
+    known = {prompt: entry for prompt, path in paths.items() if (entry := load_tensors(path))}
+    if new := [prompt for prompt in paths if prompt not in known]:
+        if not run.has_phase("text"):
+            for prompt in new:
+                paths[prompt].unlink(missing_ok=True)
+            raise JobFailed("A cached prompt was damaged and has been removed. Run the job again.")
+        text = task.components.text_encoder
+        with run.phase("text") as phase:
+            tokenize = load_tokenizer(task.components.tokenizer, given(text.file))
+            ids = [tokenize(clean(prompt)) for prompt in new]
+            if any(token >= text.geometry.vocabulary for tokens in ids for token in tokens):
+                raise BadInput(f"The tokenizer has more tokens than {given(text.file).path}. Use files of one model.")
+            cut = [[*tokens[: TEXT_TOKENS - 1], END_OF_TEXT] for tokens in ids]
+            embeddings = encode_prompts(phase, text.geometry, text.weights, cut)
+        for prompt, tokens, embedding in zip(new, ids, embeddings, strict=True):
+            if not embedding.isfinite().all():
+                raise JobFailed(f"The text encoder gave NaN, so {given(text.file).path} is damaged. Download it again.")
+            known[prompt] = {"embedding": embedding, "tokens": torch.tensor(len(tokens) + 1)}
+            save_tensors(paths[prompt], known[prompt])
+    entries = [known[prompt] for prompt in task.prompts()]
+    notices = [
+        f"The {name} has {int(entry['tokens'])} tokens; Wan reads only the first {TEXT_TOKENS}."
+        for name, entry in zip(("prompt", "negative prompt"), entries, strict=False)
+        if entry["tokens"] > TEXT_TOKENS
+    ]
+    return [entry["embedding"] for entry in entries], notices
+
+
+def _encode_images(task: WanTask, run: Run) -> Tensor:
+    """The 5B's first latent frame, or A14B's mask of the given frames stacked on their latents."""
+    request, clip, vae = task.request, task.clip, task.components.vae
+
+    def pixels(path: Path) -> Tensor:
+        picture = load_image(path, (clip.width, clip.height), crop=request.recipe != "diffusers")
+        return torch.from_numpy(np.array(picture)) / 255 * 2 - 1
+
+    frames = [pixels(given(request.image))]
+    frames += [torch.zeros_like(frames[0])] * (task.condition_frames - 1)
+    if request.last_image:
+        frames[-1] = pixels(request.last_image)
+    with run.phase("encode") as phase:
+        latents = codec.encode(phase, vae.geometry, vae.weights, frames)
+    if not task.variant.needs_image:
+        return latents
+    mask = torch.zeros(vae.geometry.time_stride, *latents.shape[1:])  # A channel for each frame of a latent frame.
+    mask[:, 0] = 1
+    if request.last_image:
+        mask[-1, -1] = 1
+    return torch.cat([mask, latents])
+
+
+def _model_input(task: WanTask, latents: Tensor, images: Tensor | None) -> Tensor:
+    if images is None:
+        return latents
+    return torch.cat([latents, images]) if task.variant.needs_image else torch.cat([images, latents[:, 1:]], dim=1)
+
+
+def _denoise(
+    task: WanTask, run: Run, expert: str, weights: Weights, solver: Solver, steps: range, prompts: list[Tensor],
+    images: Tensor | None, savepoint: Path,
+) -> None:  # fmt: skip
+    guidance, total = task.guidance_of(expert), len(solver.timesteps)
+    conditions = Conditions(
+        grid=task.clip.latent_shape(task.variant)[1:],
+        timesteps=solver.timesteps[steps.start : steps.stop],
+        prompts=prompts[: 1 + (guidance != 1)],
+        first_frame_is_clean=images is not None and not task.variant.needs_image,
+    )
+    geometry = task.components.experts[expert].geometry
+    with run.phase(task.phase_of(expert)) as phase, load_transformer(phase, geometry, weights, conditions) as model:
+
+        def report(fraction: float) -> None:
+            phase.report((solver.done - steps.start + fraction) / len(steps), f"step {solver.done + 1} of {total}")
+
+        saved_at = time.monotonic()
+        while solver.done < steps.stop:
+            is_last = solver.done == steps.stop - 1
+            latents = _model_input(task, solver.latents, images)
+            velocity, *negative = model.predict(latents, solver.done - steps.start, report, is_last)
+            if negative:
+                velocity = negative[0] + guidance * (velocity - negative[0])
+            if not velocity.isfinite().all():
+                raise JobFailed(
+                    f"Step {solver.done + 1} gave NaN. The usual causes are an overflow in float16 (try --dtype "
+                    "bfloat16), a LoRA that is too strong, and a damaged weight file."
+                )
+            run.listener.preview(preview(solver.clean_estimate(velocity)))
+            solver.step(velocity)
+            if is_last or time.monotonic() - saved_at >= SAVE_EVERY_SECONDS:
+                save_tensors(savepoint, solver.state())
+                saved_at = time.monotonic()

@@ -1,0 +1,37 @@
+"""The noise levels of each recipe, as plain numbers."""
+
+from typing import Any
+
+import presets
+from backends.adapters.wan.request import WanRequest
+from backends.errors import BadInput
+
+TRAIN_STEPS = 1000
+FOLDER_SCHEDULERS = {"UniPCMultistepScheduler": "flow_shift", "FlowMatchEulerDiscreteScheduler": "shift"}
+"""The schedulers that a checkpoint folder may name, with each one's name for the shift."""
+
+
+def solver_of(request: WanRequest) -> str:
+    return str(presets.recipe("wan", request.recipe, request.model)["solver"])
+
+
+def unshifted_sigmas(solver: str, steps: int) -> list[float]:
+    # Wan's own UniPC starts just under 1; diffusers' starts at 1 and ends just over 0.
+    first, end = {"euler": (1.0, 0.0), "unipc": (1 - 1 / TRAIN_STEPS, 0.0), "folder": (1.0, 1 / TRAIN_STEPS)}[solver]
+    return [first + (end - first) * step / steps for step in range(steps)]
+
+
+def high_noise_steps(solver: str, steps: int, shift: float, boundary: float) -> int:
+    """For planning. The run splits the steps by its scheduler's own timesteps."""
+    return sum(shift * sigma / (1 + (shift - 1) * sigma) >= boundary for sigma in unshifted_sigmas(solver, steps))
+
+
+def folder_shift(scheduler: dict[str, Any]) -> float:
+    name = scheduler.get("_class_name")
+    shift = scheduler.get(FOLDER_SCHEDULERS[name], 1.0) if isinstance(name, str) and name in FOLDER_SCHEDULERS else None
+    if not isinstance(shift, int | float) or shift <= 0:
+        raise BadInput(
+            f"The checkpoint's scheduler_config.json is not a valid {' or '.join(FOLDER_SCHEDULERS)}. "
+            'Use the recipe "official".'
+        )
+    return float(shift)

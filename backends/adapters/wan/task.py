@@ -1,0 +1,148 @@
+"""A checked Wan request: its phases, what they need, and what is lossy in it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backends.adapters.contract import Context, Download, Output
+from backends.adapters.request import Request
+from backends.adapters.wan import demand, schedule
+from backends.adapters.wan.components import Components, find_components
+from backends.adapters.wan.loras import attach_loras
+from backends.adapters.wan.request import WanRequest
+from backends.adapters.wan.settings import Clip, check_mode, fill_in, given
+from backends.adapters.wan.variants import VARIANTS, Variant
+from backends.engine.planning.demand import PhaseDemand
+from backends.engine.vae.demand import decode_demand, encode_demand
+from backends.engine.weights import quantized
+from backends.engine.weights.stored import TYPE_OF_DTYPE, Weight, Weights, paths_of
+from backends.files import digest, fingerprint
+from backends.media.video import check_format
+
+if TYPE_CHECKING:
+    from backends.engine.runtime import Run
+
+PROMPT_CACHE_VERSION = 1
+
+
+def prepare(request: Request, context: Context) -> "WanTask":
+    assert isinstance(request, WanRequest)
+    check_mode(request)
+    found = find_components(request, context)
+    positions = min(expert.geometry.max_positions for expert in found.experts.values())
+    request, notices = fill_in(request, found.scheduler, positions)
+    request = attach_loras(request, found, context)
+    if request.frames != 1:
+        check_format(request.format)
+    return WanTask(request, found, context.cache, (*notices, *found.notices))
+
+
+@dataclass(frozen=True)
+class WanTask:
+    request: WanRequest
+    components: Components
+    cache: Path
+    notices: Sequence[str]
+
+    @property
+    def downloads(self) -> Sequence[Download]:
+        return self.components.downloads
+
+    @property
+    def variant(self) -> Variant:
+        return VARIANTS[self.request.model]
+
+    @property
+    def clip(self) -> Clip:
+        return Clip(given(self.request.width), given(self.request.height), given(self.request.frames))
+
+    @property
+    def condition_frames(self) -> int:
+        """A14B was trained on whole clips that are blank between the images; the 5B needs only the first frame."""
+        return self.clip.frames if self.variant.needs_image else 1
+
+    def phase_of(self, expert: str) -> str:
+        if len(self.variant.experts) == 1:
+            return "denoise"
+        return "denoise_high" if expert == "transformer" else "denoise_low"
+
+    def guidance_of(self, expert: str) -> float:
+        """1 where the negative pass is skipped."""
+        first = float(given(self.request.guidance))
+        if self.request.recipe == "diffusers":  # There the first expert's value switches guidance for both.
+            return 1.0 if first <= 1 else first if expert == "transformer" else float(given(self.request.guidance_2))
+        return max(1.0, first if expert == "transformer" else float(given(self.request.guidance_2)))
+
+    def prompts(self) -> list[str]:
+        is_guided = any(self.guidance_of(expert) != 1 for expert in self.variant.experts)
+        return [self.request.prompt, given(self.request.negative_prompt)][: 1 + is_guided]
+
+    def prompt_path(self, prompt: str) -> Path:
+        """Where the prompt's embedding is cached."""
+        text, tokenizer = self.components.text_encoder, self.components.tokenizer
+        files = fingerprint(paths_of(text.weights) | ({tokenizer} if tokenizer else set()))
+        return self.cache / "prompts" / f"{digest(PROMPT_CACHE_VERSION, files, text.geometry, prompt)}.safetensors"
+
+    def block_weights(self, expert: str) -> dict[str, Weight]:
+        """The weights that quantization may touch."""
+        weights = self.components.experts[expert].weights
+        return {name: weight for name, weight in weights.items() if name.startswith("blocks.")}
+
+    def weights_key(self) -> str:
+        found = self.components
+        parts = (*found.experts.values(), found.text_encoder, found.vae)
+        files = fingerprint(path for part in parts for path in paths_of(part.weights))
+        return digest(files, [part.file and part.file.path for part in parts], self.request.loras, self.request.model)
+
+    def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
+        found, clip, type_name = self.components, self.clip, TYPE_OF_DTYPE[dtype]
+        phases = []
+        if pending := self._to_quantize(quantization):
+            phases.append(quantized.quantizing_demand(pending))
+        if self.downloads or not all(self.prompt_path(prompt).exists() for prompt in self.prompts()):
+            phases.append(demand.text_demand("text", found.text_encoder.geometry, found.text_encoder.weights))
+        if self.request.image:
+            frames = self.condition_frames
+            phases.append(encode_demand("encode", found.vae.geometry, frames, clip.height, clip.width, type_name))
+        for (name, expert), steps in zip(found.experts.items(), self._steps_per_expert(), strict=True):
+            weights = expert.weights | quantized.as_if_quantized(self.block_weights(name), quantization)
+            branches = 1 + (self.guidance_of(name) != 1)
+            tokens = clip.tokens(self.variant)
+            phases.append(
+                demand.denoise_demand(self.phase_of(name), expert.geometry, weights, tokens, steps, branches, type_name)
+            )
+        return [*phases, decode_demand("decode", found.vae.geometry, clip.frames, clip.height, clip.width, type_name)]
+
+    def lossy(self, quantization: str) -> Sequence[str]:
+        parts: dict[str, Weights] = {
+            name: quantized.as_if_quantized(self.block_weights(name), quantization) for name in self.components.experts
+        }
+        parts |= {"text_encoder": self.components.text_encoder.weights, "vae": self.components.vae.weights}
+        packings = {name: Counter(filter(None, (w.packing for w in part.values()))) for name, part in parts.items()}
+        return [
+            f"{name} weights in {' and '.join(packing for packing, _ in counts.most_common())}"
+            for name, counts in packings.items()
+            if counts
+        ]
+
+    def run(self, run: "Run", out: Path, scratch: Path) -> Output:
+        from backends.adapters.wan.pipeline import generate  # Imports torch.
+
+        return generate(self, run, out, scratch)
+
+    def _steps_per_expert(self) -> list[int]:
+        steps, boundary = given(self.request.steps), self.components.boundary
+        if boundary is None:
+            return [steps]
+        high = schedule.high_noise_steps(schedule.solver_of(self.request), steps, given(self.request.shift), boundary)
+        return [high, steps - high]
+
+    def _to_quantize(self, method: str) -> dict[str, Weight]:
+        pending = {}
+        for name, expert in self.components.experts.items() if method in quantized.METHODS else ():
+            weights = self.block_weights(name)
+            if expert.file is None or not quantized.is_cached(weights, method, self.cache):
+                pending |= {f"{name}.{key}": weight for key, weight in quantized.quantizable(weights).items()}
+        return pending

@@ -1,0 +1,64 @@
+"""UMT5's encoder over a prompt's real tokens. It runs in float32, because it overflows in float16."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from backends.adapters.wan.demand import text_blocks
+from backends.adapters.wan.geometry import TextGeometry
+from backends.engine.runtime import Phase
+from backends.engine.streaming.block import Block
+from backends.engine.weights.stored import Weights
+
+
+def encode_prompts(
+    phase: Phase, geometry: TextGeometry, weights: Weights, prompts: Sequence[list[int]]
+) -> list[Tensor]:
+    """Each prompt's [tokens, width] on the host. The prompts share one pass over the weights."""
+    # Only the prompts' rows are read from the table of a quarter of a million.
+    rows = phase.load({str(token): weights["shared.weight"].rows(token, 1) for ids in prompts for token in ids})
+    x = torch.cat([rows.tensor(str(token), torch.float32) for ids in prompts for token in ids])
+    del rows
+    lengths = [len(ids) for ids in prompts]
+    buckets = [_position_buckets(length, geometry).to(x.device) for length in lengths]
+    with phase.blocks(text_blocks(weights, geometry.layers)) as store:
+        for done, block in store.sweep(is_last=True):
+            x += _attention(block, _norm(block, "0", x, geometry), buckets, geometry)
+            x += _feed_forward(block, _norm(block, "1", x, geometry))
+            phase.report(done)
+    x = F.rms_norm(x, (geometry.width,), phase.tensor(weights["encoder.final_layer_norm.weight"]), geometry.eps)
+    return list(x.cpu().split(lengths))
+
+
+def _norm(block: Block, layer: str, x: Tensor, geometry: TextGeometry) -> Tensor:
+    return F.rms_norm(x, (geometry.width,), block.tensor(f"{layer}.layer_norm.weight", x.dtype), geometry.eps)
+
+
+def _attention(block: Block, x: Tensor, buckets: Sequence[Tensor], geometry: TextGeometry) -> Tensor:
+    lengths = [len(table) for table in buckets]
+    projected = [block.linear(f"0.SelfAttention.{part}", x.dtype)(x).split(lengths) for part in "qkv"]
+    bias = block.tensor("0.SelfAttention.relative_attention_bias.weight", x.dtype)
+    attended = []
+    for table, *parts in zip(buckets, *projected, strict=True):
+        q, k, v = (part.view(len(table), geometry.heads, -1).transpose(0, 1) for part in parts)
+        scores = (q @ k.transpose(1, 2)).add_(bias[table].permute(2, 0, 1))  # T5 does not scale them.
+        attended.append((scores.softmax(dim=-1) @ v).transpose(0, 1).flatten(1))
+    return block.linear("0.SelfAttention.o", x.dtype)(torch.cat(attended))
+
+
+def _feed_forward(block: Block, x: Tensor) -> Tensor:
+    hidden = F.gelu(block.linear("1.DenseReluDense.wi_0", x.dtype)(x), approximate="tanh")
+    hidden *= block.linear("1.DenseReluDense.wi_1", x.dtype)(x)
+    return block.linear("1.DenseReluDense.wo", x.dtype)(hidden)
+
+
+def _position_buckets(length: int, geometry: TextGeometry) -> Tensor:
+    """Half the buckets look back and half ahead; in each half, near distances are exact and far ones logarithmic."""
+    offset = torch.arange(length)[None] - torch.arange(length)[:, None]
+    half, distance = geometry.buckets // 2, offset.abs()
+    exact = half // 2
+    far = torch.log(distance.clamp_min(1).float() / exact) / math.log(geometry.max_distance / exact) * (half - exact)
+    return (offset > 0) * half + torch.where(distance < exact, distance, (exact + far.long()).clamp_max(half - 1))

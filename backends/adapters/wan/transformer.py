@@ -1,0 +1,185 @@
+"""Wan's transformer, written to hold three activations and one stage's weights at a time.
+
+Once a block has every token's key and value, the rest of it is local to each token, so it runs in
+chunks and in place. Modulation is kept once per distinct timestep, not per token.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from backends.adapters.wan.demand import held_for_compute, transformer_blocks
+from backends.adapters.wan.geometry import PATCH, TEXT_TOKENS, TransformerGeometry
+from backends.engine.kernels.attention import attend
+from backends.engine.runtime import Phase
+from backends.engine.streaming.block import Block
+from backends.engine.streaming.store import BlockStore
+from backends.engine.weights.host import TYPE_NAMES
+from backends.engine.weights.stored import Weights
+
+ROTARY_THETA = 10000.0
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What one expert is asked for, known before its blocks load."""
+
+    grid: tuple[int, int, int]
+    """Latent frames, rows and columns."""
+    timesteps: Sequence[float]
+    prompts: Sequence[Tensor]
+    """One [tokens, text width] for each guidance branch."""
+    first_frame_is_clean: bool = False
+    """The 5B takes its image as a first frame at timestep 0."""
+
+
+@contextmanager
+def load_transformer(
+    phase: Phase, geometry: TransformerGeometry, weights: Weights, conditions: Conditions
+) -> Iterator["Transformer"]:
+    weights = held_for_compute(weights, TYPE_NAMES[phase.dtype])
+    transformer = Transformer(phase, geometry, weights, conditions)
+    with phase.blocks(transformer_blocks(weights, geometry.layers)) as transformer.store:
+        yield transformer
+
+
+class Transformer:
+    store: BlockStore
+
+    def __init__(self, phase: Phase, geometry: TransformerGeometry, weights: Weights, conditions: Conditions) -> None:
+        self._geometry, self._kernels, self._dtype = geometry, phase.kernels, phase.dtype
+        self._device, self._together = phase.device.torch, phase.settings["branches_together"]
+        self._attention = phase.attention_backend(geometry.head_width)
+
+        def project(name: str, x: Tensor, dtype: torch.dtype = phase.dtype) -> Tensor:
+            return phase.linear(weights, f"condition_embedder.{name}", dtype)(x.to(dtype).to(self._device))
+
+        # The embedders are large and needed once, so they come and go before the blocks arrive.
+        waves = _timestep_waves([*conditions.timesteps, 0.0], geometry.time_width)
+        time = project("time_embedder.linear_1", waves, torch.float32)
+        time = project("time_embedder.linear_2", F.silu(time), torch.float32)
+        self._block_time = project("time_proj", F.silu(time)).unflatten(1, (6, -1)).cpu().float()
+        self._head_time = (time[:, None] + phase.tensor(weights["scale_shift_table"])).cpu()
+        # The model attends to the padding after a prompt, so all its rows stay.
+        text = torch.cat([F.pad(prompt, (0, 0, 0, TEXT_TOKENS - len(prompt))) for prompt in conditions.prompts])
+        text = self._kernels.gelu_(project("text_embedder.linear_1", text))
+        self._prompts = project("text_embedder.linear_2", text).split(TEXT_TOKENS)
+        self._enter = phase.linear(weights, "patch_embedding", phase.dtype)
+        self._leave = phase.linear(weights, "proj_out", phase.dtype)
+
+        frames, rows, columns = conditions.grid
+        self._grid = frames, rows // PATCH, columns // PATCH
+        self._rotary = _rotary_table(self._grid, geometry.head_width).to(self._device)
+        clean = math.prod(self._grid[1:]) if conditions.first_frame_is_clean else 0
+        size = phase.settings["chunk_tokens"]
+        # Each chunk with its row of the modulation: the step's timestep, or the clean frame's.
+        self._chunks = [(part, 1) for part in _split(0, clean, size)]
+        self._chunks += [(part, 0) for part in _split(clean, len(self._rotary), size)]
+
+    def predict(self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool) -> list[Tensor]:
+        """Each branch's velocity for [channels, frames, rows, columns] latents, on the host in float32."""
+        frames, rows, columns = self._grid
+        patches = latents.to(self._dtype).view(-1, frames, rows, PATCH, columns, PATCH).to(self._device)
+        patches = patches.permute(1, 2, 4, 0, 3, 5).reshape(frames * rows * columns, -1)
+        time, head_time = (table[[step, -1]].to(self._device) for table in (self._block_time, self._head_time))
+        groups = [self._prompts[at : at + self._together] for at in range(0, len(self._prompts), self._together)]
+        velocities: list[Tensor] = []
+        for number, prompts in enumerate(groups):
+            states = [self._enter(patches) for _ in prompts]
+            memory = torch.empty_like(states[0]), torch.empty_like(states[0])
+            for done, block in self.store.sweep(is_last and number == len(groups) - 1):
+                modulation = block.tensor("scale_shift_table", torch.float32) + time
+                modulation[:, 1::3] += 1  # Rows 1 and 4 are scales, stored less one.
+                self._self_attention(block, states, memory, modulation[:, :3])
+                self._cross_attention(block, states, prompts)
+                self._feed_forward(block, states, modulation[:, 3:])
+                report((number + done) / len(groups))
+            del memory
+            velocities += [self._head(states.pop(0), head_time) for _ in prompts]
+        return velocities
+
+    def _self_attention(
+        self, block: Block, states: list[Tensor], memory: tuple[Tensor, Tensor], modulation: Tensor
+    ) -> None:
+        kernels, eps, (keys, values) = self._kernels, self._geometry.eps, memory
+        to_q, to_k, to_v, to_out = (block.linear(f"attn1.to_{name}", self._dtype) for name in ("q", "k", "v", "out.0"))
+        norm_q, norm_k = (block.tensor(f"attn1.norm_{name}.weight", torch.float32) for name in "qk")
+        for x in states:
+            for part, row in self._chunks:
+                shift, scale, _ = modulation[row]
+                normed = kernels.norm_modulate(x[part], scale, shift, eps)
+                to_k(normed, out=keys[part])
+                to_v(normed, out=values[part])
+                del normed
+                kernels.rms_rotate_(keys[part], norm_k, eps, self._rotary[part])
+            for part, row in self._chunks:
+                shift, scale, gate = modulation[row]
+                # Norming again costs less than a fourth whole activation.
+                hidden = to_q(kernels.norm_modulate(x[part], scale, shift, eps))
+                kernels.rms_rotate_(hidden, norm_q, eps, self._rotary[part])
+                hidden = attend(self._attention, hidden, keys, values, self._geometry.heads)
+                kernels.add_gated_(x[part], to_out(hidden), gate)
+                del hidden
+
+    def _cross_attention(self, block: Block, states: list[Tensor], prompts: Sequence[Tensor]) -> None:
+        kernels, eps = self._kernels, self._geometry.eps
+        to_q, to_k, to_v, to_out = (block.linear(f"attn2.to_{name}", self._dtype) for name in ("q", "k", "v", "out.0"))
+        norm_q, norm_k = (block.tensor(f"attn2.norm_{name}.weight", torch.float32) for name in "qk")
+        scale, shift = (block.tensor(f"norm2.{name}", torch.float32) for name in ("weight", "bias"))
+        for x, prompt in zip(states, prompts, strict=True):
+            keys, values = kernels.rms_rotate_(to_k(prompt), norm_k, eps), to_v(prompt)
+            for part, _ in self._chunks:
+                hidden = kernels.rms_rotate_(to_q(kernels.norm_modulate(x[part], scale, shift, eps)), norm_q, eps)
+                hidden = attend(self._attention, hidden, keys, values, self._geometry.heads)
+                x[part].add_(to_out(hidden))
+                del hidden
+
+    def _feed_forward(self, block: Block, states: list[Tensor], modulation: Tensor) -> None:
+        kernels = self._kernels
+        widen, narrow = block.linear("ffn.net.0.proj", self._dtype), block.linear("ffn.net.2", self._dtype)
+        for x in states:
+            for part, row in self._chunks:
+                shift, scale, gate = modulation[row]
+                hidden = kernels.gelu_(widen(kernels.norm_modulate(x[part], scale, shift, self._geometry.eps)))
+                kernels.add_gated_(x[part], narrow(hidden), gate)
+                del hidden
+
+    def _head(self, x: Tensor, modulation: Tensor) -> Tensor:
+        patches = x.new_empty(len(x), PATCH**2 * self._geometry.out_channels)
+        for part, row in self._chunks:
+            shift, scale = modulation[row]
+            self._leave(self._kernels.norm_modulate(x[part], scale + 1, shift, self._geometry.eps), out=patches[part])
+        frames, rows, columns = self._grid
+        cells = patches.view(frames, rows, columns, PATCH, PATCH, -1).permute(5, 0, 1, 3, 2, 4)
+        return cells.reshape(-1, frames, rows * PATCH, columns * PATCH).cpu().float()
+
+
+def _split(start: int, stop: int, size: int) -> list[slice]:
+    """Parts of nearly equal length, none over `size`."""
+    count = -(-(stop - start) // size)
+    step = -(-(stop - start) // count) if count else 1
+    return [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
+
+
+def _timestep_waves(timesteps: Sequence[float], width: int) -> Tensor:
+    half = width // 2
+    angles = torch.tensor(timesteps)[:, None] * torch.exp(-math.log(10000) * torch.arange(half) / half)
+    return torch.cat([angles.cos(), angles.sin()], dim=1)
+
+
+def _rotary_table(grid: tuple[int, int, int], head_width: int) -> Tensor:
+    """[tokens, pairs, (cos, sin)]. Made on the host, as some Arc cards have no float64."""
+    spatial = head_width // 6
+    axes = []
+    for axis, pairs in enumerate((head_width // 2 - 2 * spatial, spatial, spatial)):
+        rates = ROTARY_THETA ** -(torch.arange(pairs, dtype=torch.float64) / pairs)
+        angles = torch.arange(grid[axis])[:, None] * rates
+        turns = torch.stack([angles.cos(), angles.sin()], dim=-1).float()
+        along_axis = [side if index == axis else 1 for index, side in enumerate(grid)]
+        axes.append(turns.view(*along_axis, pairs, 2).expand(*grid, pairs, 2))
+    return torch.cat(axes, dim=3).flatten(0, 2)

@@ -1,0 +1,1 @@
+"""The only code that knows one vendor's device from another's."""

@@ -1,0 +1,153 @@
+"""One interface to a CUDA card, an Arc card or the CPU."""
+
+import os
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from backends.engine.devices.card import MARGIN_BYTES, Card, cpu_card, parse_device
+from backends.errors import BadInput
+from backends.units import GIB
+
+BLIND_RESERVE_BYTES = 3 * GIB // 2
+"""Assumed taken by other programs when the driver will not say what is free."""
+
+
+class Device:
+    """The CPU, where every copy is done when it returns and streams are None."""
+
+    is_gpu = False
+    runs_triton = False
+
+    def __init__(self) -> None:
+        self.torch = torch.device("cpu")
+        self.name = "CPU"
+
+    def card(self) -> Card:
+        return cpu_card()
+
+    def limit_memory(self, nbytes: int | None) -> None:
+        """Makes the allocator fail past `nbytes`. Windows' driver would spill to RAM and crawl instead."""
+
+    def release_cached_memory(self) -> None: ...
+
+    def release_cached_pinned_memory(self) -> None: ...
+
+    def reserved_bytes(self) -> int:
+        return 0
+
+    def take_peak_bytes(self) -> int:
+        """The most that torch reserved since the last call."""
+        return 0
+
+    def synchronize(self) -> None: ...
+
+    def pin(self, nbytes: int) -> torch.Tensor | None:
+        """Page-locked bytes, or None if the system refuses."""
+        return None
+
+    def new_stream(self) -> Any:
+        return None
+
+    def using(self, stream: Any) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def mark(self, stream: Any = None) -> Any:
+        """A point in a stream's work; the computing stream's by default."""
+        return None
+
+    def wait_on_device(self, mark: Any, stream: Any = None) -> None:
+        """Holds a stream's later work until the mark is passed."""
+
+    def wait_on_host(self, mark: Any) -> None: ...
+
+
+class Accelerator(Device):
+    is_gpu = True
+
+    def __init__(self, kind: str, index: int) -> None:
+        self._api: Any = getattr(torch, kind)
+        self._api.set_device(index)
+        self._pinning_works = True
+        self.torch = torch.device(kind, index)
+        self.name = self._api.get_device_name(index)
+        self.runs_triton = kind == "cuda"
+
+    def card(self) -> Card:
+        properties = self._api.get_device_properties(self.torch)
+        total, reserved = properties.total_memory, self.reserved_bytes()
+        try:
+            # Intel's figure may not move after an allocation, hence the `min`.
+            usable = min(self._api.mem_get_info(self.torch)[0] + reserved, total)
+        except RuntimeError:
+            usable = total - BLIND_RESERVE_BYTES
+        has_bfloat16 = self.torch.type != "cuda" or properties.major >= 8
+        return Card(str(self.torch), self.name, total, max(0, usable - MARGIN_BYTES), has_bfloat16)
+
+    def limit_memory(self, nbytes: int | None) -> None:
+        total = self._api.get_device_properties(self.torch).total_memory
+        self._api.set_per_process_memory_fraction(min(1.0, (nbytes or total) / total), self.torch)
+
+    def release_cached_memory(self) -> None:
+        self._api.empty_cache()
+
+    def release_cached_pinned_memory(self) -> None:
+        if release := getattr(torch.accelerator, "empty_host_cache", None):  # Not in torch 2.11.
+            release()
+
+    def reserved_bytes(self) -> int:
+        return int(self._api.memory_reserved(self.torch))
+
+    def take_peak_bytes(self) -> int:
+        peak = int(self._api.max_memory_reserved(self.torch))
+        self._api.reset_peak_memory_stats(self.torch)
+        return peak
+
+    def synchronize(self) -> None:
+        self._api.synchronize(self.torch)
+
+    def pin(self, nbytes: int) -> torch.Tensor | None:
+        if self._pinning_works:
+            try:
+                return torch.empty(nbytes, dtype=torch.uint8, pin_memory=True)
+            except RuntimeError:
+                self._pinning_works = False  # On Windows one refusal spoils the later tries.
+        return None
+
+    def new_stream(self) -> Any:
+        return self._api.Stream(self.torch)
+
+    def using(self, stream: Any) -> AbstractContextManager[object]:
+        self._api.set_device(self.torch)  # A new thread starts on the first card.
+        context: AbstractContextManager[object] = self._api.stream(stream)
+        return context
+
+    def mark(self, stream: Any = None) -> Any:
+        return (stream or self._api.current_stream(self.torch)).record_event()
+
+    def wait_on_device(self, mark: Any, stream: Any = None) -> None:
+        (stream or self._api.current_stream(self.torch)).wait_event(mark)
+
+    def wait_on_host(self, mark: Any) -> None:
+        if mark is not None:
+            mark.synchronize()
+
+
+def open_device(name: str | None = None) -> Device:
+    """The named device, or the first GPU that torch can use, or the CPU."""
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # NVML's order.
+    if sys.platform == "linux" and "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    built_for = "cuda" if torch.version.cuda else "xpu" if torch.version.xpu else "cpu"
+    count = getattr(torch, built_for).device_count() if built_for != "cpu" else 0
+    kind, index = parse_device(name) if name else (built_for if count else "cpu", 0)
+    if kind == "cpu":
+        return Device()
+    if kind != built_for or index >= count:
+        raise BadInput(
+            f"--device {name} is not available: torch {torch.__version__} sees {count} GPU(s). Leave --device out, "
+            "or update the driver, delete .venv and start again to install the torch build for the card."
+        )
+    return Accelerator(kind, index)

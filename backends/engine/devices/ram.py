@@ -1,0 +1,51 @@
+"""System RAM: how much a job may use, and how much it did."""
+
+import sys
+import threading
+from collections.abc import Callable
+
+import psutil
+
+SAMPLE_SECONDS = 0.05
+
+
+def own_bytes() -> int:
+    """This process's memory, without the libraries and files that the system can drop and read again."""
+    info = psutil.Process().memory_info()
+    return int(info.rss - getattr(info, "shared", 0))
+
+
+def usable_bytes() -> int:
+    return int(0.85 * psutil.virtual_memory().available) + own_bytes()
+
+
+def pinnable_bytes() -> int:
+    return int(0.45 * psutil.virtual_memory().total)  # Windows refuses near half.
+
+
+class PeakMeter:
+    """Samples anonymous plus pinned memory while it is open."""
+
+    def __init__(self, pinned_bytes: Callable[[], int]) -> None:
+        self.peak_bytes = 0
+        self._pinned_bytes = pinned_bytes
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+
+    def _sample(self) -> None:
+        # Linux files pinned pages under shared memory; Windows' figure already has them.
+        pinned = self._pinned_bytes() if sys.platform == "linux" else 0
+        self.peak_bytes = max(self.peak_bytes, own_bytes() + pinned)
+
+    def _watch(self) -> None:
+        while not self._closed.wait(SAMPLE_SECONDS):
+            self._sample()
+
+    def __enter__(self) -> "PeakMeter":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._thread.join()
+        self._sample()

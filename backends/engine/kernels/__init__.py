@@ -1,0 +1,1 @@
+"""The operations between matrix products, in plain torch and fused with Triton."""

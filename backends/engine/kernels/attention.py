@@ -1,0 +1,84 @@
+"""Unmasked attention through the fastest backend that works, found by trying each."""
+
+import time
+import warnings
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from backends.engine.devices.device import Device
+from backends.engine.kernels.limits import SCORE_BYTES
+from backends.errors import BadInput
+from backends.files import digest, read_json_object, write_json
+
+FORMAT_VERSION = 1
+SLICED = "sliced"
+# torch's "math" backend is left out: it builds the whole score matrix.
+BACKENDS = {
+    "cudnn": SDPBackend.CUDNN_ATTENTION,
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+    "vendor": SDPBackend.OVERRIDEABLE,
+}
+
+
+def attend(backend: str, query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
+    """Takes and returns [tokens, heads * head width]."""
+    q, k, v = (tensor.view(1, len(tensor), heads, -1).transpose(1, 2) for tensor in (query, key, value))
+    if backend == SLICED or len(key) == 1:  # Some fused kernels refuse a single key.
+        return _sliced(q[0], k[0], v[0]).view_as(query)
+    with sdpa_kernel(BACKENDS[backend]):
+        return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(query.shape)
+
+
+def _sliced(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """One head and a bounded number of queries at a time."""
+    heads, queries, width = q.shape
+    out = q.new_empty(queries, heads, width)
+    step = max(1, SCORE_BYTES // (8 * k.shape[1]))
+    for head in range(heads):
+        keys = k[head].float().T  # 16-bit scores would be coarser than the fused kernels' and can overflow.
+        for start in range(0, queries, step):
+            scaled = q[head, start : start + step].float() * width**-0.5
+            out[start : start + step, head] = (scaled @ keys).softmax(dim=-1).to(v.dtype) @ v[head]
+    return out
+
+
+def fastest_backend(device: Device, dtype: torch.dtype, head_width: int, cache: Path) -> str:
+    """The choice is kept on disk: a close race must not change a seed's result from one day to the next."""
+    key = digest(FORMAT_VERSION, device.name, torch.__version__, str(dtype), head_width)
+    path = cache / "attention" / f"{key}.json"
+    generator = torch.Generator().manual_seed(0)
+    heads, tokens = (max(1, 1024 // head_width), 4096) if device.is_gpu else (1, 128)
+    q, k, v = torch.randn(3, tokens, heads * head_width, generator=generator).to(dtype).to(device.torch)
+    expected = attend(SLICED, q[:64], k, v, heads).float()
+
+    def seconds(backend: str) -> float | None:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # torch explains at length why a backend declines.
+                found = attend(backend, q, k, v, heads)[:64].float()
+        except RuntimeError:
+            return None
+        if not (found - expected).norm() <= 0.02 * expected.norm():
+            return None
+        device.synchronize()
+        start = time.perf_counter()
+        for _ in range(8):
+            attend(backend, q, k, v, heads)
+        device.synchronize()
+        return time.perf_counter() - start
+
+    try:
+        kept = read_json_object(path).get("backend")
+    except BadInput:
+        kept = None
+    if isinstance(kept, str) and kept in BACKENDS and seconds(kept) is not None:
+        return kept
+    times = {backend: taken for backend in BACKENDS if (taken := seconds(backend)) is not None}
+    best = min(times, key=times.__getitem__, default=SLICED)
+    write_json(path, {"version": FORMAT_VERSION, "backend": best, "seconds": times})
+    return best

@@ -1,0 +1,13 @@
+"""Bounds on the kernels' temporary memory, which the planner counts without importing torch."""
+
+from backends.units import MIB
+
+SLICE_VALUES = 1 << 23
+"""Plain torch expands and normalises this many values at a time."""
+SLICE_BYTES_PER_VALUE = 12
+SCORE_BYTES = 96 * MIB
+"""The most that sliced attention holds of the score matrix, its softmax included."""
+
+
+def scratch_bytes(largest_tensor_values: int, scores: int) -> int:
+    return max(min(largest_tensor_values, SLICE_VALUES) * SLICE_BYTES_PER_VALUE, min(scores * 8, SCORE_BYTES))

@@ -1,0 +1,71 @@
+"""The kernels in plain torch: the definition of each, and the path for machines without Triton.
+
+Activations are contiguous [tokens, width]. A trailing underscore means in place.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from backends.engine.kernels.ggml import DECODERS
+from backends.engine.kernels.limits import SLICE_VALUES
+from backends.engine.weights.stored import GGML_TYPES
+
+
+class Kernels:
+    name = "torch"
+
+    def norm_modulate(self, x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Tensor:
+        """Layer norm, times `scale`, plus `shift`."""
+        return F.layer_norm(x, x.shape[-1:], scale.to(x.dtype), shift.to(x.dtype), eps)
+
+    def rms_rotate_(self, x: Tensor, weight: Tensor, eps: float, rotary: Tensor | None = None) -> Tensor:
+        """RMS norm across all heads, then each head's adjacent pairs turned by [tokens, pairs, (cos, sin)]."""
+        normed = F.rms_norm(x, x.shape[-1:], weight.to(x.dtype), eps)
+        if rotary is None:
+            return x.copy_(normed)
+        normed = normed.float()
+        pairs = torch.view_as_complex(normed.view(len(x), -1, rotary.shape[1], 2))
+        pairs.mul_(torch.view_as_complex(rotary)[:, None])
+        return x.copy_(normed)
+
+    def add_gated_(self, x: Tensor, update: Tensor, gate: Tensor) -> Tensor:
+        return x.addcmul_(update, gate.to(x.dtype))
+
+    def gelu_(self, x: Tensor) -> Tensor:
+        """GELU with the tanh approximation."""
+        torch.ops.aten.gelu_(x, approximate="tanh")
+        return x
+
+    def rms_silu(self, x: Tensor, weight: Tensor) -> Tensor:
+        """RMS norm with no epsilon to speak of, then SiLU."""
+        out = torch.empty_like(x)
+        weight = weight.to(x.dtype)
+        step = max(1, SLICE_VALUES // x.shape[1])
+        for rows, target in zip(x.split(step), out.split(step), strict=True):
+            torch.ops.aten.silu.out(F.rms_norm(rows, x.shape[1:], weight, 1e-24), out=target)
+        return out
+
+    def expand_ggml(self, packed: Tensor, type_name: str, out: Tensor) -> None:
+        values, nbytes = GGML_TYPES[type_name]
+        step = SLICE_VALUES // values
+        slices = zip(packed.view(-1, nbytes).split(step), out.view(-1, values).split(step), strict=True)
+        for blocks, target in slices:
+            target.copy_(DECODERS[type_name](blocks).view_as(target))
+
+    def expand_scaled(self, data: Tensor, scale: Tensor, out: Tensor) -> None:
+        """`data` is [rows, columns], and `scale` float32 [rows]."""
+        step = max(1, SLICE_VALUES // data.shape[1])
+        for rows, factor, target in zip(data.split(step), scale.split(step), out.split(step), strict=True):
+            target.copy_(rows.to(torch.float32, copy=True).mul_(factor[:, None]))
+
+    def expand_nf4(self, packed: Tensor, codebook: Tensor, absmax: Tensor, block_size: int, out: Tensor) -> None:
+        """Two codes a byte, the high half first, times one float32 scale a block."""
+        pairs = torch.cartesian_prod(codebook, codebook)
+        step = max(1, SLICE_VALUES // block_size)
+        slices = (packed.split(step * block_size // 2), absmax.split(step), out.view(-1).split(step * block_size))
+        for codes, scale, target in zip(*slices, strict=True):
+            if short := len(scale) * block_size // 2 - len(codes):
+                codes = F.pad(codes, (0, short))
+            values = F.embedding(codes.int(), pairs).view(len(scale), block_size).mul_(scale[:, None])
+            target.copy_(values.view(-1)[: len(target)])

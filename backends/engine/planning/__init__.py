@@ -1,0 +1,1 @@
+"""Decides what goes where, with plain numbers. Nothing here imports torch."""

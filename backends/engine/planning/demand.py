@@ -1,0 +1,46 @@
+"""What a job asks of the machine, phase by phase. Adapters state it; the planner meets it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from backends.units import MIB
+
+SLOTS = 2
+"""Streamed blocks on the device at once: one computing, one arriving."""
+SLAB_BYTES = 32 * MIB
+RING_SLABS = 8
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One way to run a phase. Setups differ in memory and time, and in result by rounding at most."""
+
+    vram_bytes: int
+    """Working memory: everything but the held weights."""
+    settings: Mapping[str, int] = field(default_factory=dict)
+    """What the adapter needs to run this way, such as a chunk size."""
+    ram_bytes: int = 0
+    sweeps: int = 1
+    """Passes over the blocks."""
+    slowdown: float = 1.0
+    spill_traffic_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class PhaseDemand:
+    name: str
+    setups: tuple[Setup, ...]
+    flops: float
+    block_bytes: tuple[int, ...] = ()
+    """The weights that can be streamed, block by block."""
+    fixed_bytes: int = 0
+    """The weights that stay on the device throughout the phase."""
+    file_bytes: int = 0
+    prelude_bytes: int = 0
+    """Device memory that is needed only before the blocks load."""
+
+
+def streamed_blocks(count: int, resident: int) -> list[int]:
+    """Spread evenly, so that each transfer hides behind the resident blocks before it."""
+    streamed = count - resident
+    return [index for index in range(count) if (index + 1) * streamed // count > index * streamed // count]

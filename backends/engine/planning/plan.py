@@ -1,0 +1,87 @@
+"""A plan: what goes where, and what it will cost."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from backends.units import gib
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Counts of blocks. Those that are neither resident nor in RAM are read from their files each pass."""
+
+    resident: int = 0
+    streamed: int = 0
+    in_ram: int = 0
+    pinned: int = 0
+
+
+@dataclass(frozen=True)
+class PhasePlan:
+    name: str
+    placement: Placement
+    settings: Mapping[str, int]
+    vram_bytes: int
+    ram_bytes: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    offload: str
+    quantization: str
+    dtype: str
+    device: str
+    budget_bytes: int
+    ram_budget_bytes: int
+    phases: tuple[PhasePlan, ...]
+    lossy: tuple[str, ...] = ()
+
+    @property
+    def vram_bytes(self) -> int:
+        return max(phase.vram_bytes for phase in self.phases)
+
+    @property
+    def ram_bytes(self) -> int:
+        return max(phase.ram_bytes for phase in self.phases)
+
+    @property
+    def seconds(self) -> float:
+        return sum(phase.seconds for phase in self.phases)
+
+    @property
+    def fits(self) -> bool:
+        return self.vram_bytes <= self.budget_bytes and self.ram_bytes <= self.ram_budget_bytes
+
+    def phase(self, name: str) -> PhasePlan:
+        return next(phase for phase in self.phases if phase.name == name)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": FORMAT_VERSION,
+            "fits": self.fits,
+            "offload": self.offload,
+            "quantization": self.quantization,
+            "dtype": self.dtype,
+            "device": self.device,
+            "budget_gib": gib(self.budget_bytes),
+            "ram_budget_gib": gib(self.ram_budget_bytes),
+            "peak_vram_gib": gib(self.vram_bytes),
+            "peak_ram_gib": gib(self.ram_bytes),
+            "seconds": round(self.seconds, 3),
+            "lossy": list(self.lossy),
+            "phases": [
+                {
+                    "name": phase.name,
+                    "peak_vram_gib": gib(phase.vram_bytes),
+                    "peak_ram_gib": gib(phase.ram_bytes),
+                    "seconds": round(phase.seconds, 3),
+                    "blocks": asdict(phase.placement),
+                    "settings": dict(phase.settings),
+                }
+                for phase in self.phases
+            ],
+        }

@@ -1,0 +1,45 @@
+"""Turns each phase's share done into the whole job's, with the time left."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from PIL.Image import Image
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str
+    detail: str = ""
+    fraction: float = 0.0
+    seconds_left: float | None = None
+
+
+class Listener(Protocol):
+    def progress(self, progress: Progress) -> None:
+        """Called often. It may raise `Cancelled`."""
+
+    def preview(self, picture: Image) -> None: ...
+
+
+class Tracker:
+    """Starts from the plan's times and corrects them by the pace it sees."""
+
+    def __init__(self, planned_seconds: Mapping[str, float], clock: Callable[[], float] = time.monotonic) -> None:
+        self._planned, self._clock = planned_seconds, clock
+        self._total = sum(planned_seconds.values()) or 1.0
+        self._spent = self._covered = 0.0
+        self._last: tuple[str, float, float] | None = None
+
+    def at(self, phase: str, fraction: float, detail: str = "") -> Progress:
+        names, now = list(self._planned), self._clock()
+        position = sum(self._planned[name] for name in names[: names.index(phase)]) + fraction * self._planned[phase]
+        # Only the pace inside a phase counts: a resumed job jumps ahead, and loading is not typical.
+        if self._last and self._last[0] == phase and position > self._last[1]:
+            self._covered += position - self._last[1]
+            self._spent += now - self._last[2]
+        self._last = (phase, position, now) if fraction > 0 else None
+        trust = 0.002 * self._total  # How much of the job it takes to outweigh the plan.
+        pace = (self._spent + trust) / (self._covered + trust)
+        return Progress(phase, detail, position / self._total, max(0.0, self._total - position) * pace)

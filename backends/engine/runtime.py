@@ -1,0 +1,166 @@
+"""What an adapter runs on: the process's engine, one job's run, and one phase of it."""
+
+import gc
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from backends.engine.devices.device import Device
+from backends.engine.kernels.attention import fastest_backend
+from backends.engine.kernels.choice import choose_kernels
+from backends.engine.planning.plan import PhasePlan, Plan
+from backends.engine.progress import Listener, Tracker
+from backends.engine.streaming.block import Block, Linear
+from backends.engine.streaming.store import BlockStore
+from backends.engine.streaming.uploader import Uploader
+from backends.engine.weights.layout import Layout
+from backends.engine.weights.quantize import write_quantized
+from backends.engine.weights.quantized import read_quantized
+from backends.engine.weights.stored import Weight, Weights
+
+Held = TypeVar("Held")
+
+
+class Engine:
+    """Lives as long as its process, so that a later job finds kernels compiled and, if all fit, weights loaded."""
+
+    def __init__(self, device: Device, cache: Path) -> None:
+        self.device, self.cache = device, cache
+        self.uploader = Uploader(device)
+        self.kernels, self.notices = choose_kernels(device)
+        self.kept: dict[str, Any] = {}
+        self._kept_for: object = None
+        self._attention: dict[tuple[torch.dtype, int], str] = {}
+
+    def attention_backend(self, dtype: torch.dtype, head_width: int) -> str:
+        if (dtype, head_width) not in self._attention:
+            self._attention[dtype, head_width] = fastest_backend(self.device, dtype, head_width, self.cache)
+        return self._attention[dtype, head_width]
+
+    @contextmanager
+    def run(self, plan: Plan, listener: Listener, weights_key: str = "") -> Iterator["Run"]:
+        """`weights_key` identifies the job's weights, to tell whether those of the last job will do."""
+        key = (weights_key, plan.offload, plan.quantization, plan.dtype)
+        self.drop(keep=[phase.name for phase in plan.phases] if weights_key and key == self._kept_for else [])
+        self._kept_for = key
+        self.device.limit_memory(plan.budget_bytes)
+        try:
+            yield Run(self, plan, listener)
+        except BaseException:
+            self.drop()  # A pass that was cut short leaves its store midway.
+            raise
+        finally:
+            self.device.limit_memory(None)
+
+    def drop(self, keep: Sequence[str] = ()) -> None:
+        """Frees the card of everything but the named phases' weights."""
+        for name in set(self.kept) - set(keep):
+            _close(self.kept.pop(name))
+        gc.collect()
+        self.device.release_cached_memory()
+        self.device.release_cached_pinned_memory()
+
+    def close(self) -> None:
+        self.drop()
+        self.uploader.close()
+
+
+class Run:
+    def __init__(self, engine: Engine, plan: Plan, listener: Listener) -> None:
+        self.engine, self.plan, self.listener = engine, plan, listener
+        self.tracker = Tracker({phase.name: phase.seconds for phase in plan.phases})
+        self.seconds: dict[str, float] = {}
+        self.peak_vram_bytes: dict[str, int] = {}
+        self.attention: dict[str, str] = {}
+
+    def has_phase(self, name: str) -> bool:
+        return any(phase.name == name for phase in self.plan.phases)
+
+    def quantized(self, parts: Mapping[str, Weights]) -> dict[str, dict[str, Weight]]:
+        """Each part's weights under the plan's quantization, made now unless they are cached."""
+        method, cache = self.plan.quantization, self.engine.cache
+        if self.has_phase("quantize"):
+            with self.phase("quantize") as phase:
+                for number, weights in enumerate(parts.values()):
+                    for done in write_quantized(weights, method, cache, phase.tensor):
+                        phase.report((number + done) / len(parts))
+        return {name: read_quantized(weights, method, cache) for name, weights in parts.items()}
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator["Phase"]:
+        device = self.engine.device
+        device.release_cached_memory()
+        device.take_peak_bytes()
+        start = time.perf_counter()
+        phase = Phase(self, self.plan.phase(name))
+        phase.report(0.0)
+        yield phase
+        device.synchronize()
+        self.seconds[name] = time.perf_counter() - start
+        self.peak_vram_bytes[name] = device.take_peak_bytes()
+
+
+class Phase:
+    """Loads weights as the plan says. An adapter never asks which offload mode it runs in."""
+
+    def __init__(self, run: Run, plan: PhasePlan) -> None:
+        self._run, self._engine, self._plan = run, run.engine, plan
+        self.device, self.kernels, self.settings = run.engine.device, run.engine.kernels, plan.settings
+        self.dtype: torch.dtype = getattr(torch, run.plan.dtype)
+
+    def report(self, fraction: float, detail: str = "") -> None:
+        self._run.listener.progress(self._run.tracker.at(self._plan.name, fraction, detail))
+
+    def attention_backend(self, head_width: int) -> str:
+        backend = self._run.attention[self._plan.name] = self._engine.attention_backend(self.dtype, head_width)
+        return backend
+
+    def load(self, weights: Weights) -> Block:
+        """Brings a few weights to the device for as long as the result is referred to."""
+        layout = Layout(weights)
+        buffer = torch.empty(layout.nbytes, dtype=torch.uint8, device=self.device.torch)
+        upload = self._engine.uploader.start(layout, buffer)
+        try:
+            upload.finish(self.device)
+        except BaseException:
+            upload.abandon()
+            raise
+        return Block(layout, buffer, self.kernels)
+
+    def tensor(self, weight: Weight, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        return self.load({"": weight}).tensor("", dtype)
+
+    def linear(self, weights: Weights, name: str, dtype: torch.dtype) -> Linear:
+        return self.load({key: weights[key] for key in weights if key.startswith(f"{name}.")}).linear(name, dtype)
+
+    @contextmanager
+    def holding(self, load: Callable[[], Held]) -> Iterator[Held]:
+        """The phase's weights: freed when it ends, or kept for the next job if nothing is offloaded."""
+        kept, name = self._engine.kept, self._plan.name
+        if name not in kept:
+            self.device.release_cached_memory()  # What a prelude left would split the weights' allocations.
+            kept[name] = load()
+        try:
+            yield kept[name]
+        finally:
+            if self._run.plan.offload != "none" and name in kept:
+                _close(kept.pop(name))
+
+    @contextmanager
+    def blocks(self, blocks: Sequence[Weights]) -> Iterator[BlockStore]:
+        with self.holding(
+            lambda: BlockStore(blocks, self._plan.placement, self._engine.uploader, self.kernels)
+        ) as store:
+            yield store
+
+
+def _close(held: object) -> None:
+    """Frees the memory now, though a caller's variable may still point at its holder."""
+    if isinstance(held, BlockStore):
+        held.close()
+    elif isinstance(held, dict):
+        held.clear()

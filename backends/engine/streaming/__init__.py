@@ -1,0 +1,1 @@
+"""Moves blocks of weights to the device while it computes."""

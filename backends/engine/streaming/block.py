@@ -1,0 +1,92 @@
+"""A block whose bytes are on the device: its weights stay packed until they are asked for."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from backends.engine.kernels.plain import Kernels
+from backends.engine.weights.host import TORCH_TYPES, TYPE_NAMES
+from backends.engine.weights.layout import Layout
+from backends.engine.weights.stored import GGML_TYPES, NF4, StoredTensor, Weight
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Tensor
+    bias: Tensor | None
+    lora: tuple[Tensor, Tensor] | None = None
+    """Down and up matrices of all the layer's LoRAs, side by side."""
+
+    def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
+        if self.lora is None:
+            return self._with_bias(x, self.weight, out)
+        # The update goes first and the main product accumulates onto it. Merged into 16-bit weights,
+        # or added to a rounded output, a small update would be rounded away.
+        down, up = self.lora
+        return self._with_bias(x @ down.T, up, out).addmm_(x, self.weight.T)
+
+    def _with_bias(self, x: Tensor, matrix: Tensor, out: Tensor | None) -> Tensor:
+        if self.bias is None:
+            return torch.mm(x, matrix.T, out=out)
+        return torch.addmm(self.bias, x, matrix.T, out=out)
+
+
+class Block:
+    def __init__(self, layout: Layout, buffer: Tensor, kernels: Kernels) -> None:
+        self._layout, self._buffer, self._kernels = layout, buffer, kernels
+
+    def tensor(self, name: str, dtype: torch.dtype) -> Tensor:
+        """A weight's values with its deltas. It may be a view of the block: do not write to it."""
+        return self._values(self._layout.weights[name], dtype)
+
+    def linear(self, name: str, dtype: torch.dtype) -> Linear:
+        """The layer `name`, with any dimensions of its weight past the second flattened."""
+        weight = self._layout.weights[f"{name}.weight"]
+        bias = self.tensor(f"{name}.bias", dtype) if f"{name}.bias" in self._layout.weights else None
+        lora = None
+        if weight.low_ranks:
+            downs = [self._values(update.down, dtype).flatten(1) for update in weight.low_ranks]
+            ups = [self._values(update.up, torch.float32).flatten(1) * update.scale for update in weight.low_ranks]
+            lora = torch.cat(downs), torch.cat(ups, dim=1).to(dtype)
+        return Linear(self._values(weight, dtype).flatten(1), bias, lora)
+
+    def release(self) -> None:
+        """Lets go of the bytes, which a loop variable would otherwise keep on the device."""
+        del self._buffer
+
+    def _values(self, weight: Weight, dtype: torch.dtype) -> Tensor:
+        if weight.is_ready_as(TYPE_NAMES[dtype]):
+            return self._view(weight.data).view(weight.shape)
+        values = self._expand(weight, torch.float32 if weight.deltas else dtype)
+        for delta in weight.deltas:
+            values.add_(self._values(delta.difference, torch.float32).view_as(values), alpha=delta.scale)
+        return values.to(dtype)
+
+    def _expand(self, weight: Weight, dtype: torch.dtype) -> Tensor:
+        data = self._view(weight.data)
+        out = torch.empty(weight.shape, dtype=dtype, device=data.device)
+        if weight.nf4:
+            codebook = self._view(weight.nf4.codebook).float()
+            self._kernels.expand_nf4(data, codebook, self._nf4_scales(weight.nf4), weight.nf4.block_size, out)
+        elif weight.data.type in GGML_TYPES:
+            self._kernels.expand_ggml(data, weight.data.type, out)
+        elif weight.scale:
+            rows = weight.shape[0]
+            scale = self._view(weight.scale).float().expand(rows)
+            self._kernels.expand_scaled(data.view(rows, -1), scale, out.view(rows, -1))
+        else:
+            out.copy_(data.view(weight.shape))
+        return out
+
+    def _nf4_scales(self, nf4: NF4) -> Tensor:
+        absmax = self._view(nf4.absmax)
+        if nf4.nested_codebook is None or nf4.nested_absmax is None:
+            return absmax.float()
+        groups = self._view(nf4.nested_absmax).float()[:, None].expand(-1, nf4.nested_block_size)
+        coded = self._view(nf4.nested_codebook).float().index_select(0, absmax.int())
+        return coded.mul_(groups.reshape(-1)[: len(absmax)]).add_(nf4.nested_offset)
+
+    def _view(self, tensor: StoredTensor) -> Tensor:
+        start = self._layout.offsets[tensor]
+        return self._buffer[start : start + tensor.held_bytes].view(TORCH_TYPES.get(tensor.held_type, torch.uint8))

@@ -1,0 +1,1 @@
+"""A causal video autoencoder, run exactly, frame by frame, in bounded memory."""

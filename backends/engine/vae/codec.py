@@ -1,0 +1,70 @@
+"""The autoencoder as two phases of a run. Latents are [channels, frames, height, width], normalised, on the host."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from backends.engine.runtime import Phase
+from backends.engine.vae.decoder import Decoder
+from backends.engine.vae.encoder import Encoder
+from backends.engine.vae.geometry import VaeGeometry
+from backends.engine.vae.layers import Layers, arrange
+from backends.engine.weights.host import TYPE_NAMES
+from backends.engine.weights.stored import Shape, Weights
+from backends.errors import JobFailed
+
+
+def encode(phase: Phase, geometry: VaeGeometry, weights: Weights, frames: Sequence[Tensor]) -> Tensor:
+    """Frames are [height, width, 3] in -1..1. Repeating one tensor object costs less than copies of it."""
+    mean, std = torch.tensor(geometry.latents_mean), torch.tensor(geometry.latents_std)
+    latents = []
+    width = geometry.encoder_stages()[-1].channels
+    with _layers(phase, weights, geometry.encoder_shapes(), width, len(frames) > 1) as layers:
+        encoder = Encoder(geometry, layers)
+        for index, frame in enumerate(frames):
+            if index == 0 or frame is not frames[index - 1]:
+                on_device = frame.to(phase.dtype).to(phase.device.torch).contiguous()
+            if (latent := encoder.latent(on_device)) is not None:
+                latents.append((latent.cpu().float() - mean) / std)
+            phase.report((index + 1) / len(frames))
+    return torch.stack(latents).permute(3, 0, 1, 2)
+
+
+def decode(phase: Phase, geometry: VaeGeometry, weights: Weights, latents: Tensor) -> Iterator[Tensor]:
+    """Yields each frame on the device, as [height, width, 3] in -1..1."""
+    mean, std = torch.tensor(geometry.latents_mean), torch.tensor(geometry.latents_std)
+    total, done = (latents.shape[1] - 1) * geometry.time_stride + 1, 0
+    width = geometry.decoder_stages()[0].channels
+    with _layers(phase, weights, geometry.decoder_shapes(), width, total > 1) as layers:
+        decoder = Decoder(geometry, layers)
+        for index, latent in enumerate(latents.permute(1, 2, 3, 0)):
+            on_device = (latent * std + mean).to(phase.dtype).contiguous().to(phase.device.torch)
+            for frame in decoder.frames(on_device, is_first=index == 0):
+                yield frame.clamp_(-1, 1)
+                done += 1
+                phase.report(done / total, f"frame {done} of {total}")
+
+
+def to_pixels(frame: Tensor) -> NDArray[np.uint8]:
+    if frame.isnan().any():
+        raise JobFailed("The VAE gave NaN. Try --dtype bfloat16 or float32; if it persists, download the VAE again.")
+    pixels: NDArray[np.uint8] = frame.float().add(1).mul_(127.5).round_().to(torch.uint8).cpu().numpy()
+    return pixels
+
+
+@contextmanager
+def _layers(
+    phase: Phase, weights: Weights, shapes: dict[str, Shape], middle_width: int, is_clip: bool
+) -> Iterator[Layers]:
+    def load() -> dict[str, Tensor]:
+        held = {name: replace(weights[name].held_as(TYPE_NAMES[phase.dtype]), shape=shapes[name]) for name in shapes}
+        return {name: arrange(name, phase.tensor(weight, phase.dtype)) for name, weight in held.items()}
+
+    attention = phase.attention_backend(middle_width)
+    with phase.holding(load) as loaded:
+        yield Layers(loaded, phase.kernels, attention, phase.settings, is_clip)

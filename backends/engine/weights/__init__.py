@@ -1,0 +1,1 @@
+"""Weight files, described from their headers. Only `quantize` and `host` import torch."""

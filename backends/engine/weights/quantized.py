@@ -1,0 +1,78 @@
+"""What the engine's own quantized weights look like, known before they are made."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from backends.engine.planning.demand import PhaseDemand, Setup
+from backends.engine.weights.layout import file_bytes
+from backends.engine.weights.safetensors_file import read_safetensors
+from backends.engine.weights.stored import NF4, Shape, StoredTensor, Weight, Weights
+from backends.errors import BadInput
+from backends.files import digest, fingerprint
+
+FORMAT_VERSION = 1
+NF4_BLOCK = 64
+METHODS = ("fp8", "int8", "nf4")
+SLICE_VALUES = 1 << 21
+"""Quantized at a time."""
+
+
+def quantizable(weights: Weights) -> dict[str, Weight]:
+    """The plain matrices. What a file already holds quantized runs as it is."""
+    matrices = {name: weight for name, weight in weights.items() if len(weight.shape) == 2 and not weight.packing}
+    return {name: weight for name, weight in matrices.items() if weight.count % NF4_BLOCK == 0}
+
+
+def cached_parts(shape: Shape, method: str) -> dict[str, tuple[str, Shape]]:
+    """The tensors that stand for one weight in the cache file, in the order they are written."""
+    rows, columns = shape
+    if method == "nf4":
+        count = rows * columns
+        return {"absmax": ("F32", (count // NF4_BLOCK,)), "codebook": ("F32", (16,)), "data": ("U8", (count // 2,))}
+    return {"scale": ("F32", (rows,)), "data": ("F8_E4M3" if method == "fp8" else "I8", shape)}
+
+
+def cache_path(cache: Path, weights: Weights, method: str) -> Path:
+    chosen = quantizable(weights)
+    key = digest(FORMAT_VERSION, fingerprint(weight.data.path for weight in chosen.values()), sorted(chosen))
+    return cache / "quantized" / f"{method}-{key}.safetensors"
+
+
+def is_cached(weights: Weights, method: str, cache: Path) -> bool:
+    """Also true where there is nothing to quantize."""
+    try:
+        read_quantized(weights, method, cache)
+    except (FileNotFoundError, BadInput, KeyError):
+        return False
+    return True
+
+
+def read_quantized(weights: Weights, method: str, cache: Path) -> dict[str, Weight]:
+    if method not in METHODS or not quantizable(weights):
+        return dict(weights)
+    stored, _ = read_safetensors(cache_path(cache, weights, method))
+    return _substitute(weights, method, lambda name, *_: stored[name])
+
+
+def as_if_quantized(weights: Weights, method: str) -> dict[str, Weight]:
+    """Placeholders of the sizes that quantizing will give."""
+    if method not in METHODS:
+        return dict(weights)
+    return _substitute(weights, method, lambda _, type_name, shape: StoredTensor(Path(), 0, type_name, shape))
+
+
+def _substitute(weights: Weights, method: str, find: Callable[[str, str, Shape], StoredTensor]) -> dict[str, Weight]:
+    """LoRA updates stay attached, so one cached copy serves every choice of LoRAs."""
+    result = dict(weights)
+    for name, weight in quantizable(weights).items():
+        parts = {part: find(f"{name}:{part}", *spec) for part, spec in cached_parts(weight.shape, method).items()}
+        nf4 = NF4(parts["codebook"], parts["absmax"], NF4_BLOCK) if method == "nf4" else None
+        result[name] = replace(weight, data=parts["data"], scale=parts.get("scale"), nf4=nf4)
+    return result
+
+
+def quantizing_demand(weights: Weights) -> PhaseDemand:
+    largest = max(weight.count for weight in weights.values())
+    setup = Setup(vram_bytes=24 * min(largest, SLICE_VALUES), ram_bytes=largest)
+    return PhaseDemand("quantize", (setup,), flops=0, file_bytes=2 * file_bytes(weights))  # Read, then written.

@@ -1,0 +1,104 @@
+"""Describes a weight file, or a folder of shards, without reading its weights."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from backends.engine.weights.encodings import gather_weights
+from backends.engine.weights.gguf_file import MAGIC, read_gguf
+from backends.engine.weights.safetensors_file import read_safetensors
+from backends.engine.weights.stored import Shape, StoredTensor, Weights
+from backends.errors import BadInput
+from backends.files import fingerprint, read_json_object
+
+PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
+
+
+@dataclass(frozen=True)
+class WeightFile:
+    path: Path
+    weights: Weights
+    metadata: dict[str, Any]
+
+
+def open_weights(path: Path) -> WeightFile:
+    try:
+        shards = _shards_in(path) if path.is_dir() else (path,)
+        return _describe(path, shards, fingerprint(shards))
+    except OSError as error:
+        raise BadInput(f"Cannot read {error.filename or path}: {error.strerror}. Check the path.") from error
+
+
+@lru_cache(maxsize=16)
+def _describe(path: Path, shards: tuple[Path, ...], _fingerprint: str) -> WeightFile:
+    tensors: dict[str, StoredTensor] = {}
+    metadata: dict[str, Any] = {}
+    for shard in shards:
+        shard_tensors, shard_metadata = _read_header(shard)
+        tensors |= shard_tensors
+        metadata |= shard_metadata
+    return WeightFile(path, gather_weights(path, tensors, metadata), metadata)
+
+
+def _read_header(path: Path) -> tuple[dict[str, StoredTensor], dict[str, Any]]:
+    with path.open("rb") as file:
+        start = file.read(24)
+    if start.startswith(MAGIC):
+        return read_gguf(path)
+    if start.startswith(b"version https://git-lfs"):
+        raise BadInput(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` or download it.")
+    if path.suffix.lower() in PICKLE_SUFFIXES and start[8:9] != b"{":
+        raise BadInput(
+            f"{path} is a pickle, which can run code when it is opened. "
+            "Use the .safetensors or .gguf edition of these weights."
+        )
+    return read_safetensors(path)
+
+
+def _shards_in(folder: Path) -> tuple[Path, ...]:
+    # The shortest name is the main edition; the others carry a variant such as ".fp16".
+    entries = sorted(folder.iterdir(), key=lambda entry: (len(entry.name), entry.name))
+    entries = [entry for entry in entries if not entry.name.startswith(".")]
+    for index in entries:
+        if ".safetensors.index" in index.name.lower():
+            return _shards_named_by(index)
+    for entry in entries:
+        if entry.suffix.lower() == ".safetensors":
+            if "-of-" in entry.name:
+                raise BadInput(f"{folder} has shards but no .safetensors.index.json. Download it again.")
+            return (entry,)
+    raise BadInput(f"{folder} holds no .safetensors weights. Download the checkpoint again.")
+
+
+def _shards_named_by(index: Path) -> tuple[Path, ...]:
+    weight_map = read_json_object(index).get("weight_map")
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise BadInput(f"{index} has no weight_map. Download it again.")
+    shards = tuple(sorted({index.parent / Path(str(name)).name for name in weight_map.values()}))
+    for shard in shards:
+        if not shard.is_file():
+            raise BadInput(f"{shard} is missing, though {index.name} lists it. Download it again.")
+    return shards
+
+
+def require_shapes(path: Path, weights: Weights, expected: dict[str, Shape]) -> None:
+    """Refuses a file that lacks one of the model's tensors or has one of another size."""
+    missing = [name for name in expected if name not in weights]
+    if missing:
+        more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
+        raise BadInput(f"{path} is incomplete: it lacks {', '.join(missing[:3])}{more}. Download it again.")
+    for name, shape in expected.items():
+        weight = weights[name]
+        # GGUF writers drop dimensions of one.
+        if [side for side in weight.shape if side != 1] != [side for side in shape if side != 1]:
+            raise BadInput(
+                f"{path} does not match the model: {name} is {json.dumps(weight.shape)} where "
+                f"{json.dumps(shape)} is needed. Use the file made for this model."
+            )
+        if not weight.is_readable:
+            raise BadInput(
+                f"{path} stores {name} as {weight.data.type} with no scale that Shoehorn knows. "
+                "Use a 16-bit, FP8, NF4 or GGUF edition of the model."
+            )

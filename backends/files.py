@@ -1,0 +1,63 @@
+"""Reading JSON as people save it, and writing files whole or not at all."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from backends.errors import BadInput
+from backends.units import MIB
+
+
+def read_json_object(path: Path, limit_bytes: int = 16 * MIB) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(raw) > limit_bytes:
+        raise BadInput(f"{path} is over the limit of {limit_bytes // MIB} MiB for this file. Check the path.")
+    try:
+        value = json.loads(raw)  # Given bytes, json accepts a BOM and UTF-16.
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise BadInput(f"{path} is nested too deeply. Check that it is the right file.") from error
+    except ValueError as error:
+        hint = " Write paths with / or \\\\." if "escape" in str(error) else ""
+        raise BadInput(f"{path} is not valid JSON: {error}. Correct or replace it.{hint}") from error
+    if not isinstance(value, dict):
+        raise BadInput(f"{path} must hold one JSON object, written {{...}}.")
+    return value
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which takes the place of `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def digest(*values: object) -> str:
+    """A cache key for values that JSON can hold."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def fingerprint(paths: Iterable[Path]) -> str:
+    """Changes when any of the files is replaced, without reading gigabytes."""
+    stats = ((str(path.resolve()), path.stat()) for path in sorted(set(paths)))
+    return digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])

@@ -1,0 +1,32 @@
+"""The folder that holds the queue, the caches and the outputs."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def find(cls, folder: str | None = None) -> "Home":
+        chosen = folder or os.environ.get("SHOEHORN_HOME") or platformdirs.user_data_dir("shoehorn", appauthor=False)
+        return cls(Path(chosen).expanduser().resolve())
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
+    def outputs(self) -> Path:
+        return self.root / "outputs"
+
+    @property
+    def database(self) -> Path:
+        return self.root / "queue.sqlite"
+
+    def output_of(self, job: int) -> Path:
+        return self.outputs / f"{job:06d}"

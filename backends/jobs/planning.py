@@ -1,0 +1,99 @@
+"""Checks a request and plans it. Nothing here loads a weight."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from backends.adapters import adapter_for, parse_request
+from backends.adapters.contract import Context, Task
+from backends.adapters.request import Request
+from backends.engine.devices.survey import survey
+from backends.engine.planning.machine import Machine, nominal_machine, this_machine
+from backends.engine.planning.options import MemoryOptions
+from backends.engine.planning.plan import Plan
+from backends.engine.planning.planner import make_plan
+from backends.errors import BadInput
+from backends.files import read_json_object
+from backends.jobs import hub
+from backends.jobs.home import Home
+from backends.units import MIB, gib
+
+MAX_REQUEST_BYTES = MIB
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    task: Task
+    plan: Plan
+    notices: tuple[str, ...]
+    problem: str | None
+    """Why it does not fit, and what to change."""
+
+    def require_fit(self) -> None:
+        if self.problem:
+            raise BadInput(self.problem)
+
+    @property
+    def download_bytes(self) -> int:
+        return sum(download.nbytes for download in self.task.downloads)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.plan.to_json() | {
+            "problem": self.problem,
+            "download_gib": gib(self.download_bytes),
+            "warnings": list(self.notices),
+            "request": self.task.request.model_dump(mode="json"),
+        }
+
+
+def read_request(path: Path) -> Request:
+    return parse_request(read_json_object(path, MAX_REQUEST_BYTES), path.absolute().parent)
+
+
+def prepare(request: Request, options: MemoryOptions, home: Home) -> Task:
+    return adapter_for(request.model).prepare(request, Context(home.cache, options.wanted_quantization, hub.find))
+
+
+def machine_to_plan_for(options: MemoryOptions) -> Machine:
+    """A preset stands for its class of card on any machine; without one, this machine's card is asked."""
+    if options.preset:
+        return nominal_machine(options)
+    card = survey(options.device)
+    if card is None:
+        from backends.engine.devices.device import open_device  # Only torch can ask an Arc.
+
+        card = open_device(options.device).card()
+    return this_machine(card, options)
+
+
+def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJob:
+    def plan_with(offload: str, quantization: str) -> Plan:
+        return make_plan(lambda method: task.demands(method, machine.dtype), machine, offload, quantization)
+
+    wanted = options.wanted_quantization
+    plan = plan_with(options.wanted_offload, wanted)
+    plan = replace(plan, lossy=tuple(task.lossy(plan.quantization)))
+    notices = [*machine.notices, *task.notices]
+    if plan.quantization != "none" and wanted == "auto":
+        notices.append(f"Weights are quantized to {plan.quantization}: unquantized they would not fit, or would crawl.")
+    elif plan.quantization != "none" and not any(plan.quantization in entry for entry in plan.lossy):
+        notices.append(f"The weights are already quantized and run as they are, not as {plan.quantization}.")
+    problem = None
+    if not plan.fits:
+        fixes = {"set offload to auto": ("auto", wanted), "set offload and quantization to auto": ("auto", "auto")}
+        problem = _explain(plan, next((fix for fix, settings in fixes.items() if plan_with(*settings).fits), None))
+    return PlannedJob(task, plan, tuple(notices), problem)
+
+
+def _explain(plan: Plan, fix: str | None) -> str:
+    if plan.vram_bytes > plan.budget_bytes:
+        phase = max(plan.phases, key=lambda phase: phase.vram_bytes)
+        needs, has, flag = f"{gib(phase.vram_bytes):.2f} GiB of device memory", plan.budget_bytes, "--budget"
+    else:
+        phase = max(plan.phases, key=lambda phase: phase.ram_bytes)
+        needs, has, flag = f"{gib(phase.ram_bytes):.2f} GiB of system RAM", plan.ram_budget_bytes, "--ram-budget"
+    fix = fix or f'lower "width", "height" or "frames", or free some memory and raise {flag}'
+    return (
+        f"This job does not fit: with offload {plan.offload}, its {phase.name} phase needs {needs}, "
+        f"and the budget is {gib(has):.2f} GiB. To run it, {fix}."
+    )

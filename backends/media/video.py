@@ -1,0 +1,127 @@
+"""Writes frames as they arrive: to ffmpeg through a pipe, or to a folder of PNGs."""
+
+import itertools
+import re
+import shutil
+import subprocess
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backends.errors import BadInput, JobFailed
+from backends.files import replacing
+from backends.media.images import save_image
+
+Frame = NDArray[np.uint8]
+WAITING_FRAMES = 8
+FRAMES_FOLDER = "frames"
+CODECS = {
+    "h264": ("-c:v", "libx264", "-crf", "16", "-preset", "medium"),
+    "h265": ("-c:v", "libx265", "-crf", "18", "-tag:v", "hvc1", "-x265-params", "log-level=error"),
+}
+# Players guess the colour matrix from the picture's size unless it is stated.
+COLOUR = (
+    "-vf", "scale=out_color_matrix=bt709:out_range=tv:flags=accurate_rnd+full_chroma_int,format=yuv420p",
+    "-colorspace", "bt709", "-color_primaries", "bt709", "-color_trc", "bt709", "-color_range", "tv",
+)  # fmt: skip
+
+
+def ffmpeg_path() -> str:
+    """Called by path: on PATH without ffprobe, it would break Gradio's video player."""
+    try:
+        import imageio_ffmpeg
+
+        return str(imageio_ffmpeg.get_ffmpeg_exe())
+    except (ImportError, RuntimeError) as error:
+        raise BadInput('ffmpeg is missing. Run `pip install imageio-ffmpeg`, or set "format" to "png".') from error
+
+
+def check_format(video_format: str) -> None:
+    if video_format in CODECS:
+        ffmpeg_path()
+
+
+def write_video(frames: Iterable[Frame], folder: Path, video_format: str, fps: float) -> Path:
+    """The result appears under its name only when it is whole."""
+    if video_format == "png":
+        return _write_pngs(frames, folder / FRAMES_FOLDER)
+    return _write_mp4(iter(frames), folder / "video.mp4", video_format, fps)
+
+
+def _pump(frames: Iterable[Frame], write: Callable[[int, Frame], object], threads: int) -> None:
+    """Writes on other threads while the next frames are made, with a bound on how many wait."""
+    waiting: deque[Future[object]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for index, frame in enumerate(frames):
+            waiting.append(pool.submit(write, index, frame))
+            if len(waiting) > WAITING_FRAMES:
+                waiting.popleft().result()
+        for pending in waiting:
+            pending.result()
+
+
+def _write_mp4(frames: Iterator[Frame], path: Path, video_format: str, fps: float) -> Path:
+    first = next(frames)
+    height, width, _ = first.shape
+    source = ("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", f"{fps:g}", "-i", "pipe:0")
+    with replacing(path) as partial, tempfile.TemporaryFile() as log:
+        target = (*COLOUR, *CODECS[video_format], "-movflags", "+faststart", "-f", "mp4", f"file:{partial}")
+        process = subprocess.Popen(
+            [ffmpeg_path(), "-v", "error", "-y", *source, *target], stdin=subprocess.PIPE, stderr=log
+        )
+        pipe = process.stdin
+        assert pipe is not None
+
+        def send(_: int, frame: Frame) -> None:
+            try:
+                pipe.write(frame.tobytes())
+            except OSError:
+                raise _EncoderGone from None
+
+        try:
+            with suppress(_EncoderGone):
+                _pump(itertools.chain([first], frames), send, threads=1)
+        except BaseException:
+            process.kill()
+            raise
+        finally:
+            with suppress(OSError):
+                pipe.close()
+            process.wait()
+        if process.returncode:
+            log.seek(0)
+            raise JobFailed(f"ffmpeg could not write {path}: {log.read().decode(errors='replace').strip()[-500:]}")
+    return path
+
+
+class _EncoderGone(Exception):
+    """ffmpeg closed its input. Its log says why."""
+
+
+def _write_pngs(frames: Iterable[Frame], folder: Path) -> Path:
+    partial = folder.with_name(f".{folder.name}")
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        _pump(frames, lambda index, frame: save_image(frame, partial / f"{index:05d}.png"), threads=4)
+        target = _vacated(folder)
+        partial.rename(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return target
+
+
+def _vacated(folder: Path) -> Path:
+    """An earlier run's frames make way. If the name holds anything else, the next free name is used."""
+    for number in itertools.count(1):
+        path = folder if number == 1 else folder.with_name(f"{folder.name}-{number}")
+        if path.is_dir() and all(re.fullmatch(r"\d{5}\.png", entry.name) for entry in path.iterdir()):
+            shutil.rmtree(path)
+        if not path.exists():
+            break
+    return path

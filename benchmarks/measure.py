@@ -1,0 +1,101 @@
+"""Timing, memory sampling, and running each contender in a process of its own."""
+
+import json
+import multiprocessing
+import os
+import statistics
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from backends.engine.devices.survey import read_gpu
+from backends.units import gib
+
+HAS_GPU = torch.cuda.is_available()
+AS_ON_WINDOWS = {"SHOEHORN_KERNELS": "torch", "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:False"}
+
+
+class Silent:
+    def progress(self, progress: object) -> None: ...
+
+    def preview(self, picture: object) -> None: ...
+
+
+def seconds_of(work: Callable[[], object], repeats: int = 1) -> float:
+    """The median."""
+    times = []
+    for _ in range(repeats):
+        if HAS_GPU:
+            torch.cuda.synchronize()
+        start = time.perf_counter()
+        work()
+        if HAS_GPU:
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return round(statistics.median(times), 4)
+
+
+@contextmanager
+def sampling(row: dict[str, Any], name: str, read_bytes: Callable[[], int]) -> Iterator[None]:
+    """Puts the highest reading, in GiB, into `row`."""
+    stop = threading.Event()
+
+    def watch() -> None:
+        while not stop.wait(0.05):
+            row[name] = max(row.get(name, 0), gib(read_bytes()))
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def card_bytes() -> int:
+    """NVML's figure: torch's, plus the driver's context."""
+    reading = read_gpu()
+    return reading.used_bytes if reading else 0
+
+
+@contextmanager
+def recorded(**row: Any) -> Iterator[dict[str, Any]]:
+    """Prints one line of JSON for a measurement, or for its failure; the next one still runs."""
+    if HAS_GPU:
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    start = time.perf_counter()
+    try:
+        with sampling(row, "nvml_gib", card_bytes):
+            yield row
+        if HAS_GPU:
+            row.setdefault("torch_gib", gib(torch.cuda.max_memory_reserved()))
+    except Exception as error:
+        traceback.print_exc(limit=-6)
+        row["failed"] = f"{type(error).__name__}: {error}"[:200]
+    print(json.dumps(row | {"wall": round(time.perf_counter() - start, 1)}), flush=True)
+
+
+def in_own_process(work: Callable[..., Any], *arguments: Any, environment: dict[str, str] | None = None) -> None:
+    """So that no contender inherits another's pinned memory, allocator or patches."""
+    before = dict(os.environ)
+    os.environ.update({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"} | (environment or {}))
+    try:
+        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+            pool.submit(work, *arguments).result()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
+    return round(float((found.float() - expected.float()).norm() / expected.float().norm()), 6)

@@ -1,0 +1,83 @@
+"""One transformer pass in stock diffusers: resident, group-offloaded, and under mmgp. None is capped."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import init_empty_weights
+from diffusers import GGUFQuantizationConfig, WanTransformer3DModel
+
+from backends.adapters.wan.settings import Clip
+from benchmarks.cases import ACCURACY_CLIP, TIMESTEP, Suite
+from benchmarks.measure import recorded, relative_error, seconds_of
+from benchmarks.weights import DEVICE, random_weight
+
+
+def _load(suite: Suite, path: Path, device: str) -> Any:
+    geometry = suite.variant.transformer
+    config = {"num_attention_heads": geometry.heads, "ffn_dim": geometry.ffn_width, "num_layers": geometry.layers}
+    config |= {"in_channels": geometry.in_channels, "out_channels": geometry.out_channels}
+    if path.suffix == ".gguf":
+        (path.parent / "config.json").write_text(json.dumps(config | {"_class_name": "WanTransformer3DModel"}))
+        quantization = GGUFQuantizationConfig(compute_dtype=torch.bfloat16)
+        return WanTransformer3DModel.from_single_file(
+            str(path), config=str(path.parent), quantization_config=quantization, torch_dtype=torch.bfloat16
+        ).to(device)
+    with init_empty_weights():
+        model = WanTransformer3DModel(**config)
+    state = {}
+    for name, shape in geometry.shapes().items():  # The file's values, in the types that `from_pretrained` gives.
+        is_precise = any(part in model._keep_in_fp32_modules for part in name.split("."))
+        state[name] = random_weight(name, shape).to(device, torch.float32 if is_precise else torch.bfloat16)
+    model.load_state_dict(state, assign=True)
+    return model.to(device).eval()
+
+
+def _pass(model: Any, suite: Suite, clip: Clip, dtype: torch.dtype = torch.bfloat16) -> Callable[[], torch.Tensor]:
+    latents, prompt = (tensor[None].to(DEVICE, dtype) for tensor in suite.inputs(clip))
+    # The 5B's pipeline gives every token its own timestep.
+    shape = (1, clip.tokens(suite.variant)) if suite.variant.boundary is None else (1,)
+    timestep = torch.full(shape, TIMESTEP, device=DEVICE)
+    return torch.no_grad()(lambda: model(latents, timestep, prompt, return_dict=False)[0][0])
+
+
+def _time_cases(model: Any, suite: Suite, contender: str) -> None:
+    for case in suite.cases:
+        with recorded(weights=suite.name, clip=case.label, contender=contender) as row:
+            forward = _pass(model, suite, case.clip)
+            # A long pass is warmed up in full only for the baseline; the others have just run the shorter one.
+            if contender == "stock" or case is suite.cases[0] or case.repeats > 1:
+                forward()
+            row["seconds"] = seconds_of(forward, case.repeats)
+
+
+def stock(suite: Suite, path: Path, with_offload: bool) -> None:
+    model = _load(suite, path, DEVICE)
+    _time_cases(model, suite, "stock")
+    with recorded(weights=suite.name, contender="accuracy") as row:
+        found = _pass(model, suite, ACCURACY_CLIP)().cpu()
+        if path.suffix == ".gguf":
+            expected, row["reference"] = found, "stock bfloat16"
+        else:
+            types = {name: parameter.dtype for name, parameter in model.named_parameters()}
+            expected, row["reference"] = _pass(model.float(), suite, ACCURACY_CLIP, torch.float32)().cpu(), "float32"
+            row["stock"] = relative_error(found, expected)
+            for name, parameter in model.named_parameters():
+                parameter.data = parameter.data.to(types[name])
+        for ours in path.parent.glob("velocity-*.npy"):
+            row[ours.stem.removeprefix("velocity-")] = relative_error(torch.from_numpy(np.load(ours)), expected)
+    if with_offload:
+        model.to("cpu")
+        model.enable_group_offload(torch.device(DEVICE), offload_type="leaf_level", use_stream=DEVICE != "cpu")
+        _time_cases(model, suite, "group offload")
+
+
+def mmgp(suite: Suite, path: Path) -> None:
+    from mmgp import offload  # GPL: a peer here, never a dependency.
+
+    model = _load(suite, path, "cpu").to(torch.bfloat16)
+    offload.all({"transformer": model}, pinnedMemory=True, quantizeTransformer=False, budgets=100, verboseLevel=0)
+    _time_cases(model, suite, "mmgp")

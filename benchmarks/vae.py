@@ -1,0 +1,134 @@
+"""The VAE's decode under a cap, beside stock diffusers' whole decode, and its encode of an image.
+
+python -m benchmarks.vae [--scratch DIR]
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from backends.adapters.wan.identify import open_vae
+from backends.adapters.wan.settings import Clip
+from backends.adapters.wan.variants import VARIANTS, Variant
+from backends.engine.devices.device import open_device
+from backends.engine.planning.machine import this_machine
+from backends.engine.planning.options import MemoryOptions
+from backends.engine.planning.planner import make_plan
+from backends.engine.runtime import Engine
+from backends.engine.vae import codec
+from backends.engine.vae.demand import decode_demand, encode_demand
+from backends.units import gib
+from benchmarks.measure import AS_ON_WINDOWS, Silent, in_own_process, recorded, relative_error, seconds_of
+from benchmarks.weights import DEVICE, random_weight, write_vae
+
+CLIPS = (
+    (VARIANTS["wan22-i2v-a14b"], Clip(832, 480, 81)),
+    (VARIANTS["wan22-i2v-a14b"], Clip(1280, 720, 81)),
+    (VARIANTS["wan22-ti2v-5b"], Clip(1280, 704, 121)),
+)
+CAP_GIB, SMALL_GIB = 6, 3
+SHORT_FRAMES = 9
+"""Enough to fill every layer's history, so a clip this long has the memory and the seams of any."""
+
+
+def _label(clip: Clip) -> str:
+    return f"{clip.width}x{clip.height}x{clip.frames}"
+
+
+def _latents(variant: Variant, clip: Clip) -> torch.Tensor:
+    return torch.randn(clip.latent_shape(variant), generator=torch.Generator().manual_seed(0))
+
+
+def _run(engine: Engine, folder: Path, variant: Variant, clip: Clip, name: str, budget: float, row: Any) -> Any:
+    """Times the phase as a job runs it, loading and the copy of each frame to the host included."""
+    vae = open_vae(folder / f"{variant.name}.safetensors", None, variant, needs_encoder=True)
+    machine = this_machine(engine.device.card(), MemoryOptions(budget_gib=budget, dtype="bfloat16"))
+    demand = {"decode": decode_demand, "encode": encode_demand}[name]
+    plan = make_plan(
+        lambda _: [demand(name, vae.geometry, clip.frames, clip.height, clip.width, "BF16")], machine, "stream", "none"
+    )
+    latents, blank = _latents(variant, clip), torch.zeros(clip.height, clip.width, 3)
+    pictures = [torch.rand_like(blank), *[blank] * (clip.frames - 1)]
+    kept = []
+    with engine.run(plan, Silent()) as run, run.phase(name) as phase:
+        if name == "encode":
+            codec.encode(phase, vae.geometry, vae.weights, pictures)
+        else:
+            for frame in codec.decode(phase, vae.geometry, vae.weights, latents):
+                codec.to_pixels(frame)
+                if clip.frames == SHORT_FRAMES:
+                    kept.append(frame.cpu())
+    row |= {"seconds": round(run.seconds[name], 3), "torch_gib": gib(run.peak_vram_bytes[name])}
+    row |= {"planned_gib": gib(plan.vram_bytes)} | {key: gib(value) for key, value in plan.phase(name).settings.items()}
+    return kept
+
+
+def shoehorn(folder: Path) -> None:
+    engine = Engine(open_device(), folder / "cache")
+    contender = f"shoehorn, {engine.kernels.name}"
+    for variant, clip in CLIPS:
+        short = replace(clip, frames=SHORT_FRAMES)
+        for budget in (SMALL_GIB, CAP_GIB):  # The second is also the warm-up.
+            with recorded(phase="decode", clip=_label(short), contender=contender, budget=budget) as row:
+                frames = torch.stack(_run(engine, folder, variant, short, "decode", budget, row))
+                np.save(folder / f"{_label(clip)} {engine.kernels.name} {budget}.npy", frames.float().numpy())
+        encoded = replace(clip, frames=clip.frames if variant.needs_image else 1)
+        for name, timed in (("decode", clip), ("encode", encoded)):
+            with recorded(phase=name, clip=_label(timed), contender=contender, budget=CAP_GIB) as row:
+                _run(engine, folder, variant, timed, name, CAP_GIB, row)
+    engine.close()
+
+
+@torch.no_grad()
+def stock(folder: Path) -> None:
+    from accelerate import init_empty_weights
+    from diffusers import AutoencoderKLWan
+
+    from tests.support.checkpoints import vae_config
+
+    torch.backends.cudnn.allow_tf32 = False
+    for variant, clip in CLIPS:
+        with init_empty_weights():
+            model = AutoencoderKLWan(**vae_config(variant.vae))
+        state = {name: random_weight(name, tuple(tensor.shape)) for name, tensor in model.state_dict().items()}
+        model.load_state_dict(state, assign=True)
+        mean, std = (
+            torch.tensor(values).view(-1, 1, 1, 1) for values in (variant.vae.latents_mean, variant.vae.latents_std)
+        )
+        short, whole = (
+            (_latents(variant, each) * std + mean)[None].to(DEVICE)
+            for each in (replace(clip, frames=SHORT_FRAMES), clip)
+        )
+        found = model.decode(short.bfloat16()).sample[0].permute(1, 2, 3, 0).cpu()
+        with recorded(phase="decode", clip=_label(clip), contender="stock") as row:
+            row["seconds"] = seconds_of(lambda: model.decode(whole.bfloat16()))  # noqa: B023
+        with recorded(clip=_label(clip), contender="accuracy", reference="float32") as row:
+            expected = model.float().decode(short).sample[0].permute(1, 2, 3, 0).cpu()
+            row["stock"] = relative_error(found, expected)
+            for ours in sorted(folder.glob(f"{_label(clip)} *.npy")):
+                row[ours.stem.partition(" ")[2]] = relative_error(torch.from_numpy(np.load(ours)), expected)
+
+
+def write_files(folder: Path) -> None:
+    for variant in {variant for variant, _ in CLIPS}:
+        write_vae(folder / f"{variant.name}.safetensors", variant)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scratch", help="a folder with 4 GB free")
+    with tempfile.TemporaryDirectory(dir=parser.parse_args().scratch) as name:
+        folder = Path(name)
+        in_own_process(write_files, folder)
+        in_own_process(shoehorn, folder)
+        in_own_process(shoehorn, folder, environment=AS_ON_WINDOWS)
+        in_own_process(stock, folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+import os
+
+import pytest
+
+# Set before any import reads them: no test may reach the hub, or the user's own downloads.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "SHOEHORN_NO_SETUP": "1"}
+os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no-such-cache")
+
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+from tests.support.checkpoints import build_checkpoint, random_picture
+from tests.support.jobs import FIVE_B, I2V, SMALL, T2V, Shoehorn
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    root = tmp_path_factory.mktemp("checkpoints")
+    return {model: build_checkpoint(root / model, model) for model in (FIVE_B, T2V, I2V)}
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pictures")
+    return {name: random_picture(root / f"{name}.png", seed=seed) for seed, name in enumerate(("image", "last_image"))}
+
+
+@pytest.fixture
+def ask(checkpoints, pictures):
+    """Makes a small request for a model's tiny checkpoint. A field set to None is left out."""
+
+    def make(model=FIVE_B, **fields):
+        request = SMALL | {"model": model, "checkpoint": str(checkpoints[model])}
+        request |= {"image": pictures["image"]} if model == I2V else {}
+        return {name: value for name, value in (request | fields).items() if value is not None}
+
+    return make
+
+
+@pytest.fixture
+def shoehorn(tmp_path):
+    app = Shoehorn(tmp_path)
+    yield app
+    app.runner.engine.close()

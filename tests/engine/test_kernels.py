@@ -1,0 +1,99 @@
+"""Both sets of kernels against independent arithmetic. Without a GPU, Triton runs in its interpreter."""
+
+import importlib.util
+
+import gguf
+import pytest
+import torch
+import torch.nn.functional as F
+
+from backends.engine.kernels import attention, plain
+from backends.engine.weights.quantize import NF4_CODEBOOK
+from tests.support.ggml import BLOCKS, random_blocks
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture(params=["torch", "triton"])
+def kernels(request, monkeypatch):
+    if request.param == "torch":
+        monkeypatch.setattr(plain, "SLICE_VALUES", 1024)  # Several slices, the last one short.
+        return plain.Kernels()
+    if importlib.util.find_spec("triton") is None:
+        pytest.skip("needs a GPU machine with Triton, which has no build for this system")
+    from backends.engine.kernels.fused import FusedKernels
+
+    return FusedKernels()
+
+
+def normal(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(DEVICE)
+
+
+def assert_close(found, expected):
+    torch.testing.assert_close(found.double().cpu(), expected.double().cpu(), atol=2e-5, rtol=2e-5)
+
+
+@pytest.mark.parametrize("type_name", BLOCKS)
+def test_ggml_blocks_expand_as_in_the_gguf_package(kernels, type_name):
+    packed = random_blocks(type_name, (5, 768), torch.Generator().manual_seed(0))
+    out = torch.full((5, 768), torch.nan, device=DEVICE)
+    kernels.expand_ggml(torch.from_numpy(packed).flatten().to(DEVICE), type_name, out)
+    expected = torch.from_numpy(gguf.dequantize(packed, gguf.GGMLQuantizationType[type_name]))
+    torch.testing.assert_close(out.cpu(), expected, atol=1e-7, rtol=1e-6)
+    assert 0.5 < expected.std() * 768**0.5 < 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.int8])
+def test_every_8_bit_code_expands(kernels, dtype):
+    codes = torch.arange(256, dtype=torch.uint8).view(dtype)
+    data = codes.view(torch.uint8)[codes.float().isfinite()].repeat(3, 5).view(dtype).to(DEVICE)
+    scale, out = normal(3), torch.empty(data.shape, device=DEVICE)
+    kernels.expand_scaled(data, scale, out)
+    assert torch.equal(out, data.float() * scale[:, None])
+
+
+@pytest.mark.parametrize("count", [64 * 40, 64 * 3 + 16, 70])
+def test_nf4_expands_high_half_first(kernels, count):
+    codes = torch.randint(0, 16, (count,), generator=torch.Generator().manual_seed(0)).to(DEVICE)
+    codebook, absmax = torch.tensor(NF4_CODEBOOK, device=DEVICE), normal(-(-count // 64))
+    out = torch.empty(count, device=DEVICE)
+    kernels.expand_nf4((codes[0::2] * 16 + codes[1::2]).to(torch.uint8), codebook, absmax, 64, out)
+    assert torch.equal(out, codebook[codes] * absmax.repeat_interleave(64)[:count])
+
+
+@pytest.mark.parametrize("width", [256, 384, 1280])
+def test_row_kernels(kernels, width):
+    x, update, (scale, shift) = normal(7, width) * 3 + 1, normal(8, width)[:7], normal(2, width)
+    exact = x.double()
+    centred = exact - exact.mean(1, keepdim=True)
+    standard = centred / (centred.square().mean(1, keepdim=True) + 1e-6).sqrt()
+    assert_close(kernels.norm_modulate(x, scale, shift, 1e-6), standard * scale + shift)
+    assert_close(kernels.add_gated_(x.clone(), update, scale), exact + update * scale)
+    assert_close(kernels.gelu_(x.clone()), F.gelu(exact, approximate="tanh"))
+
+    normed = exact / (exact.square().mean(1, keepdim=True) + 1e-6).sqrt() * scale
+    assert_close(kernels.rms_silu(x, scale), F.silu(normed))
+    assert_close(kernels.rms_silu(x * 0, scale), x * 0)
+    assert_close(kernels.rms_rotate_(x.clone(), scale, 1e-6), normed)
+    angles = normal(7, 64)
+    cos, sin = angles.cos()[:, None], angles.sin()[:, None]
+    even, odd = normed.view(7, -1, 64, 2).unbind(-1)
+    turned = torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1).view(7, width)
+    assert_close(kernels.rms_rotate_(x.clone(), scale, 1e-6, torch.stack([angles.cos(), angles.sin()], -1)), turned)
+
+
+def test_sliced_attention_equals_the_whole_score_matrix(monkeypatch):
+    monkeypatch.setattr(attention, "SCORE_BYTES", 8 * 50 * 7)
+    q, k, v = normal(30, 64), normal(50, 64), normal(51, 64)[:50]
+    heads = [tensor.double().view(len(tensor), 2, 32).transpose(0, 1) for tensor in (q, k, v)]
+    expected = ((heads[0] @ heads[1].mT / 32**0.5).softmax(-1) @ heads[2]).transpose(0, 1).flatten(1)
+    assert_close(attention.attend(attention.SLICED, q, k, v, heads=2), expected)
+
+
+def test_backends_that_fail_are_passed_over(tmp_path, monkeypatch):
+    from backends.engine.devices.device import Device
+
+    assert attention.fastest_backend(Device(), torch.float32, 64, tmp_path) == "flash"  # The CPU's only fused one.
+    monkeypatch.delitem(attention.BACKENDS, "flash")
+    assert attention.fastest_backend(Device(), torch.float32, 64, tmp_path) == attention.SLICED

@@ -1,0 +1,1 @@
+"""Builders for tiny checkpoints in the real formats. The benchmarks use them at full size."""

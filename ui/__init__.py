@@ -1,0 +1,1 @@
+"""What people touch: set-up, the command line and the page."""

@@ -1,0 +1,51 @@
+"""The command line's grammar. Standard library only: it is parsed before anything is installed."""
+
+import argparse
+from pathlib import Path
+
+
+def _shared_flags() -> argparse.ArgumentParser:
+    # Suppressed defaults let a flag stand before or after the command.
+    flags = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    flags.add_argument("--home", metavar="DIR", help="holds the queue, caches and outputs (or set SHOEHORN_HOME)")
+    memory = flags.add_argument_group("memory")
+    memory.add_argument("--preset", type=str.lower, help="a class of card: 6gb, 8gb, 12gb, 16gb, 24gb or arc")
+    memory.add_argument("--offload", type=str.lower, metavar="MODE", help="auto, none, phase, stream or disk")
+    memory.add_argument("--quantization", type=str.lower, metavar="Q", help="auto, none, fp8, int8 or nf4")
+    memory.add_argument("--budget", dest="budget_gib", type=float, metavar="GIB", help="the most VRAM to reserve")
+    memory.add_argument("--ram-budget", dest="ram_budget_gib", type=float, metavar="GIB", help="the most RAM to use")
+    memory.add_argument("--device", type=str.lower, help="a GPU and its number, or cpu")
+    memory.add_argument("--dtype", type=str.lower, help="bfloat16, float16 or float32")
+    return flags
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 65536:
+        raise argparse.ArgumentTypeError("use a number from 1 to 65535")
+    return int(text)
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    if argv[:1] == ["test"]:
+        return argparse.Namespace(command="test", pytest=argv[1:])
+    parser = argparse.ArgumentParser(
+        prog="python app.py",
+        description="Runs large generative models on small cards. With no command, it opens the page.",
+        parents=[_shared_flags()],
+        allow_abbrev=False,
+    )
+    parser.add_argument("--port", type=_port, metavar="N", help="default: the first free one from 7860")
+    parser.add_argument("--no-browser", action="store_true", help="do not open the page")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    run = commands.add_parser("run", parents=[_shared_flags()], help="run one request")
+    run.add_argument("request", type=Path, metavar="REQUEST.json")
+    run.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the media and result.json")
+    run.add_argument("--save-latents", action="store_true", help="also write latents.safetensors")
+
+    plan = commands.add_parser("plan", parents=[_shared_flags()], help="say whether a request fits, and its time")
+    plan.add_argument("request", type=Path, metavar="REQUEST.json")
+    plan.add_argument("--json", action="store_true", help="print the plan as JSON")
+
+    commands.add_parser("test", help="run the tests; further arguments go to pytest").set_defaults(pytest=[])
+    return parser.parse_args(argv)

@@ -1,0 +1,90 @@
+"""Carries out a parsed command line. Each command imports only what it needs."""
+
+import argparse
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import time
+
+from PIL.Image import Image
+
+from backends.engine.planning.options import MemoryOptions
+from backends.engine.progress import Progress
+from backends.errors import BadInput, JobFailed
+from backends.jobs.home import Home
+from ui.environment import ROOT
+from ui.wording import plan_text, progress_text
+
+
+def main(arguments: argparse.Namespace) -> int:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # A Windows pipe cannot encode most file names.
+            stream.reconfigure(errors="backslashreplace")
+    if arguments.command == "test":
+        return subprocess.run([sys.executable, "-m", "pytest", *arguments.pytest], cwd=ROOT).returncode
+    try:
+        names = {field.name for field in dataclasses.fields(MemoryOptions)}
+        options = MemoryOptions(**{name: value for name, value in vars(arguments).items() if name in names})
+        home = Home.find(getattr(arguments, "home", None))
+        {"run": _run, "plan": _plan, None: _serve}[arguments.command](arguments, options, home)
+    except (BadInput, JobFailed, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, BadInput) else 1
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on from the last saved step.", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _plan(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from backends.jobs.planning import machine_to_plan_for, plan_task, prepare, read_request
+
+    task = prepare(read_request(arguments.request), options, home)
+    job = plan_task(task, options, machine_to_plan_for(options))
+    print(json.dumps(job.to_json(), indent=2) if arguments.json else plan_text(job))
+
+
+def _run(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from backends.jobs.planning import prepare, read_request
+
+    request = read_request(arguments.request)
+    task = prepare(request, options, home)  # Bad input is refused before the seconds that torch takes to import.
+    _warn(*task.notices)
+    from backends.jobs.runner import Runner
+
+    out = arguments.out.absolute()
+    result = Runner(home, options.device).run(request, options, out, _Console(), arguments.save_latents)
+    _warn(*(warning for warning in result["warnings"] if warning not in task.notices))
+    _warn(*(f"Lossy: {entry}." for entry in result["lossy"]))
+    print(out / result["outputs"][0])
+
+
+def _serve(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from ui.server import serve
+
+    serve(home, options, arguments.port, open_browser=not arguments.no_browser)
+
+
+def _warn(*warnings: str) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+class _Console:
+    """A line on standard error for each phase, and every few seconds within one."""
+
+    INTERVAL_SECONDS = 5.0
+
+    def __init__(self) -> None:
+        self._phase, self._shown_at = "", 0.0
+
+    def progress(self, progress: Progress) -> None:
+        if progress.phase != self._phase or time.monotonic() - self._shown_at >= self.INTERVAL_SECONDS:
+            self._phase, self._shown_at = progress.phase, time.monotonic()
+            print(f"{progress.fraction:4.0%}  {progress_text(progress)}", file=sys.stderr, flush=True)
+
+    def preview(self, picture: Image) -> None:
+        """A terminal has nowhere to show it."""
