@@ -78,6 +78,8 @@ def stock(suite: Suite, path: Path, with_offload: bool) -> None:
 def mmgp(suite: Suite, path: Path) -> None:
     from mmgp import offload  # GPL: a peer here, never a dependency.
 
-    model = _load(suite, path, "cpu").to(torch.bfloat16)
-    offload.all({"transformer": model}, pinnedMemory=True, quantizeTransformer=False, budgets=100, verboseLevel=0)
+    model = _load(suite, path, "cpu").bfloat16()
+    offload.all(
+        {"transformer": model}, pinnedMemory=True, quantizeTransformer=False, budgets={"*": 100}, verboseLevel=0
+    )
     _time_cases(model, suite, "mmgp")

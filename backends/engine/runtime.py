@@ -60,6 +60,10 @@ class Engine:
         """Frees the card of everything but the named phases' weights."""
         for name in set(self.kept) - set(keep):
             _close(self.kept.pop(name))
+        self.tidy()
+
+    def tidy(self) -> None:
+        """Gives back the memory that finished jobs left cached."""
         gc.collect()
         self.device.release_cached_memory()
         self.device.release_cached_pinned_memory()

@@ -28,5 +28,13 @@ class Home:
     def database(self) -> Path:
         return self.root / "queue.sqlite"
 
+    @property
+    def inputs(self) -> Path:
+        return self.root / "inputs"
+
+    @property
+    def worker_log(self) -> Path:
+        return self.root / "worker.log"
+
     def output_of(self, job: int) -> Path:
         return self.outputs / f"{job:06d}"

@@ -110,8 +110,8 @@ def find_components(request: WanRequest, context: Context) -> Components:
     for expert in experts.values():
         if expert.geometry.text_width != text.geometry.width:
             raise BadInput(
-                f"{text.file.path if text.file else 'The default text encoder'} is {text.geometry.width} wide, but the "
-                f'transformer needs {expert.geometry.text_width}. Name its own in "files.text_encoder".'
+                f"{text.file.path if text.file else 'The default text encoder'} is {text.geometry.width} wide, but "
+                f'the transformer needs {expert.geometry.text_width}. Name its own in "files.text_encoder".'
             )
 
     scheduler = finder.in_folder("scheduler/scheduler_config.json")

@@ -1,5 +1,6 @@
 """The memory and arithmetic of Wan's own phases, counted from the loops in `transformer` and `text_encoder`."""
 
+import math
 from collections.abc import Sequence
 
 from backends.adapters.wan.geometry import PATCH, TEXT_TOKENS, TextGeometry, TransformerGeometry
@@ -8,7 +9,9 @@ from backends.engine.planning.demand import PhaseDemand, Setup
 from backends.engine.weights.layout import file_bytes, held_bytes
 from backends.engine.weights.stored import Weight, Weights, bytes_of, under
 
-LARGEST_CHUNK, SMALLEST_CHUNK = 16384, 256
+LARGEST_CHUNK, SMALLEST_CHUNK = 32768, 256
+TILE = 256
+"""Matrix and attention kernels work in tiles of up to this many tokens."""
 STAGES = ("attn1.", "attn2.", "ffn.")
 """The parts of a block whose weights are expanded together."""
 ENDS = ("patch_embedding.", "proj_out.")
@@ -37,10 +40,11 @@ def text_blocks(weights: Weights, layers: int) -> list[dict[str, Weight]]:
 
 
 def chunk_sizes(tokens: int) -> list[int]:
-    """Sizes that cut the tokens into equal parts, largest first."""
+    """Sizes that cut the tokens into nearly equal parts, largest first."""
     sizes, limit = [], LARGEST_CHUNK
     while limit >= min(SMALLEST_CHUNK, max(tokens // 4, 1)):
-        sizes.append(-(-tokens // -(-tokens // limit)))
+        size = math.ceil(tokens / math.ceil(tokens / limit))
+        sizes.append(min(size + -size % min(TILE, limit), tokens))
         limit //= 2
     return sorted(set(sizes), reverse=True)
 
@@ -60,7 +64,7 @@ def denoise_demand(
     stage = max(expanded(list(under(block, prefix).values())) for block in blocks for prefix in STAGES)
     ends = {key: weight for key, weight in weights.items() if key.startswith(ENDS)}
     packed = max((weight.count for block in blocks for weight in block.values() if weight.packing), default=0)
-    patches = tokens * PATCH**2 * (geometry.in_channels + geometry.out_channels) * size
+    patches = tokens * PATCH**2 * (geometry.in_channels * size + geometry.out_channels * (2 * size + 4))
     steady = (
         stage + held_bytes(ends) + expanded(list(ends.values())) + patches
         + 2 * tokens * width * size  # Keys and values.

@@ -9,8 +9,12 @@ from torch import Tensor
 
 from backends.adapters.wan.schedule import FOLDER_SCHEDULERS, TRAIN_STEPS, unshifted_sigmas
 
-FLOW_UNIPC = {"_class_name": "UniPCMultistepScheduler", "prediction_type": "flow_prediction", "use_flow_sigmas": True}
-FLOW_EULER = {"_class_name": "FlowMatchEulerDiscreteScheduler"}
+FLOW_UNIPC: dict[str, Any] = {
+    "_class_name": "UniPCMultistepScheduler",
+    "prediction_type": "flow_prediction",
+    "use_flow_sigmas": True,
+}
+FLOW_EULER: dict[str, Any] = {"_class_name": "FlowMatchEulerDiscreteScheduler"}
 
 
 class Solver:

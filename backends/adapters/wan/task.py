@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from backends.adapters.contract import Context, Download, Output
 from backends.adapters.request import Request
 from backends.adapters.wan import demand, schedule
 from backends.adapters.wan.components import Components, find_components
+from backends.adapters.wan.identify import Component
 from backends.adapters.wan.loras import attach_loras
 from backends.adapters.wan.request import WanRequest
 from backends.adapters.wan.settings import Clip, check_mode, fill_in, given
@@ -92,7 +93,7 @@ class WanTask:
 
     def weights_key(self) -> str:
         found = self.components
-        parts = (*found.experts.values(), found.text_encoder, found.vae)
+        parts: tuple[Component[Any], ...] = (*found.experts.values(), found.text_encoder, found.vae)
         files = fingerprint(path for part in parts for path in paths_of(part.weights))
         return digest(files, [part.file and part.file.path for part in parts], self.request.loras, self.request.model)
 
@@ -140,7 +141,7 @@ class WanTask:
         return [high, steps - high]
 
     def _to_quantize(self, method: str) -> dict[str, Weight]:
-        pending = {}
+        pending: dict[str, Weight] = {}
         for name, expert in self.components.experts.items() if method in quantized.METHODS else ():
             weights = self.block_weights(name)
             if expert.file is None or not quantized.is_cached(weights, method, self.cache):

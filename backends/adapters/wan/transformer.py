@@ -54,6 +54,7 @@ class Transformer:
     def __init__(self, phase: Phase, geometry: TransformerGeometry, weights: Weights, conditions: Conditions) -> None:
         self._geometry, self._kernels, self._dtype = geometry, phase.kernels, phase.dtype
         self._device, self._together = phase.device.torch, phase.settings["branches_together"]
+        self._to_host = phase.device.to_host
         self._attention = phase.attention_backend(geometry.head_width)
 
         def project(name: str, x: Tensor, dtype: torch.dtype = phase.dtype) -> Tensor:
@@ -84,7 +85,7 @@ class Transformer:
     def predict(self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool) -> list[Tensor]:
         """Each branch's velocity for [channels, frames, rows, columns] latents, on the host in float32."""
         frames, rows, columns = self._grid
-        patches = latents.to(self._dtype).view(-1, frames, rows, PATCH, columns, PATCH).to(self._device)
+        patches = latents.to(self._device).to(self._dtype).view(-1, frames, rows, PATCH, columns, PATCH)
         patches = patches.permute(1, 2, 4, 0, 3, 5).reshape(frames * rows * columns, -1)
         time, head_time = (table[[step, -1]].to(self._device) for table in (self._block_time, self._head_time))
         groups = [self._prompts[at : at + self._together] for at in range(0, len(self._prompts), self._together)]
@@ -111,16 +112,17 @@ class Transformer:
         norm_q, norm_k = (block.tensor(f"attn1.norm_{name}.weight", torch.float32) for name in "qk")
         for x in states:
             for part, row in self._chunks:
+                normed = None
                 shift, scale, _ = modulation[row]
                 normed = kernels.norm_modulate(x[part], scale, shift, eps)
                 to_k(normed, out=keys[part])
                 to_v(normed, out=values[part])
-                del normed
                 kernels.rms_rotate_(keys[part], norm_k, eps, self._rotary[part])
-            for part, row in self._chunks:
+            # Backwards, to reuse the last chunk's norm. Norming the others again saves a fourth whole activation.
+            for part, row in reversed(self._chunks):
                 shift, scale, gate = modulation[row]
-                # Norming again costs less than a fourth whole activation.
-                hidden = to_q(kernels.norm_modulate(x[part], scale, shift, eps))
+                hidden = to_q(kernels.norm_modulate(x[part], scale, shift, eps) if normed is None else normed)
+                normed = None
                 kernels.rms_rotate_(hidden, norm_q, eps, self._rotary[part])
                 hidden = attend(self._attention, hidden, keys, values, self._geometry.heads)
                 kernels.add_gated_(x[part], to_out(hidden), gate)
@@ -156,14 +158,11 @@ class Transformer:
             self._leave(self._kernels.norm_modulate(x[part], scale + 1, shift, self._geometry.eps), out=patches[part])
         frames, rows, columns = self._grid
         cells = patches.view(frames, rows, columns, PATCH, PATCH, -1).permute(5, 0, 1, 3, 2, 4)
-        return cells.reshape(-1, frames, rows * PATCH, columns * PATCH).cpu().float()
+        return self._to_host(cells.reshape(-1, frames, rows * PATCH, columns * PATCH).float())
 
 
 def _split(start: int, stop: int, size: int) -> list[slice]:
-    """Parts of nearly equal length, none over `size`."""
-    count = -(-(stop - start) // size)
-    step = -(-(stop - start) // count) if count else 1
-    return [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
+    return [slice(at, min(at + size, stop)) for at in range(start, stop, size)]
 
 
 def _timestep_waves(timesteps: Sequence[float], width: int) -> Tensor:

@@ -48,6 +48,11 @@ class Device:
         """Page-locked bytes, or None if the system refuses."""
         return None
 
+    def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
+        """For a small result that is fetched at every step: torch reuses pinned memory, and fresh pages are slow."""
+        pinned = self.pin(tensor.nbytes)
+        return tensor.cpu() if pinned is None else pinned.view(tensor.dtype).view(tensor.shape).copy_(tensor)
+
     def new_stream(self) -> Any:
         return None
 

@@ -13,7 +13,7 @@ def _half(blocks: Tensor, at: int) -> Tensor:
 def _fields(packed: Tensor, bits: int, run: int) -> Tensor:
     """Unpacks runs of `run` bytes: first every byte's lowest `bits`, then its next, and so on."""
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8, device=packed.device).view(1, 1, -1, 1)
-    fields = packed.unflatten(1, (-1, 1, run)) >> shifts
+    fields: Tensor = packed.unflatten(1, (-1, 1, run)) >> shifts
     return fields.bitwise_and_((1 << bits) - 1).flatten(1)
 
 

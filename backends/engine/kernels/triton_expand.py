@@ -81,13 +81,13 @@ def ggml(
 
 @triton.jit
 def scaled(
-    data: tl.tensor, scale: tl.tensor, out: tl.tensor, columns: tl.tensor, TYPE: tl.constexpr, BLOCK: tl.constexpr
+    data: tl.tensor, scale: tl.tensor, out: tl.tensor, COLUMNS: tl.constexpr, TYPE: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
     """FP8 is decoded through its bits, because Triton's own FP8 types need an RTX 40 or later."""
     row = tl.program_id(0)
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    at = row.to(tl.int64) * columns + column
-    bits = tl.load(data + at, column < columns, 0).to(tl.int32)
+    at = row.to(tl.int64) * COLUMNS + column
+    bits = tl.load(data + at, column < COLUMNS, 0).to(tl.int32)
     if TYPE == "I8":
         value = _signed(bits).to(tl.float32)
     elif TYPE == "F8_E5M2":
@@ -95,7 +95,7 @@ def scaled(
     else:
         half = ((bits & 128) << 8 | (bits & 127) << 7).to(tl.uint16).to(tl.float16, bitcast=True)
         value = half.to(tl.float32) * 256.0
-    tl.store(out + at, value * tl.load(scale + row), column < columns)
+    tl.store(out + at, value * tl.load(scale + row), column < COLUMNS)
 
 
 @triton.jit(do_not_specialize=["runs"])

@@ -43,8 +43,8 @@ def nominal_machine(options: MemoryOptions) -> Machine:
     )
 
 
-def this_machine(card: Card, options: MemoryOptions) -> Machine:
-    """The card as it is now. Budgets are clamped to what is free."""
+def this_machine(card: Card, options: MemoryOptions, worker_ram_bytes: int = 0) -> Machine:
+    """The card as it is now. Budgets are clamped to what is free, or will be when the worker turns to this job."""
     chosen = presets.card_classes()[options.preset] if options.preset else None
     notices: list[str] = []
 
@@ -57,7 +57,7 @@ def this_machine(card: Card, options: MemoryOptions) -> Machine:
 
     budget_gib = options.budget_gib or (chosen.budget_gib if chosen else None)
     budget_bytes = clamped("memory budget", budget_gib, card.usable_bytes)
-    ram_bytes = clamped("RAM budget", options.ram_budget_gib, ram.usable_bytes())
+    ram_bytes = clamped("RAM budget", options.ram_budget_gib, ram.usable_bytes() + worker_ram_bytes)
     if card.is_gpu:
         speeds = chosen or presets.class_of(card.vendor, card.total_bytes / GIB)
         flops, link = speeds.tflops * 1e12 * PEAK_SHARE, speeds.link_gb_per_second * 1e9 * PEAK_SHARE

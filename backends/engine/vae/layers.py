@@ -89,7 +89,9 @@ class Layers:
                 if spills is None:  # The earliest layers spill first.
                     spills = self._spill_bytes > 0
                     self._spill_bytes -= history.maxlen * x.nbytes
-                history.append(x.cpu() if spills else x)
+                if spills:  # Into the oldest frame's memory, as fresh pages cost more than the copy.
+                    x = history.popleft().copy_(x) if len(history) == history.maxlen else x.cpu()
+                history.append(x)
             return out
 
         return forward

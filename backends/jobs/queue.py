@@ -1,0 +1,167 @@
+"""The jobs, in SQLite. It is all that the page and the worker share."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from backends.engine.progress import Progress
+from backends.errors import BadInput
+
+FORMAT_VERSION = 1
+MAX_WAITING = 1000
+MAX_CRASHES = 3
+SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS jobs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    status TEXT NOT NULL DEFAULT 'queued',  -- queued, running, done, failed or cancelled
+    request TEXT NOT NULL,
+    options TEXT NOT NULL,
+    created REAL NOT NULL,
+    finished REAL,
+    cancel_asked INTEGER NOT NULL DEFAULT 0,
+    crashes INTEGER NOT NULL DEFAULT 0,
+    progress TEXT,
+    preview BLOB,
+    result TEXT,
+    error TEXT
+);
+CREATE INDEX IF NOT EXISTS jobs_by_status ON jobs (status, id);
+CREATE TABLE IF NOT EXISTS worker (id INTEGER PRIMARY KEY CHECK (id = 0), usage TEXT NOT NULL);
+PRAGMA user_version = {FORMAT_VERSION};
+"""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    status: str
+    request: dict[str, Any]
+    options: dict[str, Any]
+    cancel_asked: bool
+    progress: Progress | None
+    preview: bytes | None
+    """A PNG."""
+    result: dict[str, Any] | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class WorkerUsage:
+    """What torch sees in the worker. On Arc it is all that the page can know of the card."""
+
+    name: str
+    is_gpu: bool
+    total_bytes: int
+    reserved_bytes: int
+    ram_bytes: int
+
+
+class Queue:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with self._connect() as database:
+                if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+                    raise BadInput(f"{path} was written by a newer Shoehorn. Update, or choose another --home.")
+                database.execute("PRAGMA journal_mode = WAL")
+                database.executescript(SCHEMA)
+        except sqlite3.DatabaseError as error:
+            raise BadInput(f"{path} cannot be opened ({error}). Move it away, or choose another --home.") from error
+
+    def add(self, request: dict[str, Any], options: dict[str, Any]) -> int:
+        if self.waiting() >= MAX_WAITING:
+            raise BadInput(f"The queue holds its limit of {MAX_WAITING} jobs. Wait for some, or cancel them.")
+        values = json.dumps(request), json.dumps(options), time.time()
+        return int(
+            self._run("INSERT INTO jobs (request, options, created) VALUES (?, ?, ?) RETURNING id", *values)[0][0]
+        )
+
+    def get(self, job: int) -> Job | None:
+        return self._one("SELECT * FROM jobs WHERE id = ?", job)
+
+    def waiting(self) -> int:
+        return int(self._run("SELECT count(*) FROM jobs WHERE status = 'queued'")[0][0])
+
+    def current(self) -> Job | None:
+        """The running job, or the next to run."""
+        return self._one("SELECT * FROM jobs WHERE status IN ('running', 'queued') ORDER BY id LIMIT 1")
+
+    def newest(self) -> Job | None:
+        return self._one("SELECT * FROM jobs ORDER BY id DESC LIMIT 1")
+
+    def newest_done(self) -> Job | None:
+        return self._one("SELECT * FROM jobs WHERE status = 'done' ORDER BY id DESC LIMIT 1")
+
+    def claim(self) -> Job | None:
+        oldest = "SELECT min(id) FROM jobs WHERE status = 'queued'"
+        return self._one(f"UPDATE jobs SET status = 'running' WHERE id = ({oldest}) RETURNING *")
+
+    def cancel(self, job: int) -> None:
+        """A waiting job ends now, a running one when the worker next reports."""
+        self._run(
+            "UPDATE jobs SET cancel_asked = 1, status = iif(status = 'queued', 'cancelled', status) "
+            "WHERE id = ? AND status IN ('queued', 'running')",
+            job,
+        )
+
+    def report(self, job: int, progress: Progress) -> bool:
+        """Returns whether the job has been asked to stop."""
+        text = json.dumps(asdict(progress))
+        return bool(self._run("UPDATE jobs SET progress = ? WHERE id = ? RETURNING cancel_asked", text, job)[0][0])
+
+    def show(self, job: int, preview: bytes) -> None:
+        self._run("UPDATE jobs SET preview = ? WHERE id = ?", preview, job)
+
+    def finish(self, job: int, status: str, result: dict[str, Any] | None = None, error: str | None = None) -> None:
+        self._run(
+            "UPDATE jobs SET status = ?, result = ?, error = ?, finished = ?, progress = NULL, preview = NULL "
+            "WHERE id = ?",
+            status, result and json.dumps(result), error, time.time(), job,
+        )  # fmt: skip
+
+    def release(self, crash: str | None = None) -> None:
+        """The worker is gone. Its job waits again, unless it has been cancelled or keeps crashing."""
+        self._run("DELETE FROM worker")
+        count = "UPDATE jobs SET crashes = crashes + ? WHERE status = 'running' RETURNING id, crashes, cancel_asked"
+        for job, crashes, cancel_asked in self._run(count, crash is not None):
+            if cancel_asked:
+                self.finish(job, "cancelled")
+            elif crashes >= MAX_CRASHES:
+                self.finish(job, "failed", error=crash)
+            else:
+                self._run("UPDATE jobs SET status = 'queued' WHERE id = ?", job)
+
+    def publish(self, usage: WorkerUsage) -> None:
+        self._run("INSERT OR REPLACE INTO worker VALUES (0, ?)", json.dumps(asdict(usage)))
+
+    def worker_usage(self) -> WorkerUsage | None:
+        return next((WorkerUsage(**json.loads(row[0])) for row in self._run("SELECT usage FROM worker")), None)
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        """A connection for each statement, so that any thread may call."""
+        with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as database:
+            database.row_factory = sqlite3.Row
+            database.execute("PRAGMA synchronous = NORMAL")
+            yield database
+
+    def _run(self, statement: str, *values: object) -> list[sqlite3.Row]:
+        with self._connect() as database:
+            return database.execute(statement, values).fetchall()
+
+    def _one(self, statement: str, *values: object) -> Job | None:
+        for row in self._run(statement, *values):
+            request, options, progress, result = (
+                row[name] and json.loads(row[name]) for name in ("request", "options", "progress", "result")
+            )
+            return Job(
+                row["id"], row["status"], request, options, bool(row["cancel_asked"]),
+                progress and Progress(**progress), row["preview"], result, row["error"],
+            )  # fmt: skip
+        return None

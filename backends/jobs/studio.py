@@ -1,0 +1,59 @@
+"""What the page may do: check a request, queue it, and look at the card. It never imports torch."""
+
+import hashlib
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import presets
+from backends.adapters import parse_request
+from backends.engine.devices.card import CONTEXT_BYTES
+from backends.engine.devices.survey import survey
+from backends.engine.planning.machine import Machine, nominal_machine, this_machine
+from backends.engine.planning.options import MemoryOptions
+from backends.files import replacing
+from backends.jobs.home import Home
+from backends.jobs.planning import PlannedJob, plan_task, prepare
+from backends.jobs.queue import Queue
+from backends.units import GIB
+
+
+class Studio:
+    def __init__(self, home: Home, options: MemoryOptions) -> None:
+        """`options` are those of the command line, which the page starts from."""
+        self.home, self.options, self.queue = home, options, Queue(home.database)
+
+    def detected_preset(self) -> str | None:
+        card = survey(self.options.device)
+        if card is None:
+            return "arc"
+        return presets.class_of(card.vendor, card.total_bytes / GIB).name if card.is_gpu else None
+
+    def plan(self, fields: dict[str, Any], options: MemoryOptions) -> PlannedJob:
+        task = prepare(parse_request(fields, Path.cwd()), options, self.home)
+        return plan_task(task, options, self._machine(options))
+
+    def submit(self, fields: dict[str, Any], options: MemoryOptions) -> int:
+        self.plan(fields, options).require_fit()
+        request = parse_request(fields, Path.cwd())
+        # An upload lives in a temporary folder, and the job may run long after that is cleared.
+        kept = {name: self._keep(value) for name, value in request if isinstance(value, Path)}
+        return self.queue.add(request.model_copy(update=kept).model_dump(mode="json"), asdict(options))
+
+    def _keep(self, path: Path) -> Path:
+        content = path.read_bytes()
+        kept = self.home.inputs / f"{hashlib.sha256(content).hexdigest()[:32]}{path.suffix.lower()}"
+        if not kept.exists():
+            with replacing(kept) as partial:
+                partial.write_bytes(content)
+        return kept
+
+    def _machine(self, options: MemoryOptions) -> Machine:
+        """The machine as the next job will find it, with what the worker holds given back."""
+        card, usage = survey(options.device), self.queue.worker_usage()
+        if card is None:
+            return nominal_machine(replace(options, preset=options.preset or "arc"))
+        if usage is None:
+            return this_machine(card, options)
+        held = usage.reserved_bytes + CONTEXT_BYTES if usage.is_gpu else usage.ram_bytes
+        return this_machine(replace(card, usable_bytes=card.usable_bytes + held), options, usage.ram_bytes)

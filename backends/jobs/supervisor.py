@@ -1,0 +1,76 @@
+"""Starts the worker when there is work, and again when it dies."""
+
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import filelock
+
+from backends.errors import BadInput
+from backends.jobs.home import Home
+from backends.jobs.queue import Queue
+
+POLL_SECONDS = 0.2
+PACKAGE_ROOT = Path(__file__).resolve().parents[2]
+
+
+class Supervisor:
+    def __init__(self, home: Home, queue: Queue, device: str | None) -> None:
+        self._home, self._queue, self._device = home, queue, device
+        self._lock = filelock.FileLock(home.root / "queue.lock", timeout=0)
+        self._log_start = 0
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._supervise, daemon=True)
+        self.worker: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> "Supervisor":
+        try:
+            self._lock.acquire()
+        except filelock.Timeout as error:
+            raise BadInput(
+                f"Shoehorn is already running on {self._home.root}. Use that page, or another --home."
+            ) from error
+        self._queue.release()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.join()
+        if self.worker:
+            self.worker.kill()
+            self.worker.wait()
+        self._queue.release()
+        self._lock.release()
+
+    def _supervise(self) -> None:
+        while not self._stopping.wait(POLL_SECONDS):
+            if self.worker and (status := self.worker.poll()) is not None:
+                self.worker = None
+                if status and self._queue.worker_usage() is None:
+                    self._queue.claim()  # A worker that cannot even start counts against the first job.
+                self._queue.release(self._last_words(status) if status else None)
+            if self.worker is None and self._queue.waiting():
+                self.worker = self._start()
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        command = [sys.executable, "-u", "-m", "backends.jobs.worker", str(self._home.root), str(os.getpid())]
+        with self._home.worker_log.open("ab") as log:
+            self._log_start = log.tell()
+            return subprocess.Popen(
+                [*command, *filter(None, [self._device])],
+                cwd=PACKAGE_ROOT,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl+C is for the page, which then ends the worker.
+            )
+
+    def _last_words(self, status: int) -> str:
+        with self._home.worker_log.open("rb") as log:
+            log.seek(self._log_start)
+            tail = log.read().decode(errors="replace").strip()[-600:]
+        cause = tail or "It left no message, which usually means that the system ran out of RAM. Try offload disk."
+        return f"The worker kept stopping (status {status}). {cause}"

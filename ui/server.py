@@ -1,0 +1,48 @@
+"""Serves the page on this machine, with the worker beside it."""
+
+import os
+import signal
+import sys
+import threading
+
+from backends.engine.planning.options import MemoryOptions
+from backends.errors import BadInput
+from backends.jobs.home import Home
+from backends.jobs.studio import Studio
+from backends.jobs.supervisor import Supervisor
+from backends.units import MIB
+
+HOST = "127.0.0.1"
+MAX_UPLOAD_BYTES = 200 * MIB
+
+
+def serve(home: Home, options: MemoryOptions, port: int | None, open_browser: bool) -> None:
+    # Gradio checks its own address, and would send that through a proxy.
+    for name in ("NO_PROXY", "no_proxy"):
+        os.environ[name] = ",".join(filter(None, (os.environ.get(name), HOST, "localhost")))
+    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+    os.environ.setdefault("GRADIO_TEMP_DIR", str(home.cache / "page"))
+    studio = Studio(home, options)
+    with Supervisor(home, studio.queue, options.device):
+        from ui.page import STYLE, THEME, build_page
+
+        page = build_page(studio)
+        try:
+            _, address, _ = page.launch(
+                server_name=HOST, server_port=port, share=False, inbrowser=open_browser, prevent_thread_lock=True,
+                quiet=True, theme=THEME, css=STYLE, footer_links=[], allowed_paths=[str(home.outputs)],
+                max_file_size=MAX_UPLOAD_BYTES, run_history=False, enable_monitoring=False, ssr_mode=False,
+            )  # fmt: skip
+        except OSError as error:
+            raise BadInput(f"Port {port or 7860} is in use. Choose another with --port.") from error
+        print(f"Shoehorn is at {address} (Ctrl+C stops it). Results go to {home.outputs}", file=sys.stderr, flush=True)
+        _wait_for_stop()
+        page.close(verbose=False)
+
+
+def _wait_for_stop() -> None:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    while not stop.wait(0.5):  # On Windows an endless wait would not see Ctrl+C.
+        pass
