@@ -46,7 +46,7 @@ _480P = Case(Clip(832, 480, 81), 3, 1)
 SUITES = {
     suite.name: suite
     for suite in (
-        Suite("5b", "wan22-ti2v-5b", ".safetensors", (Case(Clip(1280, 704, 121), 2, 3),)),
+        Suite("5b", "wan22-ti2v-5b", ".safetensors", (Case(Clip(1280, 704, 121), 2, 5),)),
         Suite("a14b-q4", "wan22-t2v-a14b", ".gguf", (_480P, Case(Clip(1024, 1024, 1), 1.5, 5))),
         Suite("a14b", "wan22-t2v-a14b", ".safetensors", (_480P, Case(Clip(1280, 720, 81), 5, 1))),
     )

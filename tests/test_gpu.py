@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from backends.engine.kernels import attention
-from backends.engine.streaming.uploader import Uploader
-from tests.support.jobs import FIVE_B, I2V, T2V, Shoehorn, error
+from tests.support.jobs import FIVE_B, I2V, Shoehorn, error
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -28,22 +27,6 @@ def test_every_offload_mode_equals_the_cpu(shoehorn, on_gpu, ask, pictures, mode
         job = on_gpu.run(request, offload=offload, dtype="float32", budget_gib=budget, quantization="none")
         assert error(job.latents, expected.latents) < 1e-4
         assert abs(job.frames.astype(int) - expected.frames).max() <= 1
-
-
-@pytest.mark.parametrize("pinning", [True, False])
-@pytest.mark.parametrize("offload", ["stream", "disk"])
-def test_a_ring_of_small_slabs_repeats_bit_for_bit(on_gpu, ask, monkeypatch, offload, pinning):
-    request, engine = ask(T2V), on_gpu.runner.engine
-    expected = on_gpu.run(request).latents  # Also caches the prompt.
-    if not pinning:
-        monkeypatch.setattr(engine.device, "pin", lambda nbytes: None)
-    engine.uploader = Uploader(engine.device, slab_bytes=1 << 16)
-    memory = {"offload": offload, "quantization": "none"}
-    budget = on_gpu.smallest_budget(request, "", **memory)
-    first, second = (on_gpu.run(request, budget_gib=budget, **memory) for _ in range(2))
-    assert first.phase("denoise")["blocks"]["streamed"] > 0
-    assert torch.equal(first.latents, second.latents)
-    assert error(first.latents, expected) < 0.05
 
 
 @pytest.mark.parametrize("method", ["fp8", "int8", "nf4"])

@@ -87,10 +87,14 @@ def _files_of(download: Download) -> list[HubFile]:
     return [HubFile(download.repo, file.rfilename, file.size or 0) for file in wanted]
 
 
+def _free_bytes(folder: Path) -> int:
+    folder.mkdir(parents=True, exist_ok=True)
+    return shutil.disk_usage(folder).free
+
+
 def _check_disk(nbytes: int) -> None:
     cache = Path(constants.HF_HUB_CACHE)
-    cache.mkdir(parents=True, exist_ok=True)
-    free = shutil.disk_usage(cache).free
+    free = _free_bytes(cache)
     if nbytes > free:
         raise JobFailed(
             f"The download needs {nbytes / 1e9:.1f} GB, and {cache} has {free / 1e9:.1f} GB free. "

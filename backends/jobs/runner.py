@@ -44,11 +44,11 @@ class Runner:
         if request.seed is None:
             request = request.model_copy(update={"seed": _seed_for(asked, resume)})
         job = self._plan(request, options)
-        if job.task.downloads:
-            hub.fetch(job.task.downloads, listener)
+        while downloads := job.task.downloads:  # One file can show that another is needed, such as a tokenizer.
+            hub.fetch(downloads, listener)
             job = self._plan(request, options)
-        if job.task.downloads:
-            raise JobFailed(f"{job.task.downloads[0].repo} is still incomplete after downloading. Run the job again.")
+            if set(job.task.downloads) & set(downloads):
+                raise JobFailed(f"{downloads[0].repo} is still incomplete after downloading. Run the job again.")
         try:
             write_json(resume / "job.json", {"version": RESUME_VERSION, "request": asked, "seed": request.seed})
         except OSError as error:

@@ -123,10 +123,8 @@ def find_components(request: WanRequest, context: Context) -> Components:
         for expert in experts.values()
         if expert.file and expert.unused
     ]
-    return Components(
-        experts, text, vae, _tokenizer(finder, text), _boundary(finder), read_json_object(scheduler) if scheduler else None,
-        finder.downloads, notices,
-    )  # fmt: skip
+    tokenizer, scheduler_config = _tokenizer(finder, text), read_json_object(scheduler) if scheduler else None
+    return Components(experts, text, vae, tokenizer, _boundary(finder), scheduler_config, finder.downloads, notices)
 
 
 def _tokenizer(finder: _Finder, text: Component[TextGeometry]) -> Path | None:

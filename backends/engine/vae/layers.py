@@ -90,7 +90,7 @@ class Layers:
                     spills = self._spill_bytes > 0
                     self._spill_bytes -= history.maxlen * x.nbytes
                 if spills:  # Into the oldest frame's memory, as fresh pages cost more than the copy.
-                    x = history.popleft().copy_(x) if len(history) == history.maxlen else x.cpu()
+                    x = history.popleft().copy_(x) if len(history) == history.maxlen else x.to("cpu", copy=True)
                 history.append(x)
             return out
 

@@ -1,0 +1,69 @@
+"""The bytes that a job's tensors really hold stay within its plan. On the CPU they are counted one by one."""
+
+import weakref
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tests.support.jobs import FIVE_B, I2V, T2V, Recorder
+
+
+class LiveBytes(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.live, self.phase, self.peaks, self._sizes = 0, None, {}, {}
+
+    def enter(self, progress):
+        if progress.phase != self.phase:
+            self.phase, self._before = progress.phase, self.live
+
+    def _free(self, key):
+        self.live -= self._sizes.pop(key)
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        for storage in (leaf.untyped_storage() for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)):
+            if storage.data_ptr() not in self._sizes and storage.nbytes():
+                self._sizes[storage.data_ptr()] = storage.nbytes()
+                self.live += storage.nbytes()
+                weakref.finalize(storage, self._free, storage.data_ptr())
+        if self.phase:
+            self.peaks[self.phase] = max(self.peaks.get(self.phase, 0), self.live - self._before)
+        return result
+
+
+@pytest.mark.parametrize(("model", "quantization"), [(T2V, "none"), (I2V, "nf4"), (FIVE_B, "int8")])
+@pytest.mark.parametrize("tight", [False, True])
+def test_each_phase_stays_within_its_plan(shoehorn, ask, model, quantization, tight):
+    request = ask(model, width=256, height=256, frames=9, steps=2 + (model != FIVE_B))
+    memory = {"offload": "disk", "quantization": quantization}
+    memory |= {"budget_gib": shoehorn.smallest_budget(request, "", **memory) if tight else None}
+    plan = shoehorn.plan(request, **memory).plan
+    with LiveBytes() as counter:
+        job = shoehorn.run(request, Recorder(counter.enter), **memory)
+    for phase in plan.phases:
+        # On the CPU the counter also sees what the plan puts in RAM: the solver's history, and spilled frames.
+        in_ram = 16 * job.latents.nbytes if "denoise" in phase.name else phase.settings.get("spill_bytes", 0)
+        assert 0 < counter.peaks[phase.name] <= phase.vram_bytes + in_ram
+
+
+def test_nothing_stays_loaded_after_a_job_unless_nothing_is_offloaded(shoehorn, ask):
+    with LiveBytes() as counter:
+        shoehorn.run(ask(T2V), offload="none")
+        kept = counter.live
+        shoehorn.run(ask(T2V), offload="phase")
+        assert counter.live < 0.01 * kept
+
+
+def test_one_expert_is_loaded_at_a_time(shoehorn, ask):
+    levels = {}
+    with LiveBytes() as counter:
+        shoehorn.run(
+            ask(T2V),
+            Recorder(lambda progress: levels.setdefault(progress.phase, []).append(counter.live)),
+            offload="phase",
+        )
+    assert levels["denoise_low"][0] < 0.05 * max(levels["denoise_high"])
+    assert max(levels["denoise_low"]) < 1.05 * max(levels["denoise_high"])

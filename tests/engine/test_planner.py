@@ -1,0 +1,134 @@
+"""The planner's promises, on random demands and on the real models' sizes."""
+
+import itertools
+import random
+from dataclasses import replace
+
+import pytest
+
+import presets
+from backends.adapters import MODELS, parse_request
+from backends.engine.devices.card import Card
+from backends.engine.planning.demand import PhaseDemand, Setup, streamed_blocks
+from backends.engine.planning.machine import Machine, nominal_machine, this_machine
+from backends.engine.planning.options import OFFLOAD_MODES, MemoryOptions
+from backends.engine.planning.planner import make_plan
+from backends.engine.progress import Tracker
+from backends.jobs.home import Home
+from backends.jobs.planning import plan_task, prepare
+from backends.units import GIB, MIB
+from tests.support.jobs import FIVE_B, I2V, T2V
+
+
+def random_case(seed):
+    rng = random.Random(seed)
+
+    def phase(name):
+        size, sweeps = rng.randint(1, 700) * MIB, rng.choice([1, 2, 80])
+        blocks = tuple(size + rng.choice([0, size // 7]) for _ in range(rng.choice([0, 1, 2, 3, 40])))
+        setups = tuple(Setup(rng.randint(1, 4000) * MIB, sweeps=sweeps, slowdown=1 + rng.random()) for _ in range(3))
+        return PhaseDemand(name, setups, 10 ** rng.uniform(11, 17), blocks, rng.choice([0, 300 * MIB]), sum(blocks))
+
+    budget, ram = int(rng.uniform(0.5, 40) * GIB), int(rng.uniform(2, 64) * GIB)
+    machine = Machine("card", rng.random() < 0.8, "bfloat16", budget, ram, ram // 2, 2e13, 1.2e10)
+    return [phase(f"phase {number}") for number in range(rng.randint(1, 4))], machine
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_properties(seed):
+    phases, machine = random_case(seed)
+    plans = {mode: make_plan(lambda _: phases, machine, mode, "none") for mode in OFFLOAD_MODES}
+    auto = plans["auto"]
+    assert auto == make_plan(lambda _: phases, machine, "auto", "none")
+    assert auto.fits == any(plans[mode].fits for mode in OFFLOAD_MODES[1:])
+    roomier = replace(machine, budget_bytes=2 * machine.budget_bytes, ram_bytes=2 * machine.ram_bytes)
+    for mode, plan in plans.items():
+        if plan.fits:
+            assert auto.seconds <= 1.12 * plan.seconds
+            assert make_plan(lambda _: phases, roomier, mode, "none").fits
+        for demand, phase in zip(phases, plan.phases, strict=True):
+            place, sizes = phase.placement, demand.block_bytes
+            assert place.resident + place.streamed == len(sizes)
+            assert 0 <= place.pinned <= place.in_ram <= place.streamed
+            assert place.pinned * min(sizes, default=0) <= machine.pinnable_bytes
+            on_card = (place.resident + min(2, place.streamed)) * min(sizes, default=0) + demand.fixed_bytes
+            assert phase.vram_bytes >= on_card + min(setup.vram_bytes for setup in demand.setups)
+            assert place.streamed == 0 or plan.offload in ("stream", "disk")
+            assert place.in_ram == 0 or plan.offload == "stream"
+            if plan.fits and machine.is_gpu and place.streamed and demand.setups[0].sweeps > 1:
+                assert phase.vram_bytes + 3 * max(sizes) > machine.budget_bytes  # It kept as many blocks as fit.
+
+
+def test_streamed_blocks_are_spread_evenly():
+    for count in range(1, 45):
+        for resident in range(count):
+            streamed = streamed_blocks(count, resident)
+            gaps = {after - before for before, after in itertools.pairwise(streamed)}
+            assert len(streamed) == count - resident
+            assert max(gaps, default=0) - min(gaps, default=0) <= 1
+
+
+@pytest.fixture
+def plan_for(tmp_path, pictures):
+    def plan(model, fields=None, **memory):
+        options = MemoryOptions(**{"preset": "8gb"} | memory)
+        data = {"model": model, "prompt": "a fox"} | ({"image": pictures["image"]} if model == I2V else {})
+        task = prepare(parse_request(data | (fields or {}), tmp_path), options, Home(tmp_path))
+        return plan_task(task, options, nominal_machine(options)).plan
+
+    return plan
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("preset", presets.card_classes())
+def test_every_preset_fits_every_models_default_job(plan_for, preset, model):
+    plan = plan_for(model, preset=preset)
+    assert plan.fits
+    assert plan.quantization == "none"
+    assert plan.budget_bytes == presets.card_classes()[preset].budget_gib * GIB
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "quantization", "budget"),
+    [
+        (T2V, (832, 480, 81), "none", 3),
+        (T2V, (1280, 720, 81), "none", 5),
+        (FIVE_B, (1280, 704, 121), "none", 2),
+        (T2V, (1024, 1024, 1), "auto", 1.5),
+    ],
+)
+def test_the_documented_smallest_budgets(plan_for, model, size, quantization, budget):
+    plan = plan_for(
+        model, dict(zip(("width", "height", "frames"), size, strict=True)), quantization=quantization, budget_gib=budget
+    )
+    assert all(phase.vram_bytes <= budget * GIB for phase in plan.phases if phase.name.startswith("denoise"))
+
+
+def test_16_bit_experts_stream_from_disk_in_16_gb_of_ram_and_from_ram_in_64(plan_for):
+    assert plan_for(T2V, quantization="none").offload == "disk"
+    assert plan_for(T2V, quantization="none", ram_budget_gib=50).offload == "stream"
+
+
+def test_auto_quantizes_only_what_would_crawl_or_not_fit(plan_for):
+    folder, image = {"checkpoint": "Wan-AI/Wan2.2-T2V-A14B-Diffusers"}, {"width": 512, "height": 512, "frames": 1}
+    assert plan_for(T2V, folder).quantization == "none"
+    assert plan_for(T2V, folder | image, ram_budget_gib=60).quantization == "none"
+    assert plan_for(T2V, folder | image).quantization != "none"
+    assert plan_for(T2V, folder | image, ram_budget_gib=60, budget_gib=1.5).lossy[0] == "transformer weights in int8"
+
+
+def test_the_budget_starts_from_what_is_free():
+    machine = this_machine(Card("cuda:0", "a busy card", 8 * GIB, int(5.5 * GIB), False), MemoryOptions(preset="8gb"))
+    assert machine.budget_bytes == 5.5 * GIB
+    assert machine.dtype == "float16"
+    assert "5.5 GiB, not 7" in machine.notices[0]
+
+
+def test_time_left_follows_the_pace_seen():
+    now = [0.0]
+    tracker = Tracker({"denoise": 100.0, "decode": 20.0}, clock=lambda: now[0])
+    assert tracker.at("denoise", 0).seconds_left == 120
+    now[0] = 500.0  # A slow load, then a resume at half way: neither is the pace.
+    assert tracker.at("denoise", 0.5).seconds_left == 70
+    now[0] += 30
+    assert tracker.at("denoise", 0.6).seconds_left == pytest.approx(180, rel=0.02)

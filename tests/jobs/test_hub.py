@@ -1,0 +1,133 @@
+"""Downloads, through the real huggingface_hub client, from a hub that the test serves on this machine."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from huggingface_hub import constants
+
+from backends.adapters.wan import catalogue
+from backends.adapters.wan.variants import VARIANTS
+from backends.errors import BadInput, Cancelled, JobFailed
+from tests.support import files
+from tests.support.checkpoints import stock_pipeline
+from tests.support.jobs import FIVE_B, Recorder
+
+COMMIT = "a" * 40
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_GET(self):
+        path, served = unquote(urlsplit(self.path).path), self.server.files
+        self.server.requests.append((self.command, path))
+        if path.startswith("/api/models/"):
+            repo = path.removeprefix("/api/models/")
+            listed = [{"rfilename": name, "size": len(body)} for (owner, name), body in served.items() if owner == repo]
+            body = listed and json.dumps({"id": repo, "sha": COMMIT, "siblings": listed}).encode()
+        else:
+            body = served.get(tuple(path[1:].split("/resolve/main/")))
+        self.send_response(200 if body else 404)
+        headers = (
+            {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
+            if body
+            else {"X-Error-Code": "RepoNotFound"}
+        )
+        for name, value in (headers | {"Content-Length": len(body or b"")}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if body and self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.files, server.requests = {}, []
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    address = f"http://127.0.0.1:{server.server_port}"
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def defaults(hub, checkpoints, tmp_path):
+    """The tiny model's parts under the names of the catalogue's files."""
+    stock = stock_pipeline(checkpoints[FIVE_B])
+    for component in ("transformer", "text_encoder", "vae"):
+        file = catalogue.default_edition(VARIANTS[FIVE_B], component, "auto").file
+        files.save(tmp_path / "part", files.state_of(getattr(stock, component)))
+        hub.files[file.repo, file.name] = (tmp_path / "part").read_bytes()
+    hub.files[catalogue.TOKENIZER.repo, catalogue.TOKENIZER.name] = (
+        checkpoints[FIVE_B] / "tokenizer/tokenizer.json"
+    ).read_bytes()
+
+
+@pytest.fixture
+def roomy_disk(monkeypatch):
+    monkeypatch.setattr("backends.jobs.hub._free_bytes", lambda folder: 1 << 50)
+
+
+def test_default_weights_download_once_with_progress(shoehorn, ask, hub, defaults, roomy_disk):
+    listener = Recorder()
+    job = shoehorn.run(ask(checkpoint=None), listener)
+    assert (job.frames == shoehorn.run(ask()).frames).all()
+    assert any(
+        "wan2.2_vae.safetensors" in progress.detail for progress in listener.heard if progress.phase == "download"
+    )
+    hub.requests.clear()
+    shoehorn.run(ask(checkpoint=None))
+    assert hub.requests == []
+
+
+def test_a_cancelled_download_leaves_no_file_that_looks_whole(shoehorn, ask, hub, defaults, roomy_disk):
+    def cancel(progress):
+        if progress.detail:
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        shoehorn.run(ask(checkpoint=None), Recorder(cancel))
+    assert len(shoehorn.plan(ask(checkpoint=None)).task.downloads) == 3
+
+
+def test_a_hub_checkpoint_fetches_only_what_the_job_needs(shoehorn, ask, hub, checkpoints):
+    folder = checkpoints[FIVE_B]
+    hub.files |= {("me/tiny", path.relative_to(folder).as_posix()): path.read_bytes() for path in folder.rglob("*.*")}
+    hub.files["me/tiny", "assets/demo.mp4"] = b"large"
+    request = ask(checkpoint="me/tiny", files={"vae": str(folder / "vae")})
+    assert (shoehorn.run(request).frames == shoehorn.run(ask()).frames).all()
+    fetched = [path for method, path in hub.requests if method == "GET"]
+    assert not [path for path in fetched if "assets" in path or "vae/diffusion" in path]
+
+    shard = sorted(shoehorn.plan(request).task.components.experts["transformer"].file.path.glob("*.safetensors"))[-1]
+    shard.unlink()
+    assert shoehorn.plan(request).task.downloads
+
+
+def test_an_unknown_repository_is_bad_input(shoehorn, ask, hub):
+    with pytest.raises(BadInput, match="no me/typo"):
+        shoehorn.run(ask(checkpoint="me/typo"))
+
+
+def test_a_full_disk_or_no_network_is_said_plainly(shoehorn, ask, monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("backends.jobs.hub._free_bytes", lambda folder: 10**9)
+    with pytest.raises(JobFailed, match=r"needs 18\.1 GB.*HF_HOME"):
+        shoehorn.run(ask(checkpoint=None))
+    monkeypatch.setattr("backends.jobs.hub._free_bytes", lambda folder: 1 << 50)
+    with pytest.raises(JobFailed, match="Check the network"):
+        shoehorn.run(ask(checkpoint=None))

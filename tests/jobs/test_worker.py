@@ -1,0 +1,68 @@
+"""The queue, and a real worker process under its supervisor."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from backends.engine.planning.options import MemoryOptions
+from backends.errors import BadInput
+from backends.jobs.home import Home
+from backends.jobs.queue import MAX_CRASHES, Queue
+from backends.jobs.studio import Studio
+from backends.jobs.supervisor import Supervisor
+from tests.support.processes import wait_until
+
+ON_CPU = MemoryOptions(device="cpu")
+
+
+def test_jobs_run_in_order_through_a_cancel_a_failure_and_a_killed_worker(tmp_path, ask, pictures):
+    studio = Studio(Home(tmp_path / "home"), ON_CPU)
+    queue, upload = studio.queue, shutil.copy(pictures["image"], tmp_path / "upload.png")
+    doomed = shutil.copytree(ask()["checkpoint"], tmp_path / "doomed")
+    requests = [ask(steps=1000), ask(checkpoint=str(doomed)), ask(steps=40), ask(image=str(upload))]
+    cancelled, failed, killed, last = (studio.submit(request, ON_CPU) for request in requests)
+    shutil.rmtree(doomed)
+    upload.unlink()
+
+    with Supervisor(studio.home, queue, "cpu") as supervisor:
+        with pytest.raises(BadInput, match="already running"), Supervisor(studio.home, queue, "cpu"):
+            pass
+        wait_until(lambda: queue.get(cancelled).preview)
+        queue.cancel(cancelled)
+        wait_until(lambda: queue.get(killed).preview)
+        first_worker = supervisor.worker
+        first_worker.kill()
+        wait_until(lambda: queue.current() is None)
+        assert supervisor.worker is not first_worker
+
+    assert [queue.get(job).status for job in (cancelled, failed, killed, last)] == [
+        "cancelled",
+        "failed",
+        "done",
+        "done",
+    ]
+    assert "doomed does not exist" in queue.get(failed).error
+    assert sorted(folder.name for folder in studio.home.outputs.iterdir()) == ["000003", "000004"]
+
+
+def test_a_job_that_keeps_crashing_fails_and_the_next_is_served(tmp_path):
+    queue = Queue(tmp_path / "queue.sqlite")
+    first, second, third = (queue.add({"prompt": "'; DROP TABLE jobs; --"}, {}) for _ in range(3))
+    queue.cancel(second)
+    assert queue.claim().id == first
+    queue.release()  # The app was closed, which is no crash.
+    for _ in range(MAX_CRASHES):
+        assert queue.claim().id == first
+        queue.release("out of RAM")
+    assert (queue.get(first).status, queue.get(first).error) == ("failed", "out of RAM")
+    assert queue.claim().id == third
+    assert queue.claim() is None
+
+
+def test_a_newer_releases_queue_is_left_alone(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "queue.sqlite")) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(BadInput, match="newer Shoehorn"):
+        Queue(tmp_path / "queue.sqlite")

@@ -1,0 +1,85 @@
+"""Tiny models rewritten as the single files that people download, each with its true values beside it."""
+
+import json
+
+import bitsandbytes.functional as bnb
+import torch
+from safetensors.torch import save_file
+
+from tests.support import ggml
+
+
+def save(path, tensors, metadata=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file({name: tensor.clone().contiguous() for name, tensor in tensors.items()}, path, metadata)
+    return str(path)
+
+
+def state_of(module):
+    return {name: tensor for name, tensor in module.state_dict().items() if "embed_tokens" not in name}
+
+
+def load_into(module, values, spell):
+    """Gives a stock module the values of a file whose names are `spell`ed."""
+    with torch.no_grad():
+        for name, tensor in state_of(module).items():
+            tensor.copy_(values[spell(name)].view_as(tensor))
+
+
+def is_linear(name, tensor):
+    return tensor.ndim == 2 and not any(part in name for part in ("shared", "token_emb", "rel", "pos_embedding"))
+
+
+def json_tensor(value):
+    return torch.tensor(list(json.dumps(value).encode()), dtype=torch.uint8)
+
+
+def as_16_bit(tensors, dtype=torch.float16):
+    stored = {name: tensor.to(dtype) for name, tensor in tensors.items()}
+    return stored, stored
+
+
+def as_fp8(tensors, spelling="scale_weight", dtype=torch.float8_e4m3fn, input_scales=True):
+    stored, values = {}, {}
+    for name, tensor in tensors.items():
+        stored[name] = values[name] = tensor.half()
+        if not is_linear(name, tensor):
+            continue
+        layer, scale = name.removesuffix(".weight"), tensor.abs().max() / 400 if spelling else torch.tensor(1.0)
+        stored[name] = (tensor / scale).to(dtype)
+        values[name] = stored[name].float() * scale
+        if spelling:
+            stored[f"{layer}.{spelling}"] = scale
+        if spelling and input_scales:
+            stored[f"{layer}.{'scale_input' if spelling == 'scale_weight' else 'input_scale'}"] = torch.tensor(3.0)
+        if spelling == "weight_scale":
+            stored[f"{layer}.comfy_quant"] = json_tensor({"format": str(dtype).removeprefix("torch.")})
+    if spelling == "scale_weight":
+        stored["scaled_fp8"] = torch.zeros(0, dtype=dtype)
+    return stored, values
+
+
+def as_nf4(tensors, nested=True):
+    """Packed and expanded by bitsandbytes itself."""
+    stored, values = dict(tensors), dict(tensors)
+    for name, tensor in tensors.items():
+        if is_linear(name, tensor):
+            stored[name], state = bnb.quantize_4bit(tensor, blocksize=64, quant_type="nf4", compress_statistics=nested)
+            stored |= {f"{name}.{key}": part for key, part in state.as_dict(packed=True).items()}
+            values[name] = bnb.dequantize_4bit(stored[name], state)
+    return stored, values
+
+
+def write_quantized_gguf(path, tensors, types, small="F16", architecture="wan", describe=None, seed=0):
+    """Matrices become random blocks of `types` in turn. Returns the values as the `gguf` package reads them."""
+    generator, stored = torch.Generator().manual_seed(seed), {}
+    for index, (name, tensor) in enumerate(sorted(tensors.items())):
+        if tensor.ndim == 2 and tensor.shape[1] % 256 == 0:
+            type_name = types[len([entry for entry in stored.values() if isinstance(entry, tuple)]) % len(types)]
+            stored[name] = ggml.random_blocks(type_name, tensor.shape, generator), type_name
+        elif small == "BF16" and index % 2:
+            stored[name] = tensor.bfloat16().contiguous().view(torch.uint8).numpy(), "BF16"
+        else:
+            stored[name] = (tensor.half() if small == "F16" and tensor.ndim < 5 else tensor).numpy()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return ggml.read_with_gguf(ggml.write_gguf(path, stored, architecture, describe))

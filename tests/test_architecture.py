@@ -1,0 +1,45 @@
+"""Imports point one way, and a job loads nothing that would fetch code."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.processes import ROOT
+
+FORBIDDEN = {
+    "presets": ("backends", "ui"),
+    "backends/media": ("backends.engine", "backends.adapters", "backends.jobs", "ui", "gradio"),
+    "backends/engine": ("backends.media", "backends.adapters", "backends.jobs", "ui", "gradio"),
+    "backends/adapters": ("backends.jobs", "ui", "gradio"),
+    "backends/jobs": ("ui", "gradio"),
+    "ui": ("torch", "diffusers"),
+}
+
+
+@pytest.mark.parametrize("package", FORBIDDEN)
+def test_imports_point_one_way(package):
+    paths = list((ROOT / package).rglob("*.py"))
+    assert paths
+    for path in paths:
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            names = (
+                [alias.name for alias in node.names] if isinstance(node, ast.Import) else [getattr(node, "module", "")]
+            )
+            assert not [name for name in names for other in FORBIDDEN[package] if f"{name}.".startswith(f"{other}.")], (
+                path
+            )
+
+
+def test_only_the_devices_package_names_a_vendor():
+    sources = [
+        path for folder in ("backends", "ui") for path in (ROOT / folder).rglob("*.py") if "devices" not in path.parts
+    ]
+    assert [path for path in sources if any(word in path.read_text("utf-8") for word in ("cuda", "xpu"))] == []
+
+
+def test_a_job_does_not_import_bitsandbytes():
+    """On some processors, importing it downloads a kernel and runs it."""
+    check = "import sys, backends.jobs.worker, backends.adapters.wan.pipeline; sys.exit('bitsandbytes' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check], cwd=ROOT).returncode == 0

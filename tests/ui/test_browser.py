@@ -1,0 +1,145 @@
+"""`python app.py`, in a real browser."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from PIL import Image
+from playwright.sync_api import Error, expect, sync_playwright
+
+from tests.support.jobs import FIVE_B, I2V
+from tests.support.processes import APP, wait_until
+
+expect.set_options(timeout=90_000)
+PLAYABLE = "() => document.querySelector('#video video')?.readyState >= 2"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    with (home / "log").open("w") as log:
+        process = subprocess.Popen(
+            [*APP, "--port", str(port), "--no-browser", "--home", str(home), "--device", "cpu"], stderr=log
+        )
+    process.home, process.address = home, f"http://127.0.0.1:{port}/"
+    try:
+        wait_until(lambda: process.address in (home / "log").read_text() or process.poll() is not None)
+        assert process.poll() is None, (home / "log").read_text()
+        yield process
+    finally:
+        workers = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+        process.kill()
+        process.wait()
+    wait_until(
+        lambda: not any(worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE for worker in workers), 20
+    )
+    assert "Traceback" not in (home / "log").read_text()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    quiet = {"args": ["--disable-background-networking", "--disable-component-update"]}
+    with sync_playwright() as playwright:
+        installed = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+        for choice in [{"executable_path": installed}] if installed else [{"channel": "chrome"}, {"channel": "msedge"}]:
+            try:
+                launched = playwright.chromium.launch(**choice, **quiet)
+                break
+            except Error:
+                continue
+        else:
+            subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
+            launched = playwright.chromium.launch(**quiet)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser, server):
+    tab, requested = browser.new_page(viewport={"width": 1400, "height": 1000}), []
+    tab.set_default_timeout(90_000)
+    tab.on("request", lambda request: requested.append(request.url))
+    tab.goto(server.address)
+    expect(tab.locator("#verdict")).not_to_be_empty()
+    yield tab
+    tab.close()
+    assert [url for url in requested if not url.startswith((server.address, "data:", "blob:"))] == []
+
+
+def fill(page, checkpoint, **fields):
+    page.get_by_text("Sampling", exact=True).click()
+    page.get_by_text("Your own weights").click()
+    for name, value in ({"checkpoint": checkpoint, "width": 96, "height": 64, "steps": 3} | fields).items():
+        page.locator(f"#{name}").get_by_role("textbox").fill(str(value))
+
+
+def generate(page):
+    page.get_by_role("button", name="Generate").click()
+
+
+def test_a_prompt_becomes_a_playable_video(page, server, checkpoints):
+    prompt = "**a red fox**: <img src=x onerror=alert(1)>\nruns?"
+    fill(page, checkpoints[FIVE_B], prompt=prompt, frames=16, seed=2**62 + 1)
+    expect(page.locator("#verdict")).to_contain_text("17 frames, not 16")
+    expect(page.locator("#vram")).to_contain_text("RAM")
+    generate(page)
+    page.wait_for_function(PLAYABLE)
+    facts = page.evaluate(
+        "() => (v => [v.videoWidth, v.videoHeight, v.duration])(document.querySelector('#video video'))"
+    )
+    assert facts == [96, 64, pytest.approx(17 / 24, abs=0.01)]
+    expect(page.locator("#summary")).to_contain_text(prompt)
+    expect(page.locator("#summary")).to_contain_text(f"seed {2**62 + 1}")
+
+    page.reload()
+    page.wait_for_function(PLAYABLE)
+    if sys.platform == "linux":
+        assert "libtorch" not in Path(f"/proc/{server.pid}/maps").read_text()
+
+
+def test_progress_preview_and_cancel_then_an_image(page, checkpoints):
+    fill(page, checkpoints[FIVE_B], prompt="a blue cat", steps=1000)
+    generate(page)
+    expect(page.locator("#status")).to_contain_text("of 1000")
+    expect(page.locator("#status")).to_contain_text("left")
+    expect(page.get_by_alt_text("Preview")).to_be_visible()
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("#status")).to_have_text("Cancelled")
+
+    page.locator("#steps").get_by_role("textbox").fill("2")
+    page.get_by_label("Image", exact=True).check()
+    generate(page)
+    page.wait_for_function("() => document.querySelector('#picture img')?.naturalWidth === 96")
+
+
+def test_first_and_last_frame_with_the_panels_settings(page, server, checkpoints, pictures, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.effect_noise((96, 48), 60).convert("RGB").save(tmp_path / "手机 photo.JPG", exif=exif)
+    for label, choice in (("Model", "Wan 2.2 A14B (image)"), ("Offload", "disk"), ("Quantization", "int8")):
+        page.get_by_label(label, exact=True).click()
+        page.get_by_role("option", name=choice).click()
+    page.get_by_label("8 GB").check()
+    fill(page, checkpoints[I2V], prompt="the snow", frames=5, width=32, height="")
+    for name, path in (("image", tmp_path / "手机 photo.JPG"), ("last_image", pictures["last_image"])):
+        page.locator(f"#{name} input[type=file]").set_input_files(path)
+        expect(page.locator(f"#{name} img")).to_be_visible()
+    generate(page)
+    expect(page.locator("#summary")).to_contain_text("32x64")
+    result = json.loads(max(server.home.glob("outputs/*/result.json")).read_text("utf-8"))
+    assert (result["plan"]["offload"], result["plan"]["quantization"]) == ("disk", "int8")
+    assert result["request"]["last_image"]
+
+
+def test_bad_input_is_refused_on_the_page(page, server):
+    fill(page, "./no <b>such</b> folder", prompt="a fox")
+    generate(page)
+    expect(page.locator("#refusal")).to_contain_text("no <b>such</b> folder does not exist")

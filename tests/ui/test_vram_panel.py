@@ -1,0 +1,53 @@
+"""The panel's figures, from a stand-in for NVML."""
+
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from backends.engine.devices import survey
+from backends.engine.devices.card import CONTEXT_BYTES, MARGIN_BYTES
+from backends.jobs.queue import WorkerUsage
+from backends.units import GIB
+from ui.vram_panel import usage_html
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    def unsupported(*_):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(survey, "_nvml_starts", lambda: True)
+    monkeypatch.setattr(survey, "installed_build", lambda: "cu130")
+    for name, answer in {
+        "HandleByIndex": lambda index: index,
+        "HandleByUUID": lambda uuid: uuid,
+        "Name": lambda handle: f"RTX <{handle}>",
+        "MemoryInfo": lambda handle: SimpleNamespace(total=8 * GIB, free=int(5.5 * GIB)),
+        "UtilizationRates": lambda handle: SimpleNamespace(gpu=97),
+        "Temperature": unsupported,
+        "CudaComputeCapability": lambda handle: (7, 5),
+    }.items():
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", answer)
+
+
+def test_a_card_is_planned_for_as_it_is_now(nvml, monkeypatch):
+    card = survey.survey()
+    assert (card.usable_bytes, card.has_bfloat16) == (5.5 * GIB - CONTEXT_BYTES - MARGIN_BYTES, False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-abc")
+    assert [survey.survey(device).name for device in ("cuda:0", "cuda:1")] == ["RTX <2>", "RTX <GPU-abc>"]
+
+
+def test_the_panel_splits_ours_from_others(nvml):
+    html = usage_html(survey.read_gpu(), WorkerUsage("RTX", True, 8 * GIB, 2 * GIB, 0), may_have_gpu=True)
+    assert all(
+        words in html for words in ("RTX &lt;0&gt;", "VRAM 2.5 of 8.0", "Shoehorn 2.0", "driver 0.5", "97% busy")
+    )
+    assert "°C" not in html
+
+
+def test_without_nvml_it_shows_the_workers_figures_or_says_that_it_has_none():
+    assert "VRAM 3.0 of 10.0" in usage_html(None, WorkerUsage("Arc", True, 10 * GIB, 3 * GIB, 0), may_have_gpu=True)
+    assert "unknown" in usage_html(None, None, may_have_gpu=True)
+    assert "No GPU" in usage_html(None, None, may_have_gpu=False)
