@@ -41,6 +41,9 @@ def test_ggml_blocks_expand_as_in_the_gguf_package(kernels, type_name):
     kernels.expand_ggml(torch.from_numpy(packed).flatten().to(DEVICE), type_name, out)
     expected = torch.from_numpy(gguf.dequantize(packed, gguf.GGMLQuantizationType[type_name]))
     torch.testing.assert_close(out.cpu(), expected, atol=1e-7, rtol=1e-6)
+    rounded = torch.empty_like(out, dtype=torch.bfloat16)
+    kernels.expand_ggml(torch.from_numpy(packed).flatten().to(DEVICE), type_name, rounded)
+    torch.testing.assert_close(rounded.float().cpu(), expected, atol=1e-7, rtol=2**-7)
     assert 0.5 < expected.std() * 768**0.5 < 2
 
 

@@ -2,7 +2,6 @@
 
 import json
 
-import bitsandbytes.functional as bnb
 import torch
 from safetensors.torch import save_file
 
@@ -61,6 +60,8 @@ def as_fp8(tensors, spelling="scale_weight", dtype=torch.float8_e4m3fn, input_sc
 
 def as_nf4(tensors, nested=True):
     """Packed and expanded by bitsandbytes itself."""
+    import bitsandbytes.functional as bnb
+
     stored, values = dict(tensors), dict(tensors)
     for name, tensor in tensors.items():
         if is_linear(name, tensor):

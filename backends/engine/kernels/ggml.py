@@ -1,13 +1,26 @@
-"""GGML's block formats in plain torch. Each function maps [blocks, bytes] to float32 values."""
+"""GGML's block formats in plain torch. Every one is `code * scale + bias`, with a scale and a bias for each group."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+Unpacked = tuple[Tensor, Tensor, Tensor | None]
+"""8-bit codes as [blocks, values], then float32 scales and biases as [blocks, groups]."""
+
+
+def expand_blocks(blocks: Tensor, type_name: str, out: Tensor) -> None:
+    """[blocks, bytes] to [blocks, values]. One operation computes in float32 and rounds into `out`."""
+    codes, scale, bias = _UNPACKERS[type_name](blocks)
+    groups = (len(blocks), scale.shape[1], -1)
+    if bias is None:
+        torch.mul(codes.view(groups), scale[..., None], out=out.view(groups))
+    else:
+        torch.addcmul(bias[..., None], codes.view(groups), scale[..., None], out=out.view(groups))
+
 
 def _half(blocks: Tensor, at: int) -> Tensor:
-    return blocks[:, at : at + 2].contiguous().view(torch.float16).float()
+    return blocks[:, at : at + 2].view(torch.float16).float()
 
 
 def _fields(packed: Tensor, bits: int, run: int) -> Tensor:
@@ -17,59 +30,52 @@ def _fields(packed: Tensor, bits: int, run: int) -> Tensor:
     return fields.bitwise_and_((1 << bits) - 1).flatten(1)
 
 
-def _affine(codes: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    """`codes * scale + bias`, with one scale and bias for each equal group of a block."""
-    groups = codes.view(len(codes), scale.shape[1], -1)
-    return (groups * scale[..., None]).add_(bias[..., None])
-
-
-def _centred(codes: Tensor, scale: Tensor, centre: int) -> Tensor:
-    groups = codes.view(torch.int8).sub_(centre).view(len(codes), scale.shape[1], -1)
-    return groups * scale[..., None]
+def _centred(codes: Tensor, centre: int) -> Tensor:
+    return codes.view(torch.int8).sub_(centre)
 
 
 def _five_bits(blocks: Tensor, at: int) -> Tensor:
-    return _fields(blocks[:, at + 4 :], 4, 16) | _fields(blocks[:, at : at + 4], 1, 1) << 4
+    return _fields(blocks[:, at + 4 :], 4, 16).add_(_fields(blocks[:, at : at + 4], 1, 1), alpha=16)
 
 
 def _q4_k_scales(blocks: Tensor) -> tuple[Tensor, Tensor]:
     """Eight 6-bit scales and eight 6-bit minimums share twelve bytes."""
-    scales, minimums, extra = blocks[:, 4:8], blocks[:, 8:12], blocks[:, 12:16]
-    scale = torch.cat([scales & 63, extra & 15 | scales >> 6 << 4], dim=1)
-    minimum = torch.cat([minimums & 63, extra >> 4 | minimums >> 6 << 4], dim=1)
-    return scale * _half(blocks, 0), minimum * -_half(blocks, 2)
+    low = blocks[:, 4:12].unflatten(1, (2, 4))
+    high = _fields(blocks[:, 12:16], 4, 4).view_as(low).add_(low >> 6, alpha=16)
+    both = torch.cat([low & 63, high], dim=2) * blocks[:, :4].view(torch.float16).float()[..., None]
+    return both[:, 0], -both[:, 1]
 
 
-def _q2_k(blocks: Tensor) -> Tensor:
+def _q2_k(blocks: Tensor) -> Unpacked:
     scale, minimum = (blocks[:, :16] & 15) * _half(blocks, 80), (blocks[:, :16] >> 4) * -_half(blocks, 82)
-    return _affine(_fields(blocks[:, 16:80], 2, 32), scale, minimum)
+    return _fields(blocks[:, 16:80], 2, 32), scale, minimum
 
 
-def _q3_k(blocks: Tensor) -> Tensor:
-    scale = _fields(blocks[:, 96:104], 4, 8) | _fields(blocks[:, 104:108], 2, 4) << 4
-    codes = _fields(blocks[:, 32:96], 2, 32) | _fields(blocks[:, :32], 1, 32) << 2
-    return _centred(codes, (scale.float() - 32) * _half(blocks, 108), 4)
+def _q3_k(blocks: Tensor) -> Unpacked:
+    scale = _fields(blocks[:, 96:104], 4, 8).add_(_fields(blocks[:, 104:108], 2, 4), alpha=16)
+    codes = _fields(blocks[:, 32:96], 2, 32).add_(_fields(blocks[:, :32], 1, 32), alpha=4)
+    return _centred(codes, 4), _centred(scale, 32) * _half(blocks, 108), None
 
 
-def _q5_k(blocks: Tensor) -> Tensor:
-    codes = _fields(blocks[:, 48:], 4, 32) | _fields(blocks[:, 16:48], 1, 32) << 4
-    return _affine(codes, *_q4_k_scales(blocks))
+def _q5_k(blocks: Tensor) -> Unpacked:
+    codes = _fields(blocks[:, 48:], 4, 32).add_(_fields(blocks[:, 16:48], 1, 32), alpha=16)
+    return codes, *_q4_k_scales(blocks)
 
 
-def _q6_k(blocks: Tensor) -> Tensor:
-    codes = _fields(blocks[:, :128], 4, 64) | _fields(blocks[:, 128:192], 2, 32) << 4
-    return _centred(codes, blocks[:, 192:208].view(torch.int8) * _half(blocks, 208), 32)
+def _q6_k(blocks: Tensor) -> Unpacked:
+    codes = _fields(blocks[:, :128], 4, 64).add_(_fields(blocks[:, 128:192], 2, 32), alpha=16)
+    return _centred(codes, 32), blocks[:, 192:208].view(torch.int8) * _half(blocks, 208), None
 
 
-DECODERS: dict[str, Callable[[Tensor], Tensor]] = {
-    "Q4_0": lambda blocks: _centred(_fields(blocks[:, 2:], 4, 16), _half(blocks, 0), 8),
-    "Q4_1": lambda blocks: _affine(_fields(blocks[:, 4:], 4, 16), _half(blocks, 0), _half(blocks, 2)),
-    "Q5_0": lambda blocks: _centred(_five_bits(blocks, 2), _half(blocks, 0), 16),
-    "Q5_1": lambda blocks: _affine(_five_bits(blocks, 4), _half(blocks, 0), _half(blocks, 2)),
-    "Q8_0": lambda blocks: blocks[:, 2:].view(torch.int8) * _half(blocks, 0),
+_UNPACKERS: dict[str, Callable[[Tensor], Unpacked]] = {
+    "Q4_0": lambda blocks: (_centred(_fields(blocks[:, 2:], 4, 16), 8), _half(blocks, 0), None),
+    "Q4_1": lambda blocks: (_fields(blocks[:, 4:], 4, 16), _half(blocks, 0), _half(blocks, 2)),
+    "Q5_0": lambda blocks: (_centred(_five_bits(blocks, 2), 16), _half(blocks, 0), None),
+    "Q5_1": lambda blocks: (_five_bits(blocks, 4), _half(blocks, 0), _half(blocks, 2)),
+    "Q8_0": lambda blocks: (blocks[:, 2:].view(torch.int8), _half(blocks, 0), None),
     "Q2_K": _q2_k,
     "Q3_K": _q3_k,
-    "Q4_K": lambda blocks: _affine(_fields(blocks[:, 16:], 4, 32), *_q4_k_scales(blocks)),
+    "Q4_K": lambda blocks: (_fields(blocks[:, 16:], 4, 32), *_q4_k_scales(blocks)),
     "Q5_K": _q5_k,
     "Q6_K": _q6_k,
 }

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.engine.kernels.ggml import DECODERS
+from backends.engine.kernels.ggml import expand_blocks
 from backends.engine.kernels.limits import SLICE_VALUES
 from backends.engine.weights.stored import GGML_TYPES
 
@@ -48,10 +48,11 @@ class Kernels:
 
     def expand_ggml(self, packed: Tensor, type_name: str, out: Tensor) -> None:
         values, nbytes = GGML_TYPES[type_name]
-        step = SLICE_VALUES // values
+        # A GPU converts the codes as it multiplies, so the same scratch holds four times as many.
+        step = SLICE_VALUES // values * (1 if out.is_cpu else 4)
         slices = zip(packed.view(-1, nbytes).split(step), out.view(-1, values).split(step), strict=True)
         for blocks, target in slices:
-            target.copy_(DECODERS[type_name](blocks).view_as(target))
+            expand_blocks(blocks, type_name, target)
 
     def expand_scaled(self, data: Tensor, scale: Tensor, out: Tensor) -> None:
         """`data` is [rows, columns], and `scale` float32 [rows]."""
