@@ -82,8 +82,8 @@ def _files_of(download: Download) -> list[HubFile]:
         if not fnmatch.filter((file.rfilename for file in listed), pattern):
             raise BadInput(f'{download.repo} has no {pattern}. Set "checkpoint" to this model\'s diffusers edition.')
     wanted = [file for file in listed if any(fnmatch.fnmatch(file.rfilename, pattern) for pattern in download.patterns)]
-    # The first pattern is how `find` knows the folder, so its file comes last.
-    wanted.sort(key=lambda file: file.rfilename == download.patterns[0])
+    # For `find` to see that a download was cut short, indexes come before their shards and the first pattern last.
+    wanted.sort(key=lambda file: (file.rfilename == download.patterns[0], file.size or 0))
     return [HubFile(download.repo, file.rfilename, file.size or 0) for file in wanted]
 
 
