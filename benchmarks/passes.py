@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from backends.adapters import parse_request
-from backends.adapters.wan.settings import Clip
+from backends.adapters.video import Clip
 from backends.adapters.wan.transformer import Conditions, load_transformer
 from backends.engine.devices.device import open_device
 from backends.engine.planning.machine import this_machine

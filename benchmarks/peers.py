@@ -1,6 +1,7 @@
 """One transformer pass in stock diffusers: resident, group-offloaded, and under mmgp. None is capped."""
 
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ import torch
 from accelerate import init_empty_weights
 from diffusers import GGUFQuantizationConfig, WanTransformer3DModel
 
-from backends.adapters.wan.settings import Clip
+from backends.adapters.video import Clip
+from backends.adapters.wan.geometry import PATCH
 from benchmarks.cases import ACCURACY_CLIP, TIMESTEP, Suite
 from benchmarks.measure import recorded, relative_error, seconds_of
 from benchmarks.weights import DEVICE, random_weight
@@ -39,7 +41,7 @@ def _load(suite: Suite, path: Path, device: str) -> Any:
 def _pass(model: Any, suite: Suite, clip: Clip, dtype: torch.dtype = torch.bfloat16) -> Callable[[], torch.Tensor]:
     latents, prompt = (tensor[None].to(DEVICE, dtype) for tensor in suite.inputs(clip))
     # The 5B's pipeline gives every token its own timestep.
-    shape = (1, clip.tokens(suite.variant)) if suite.variant.boundary is None else (1,)
+    shape = (1, math.prod(clip.token_grid(suite.variant.vae, PATCH))) if suite.variant.boundary is None else (1,)
     timestep = torch.full(shape, TIMESTEP, device=DEVICE)
     return torch.no_grad()(lambda: model(latents, timestep, prompt, return_dict=False)[0][0])
 

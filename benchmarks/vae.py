@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from backends.adapters.video import Clip
 from backends.adapters.wan.identify import open_vae
-from backends.adapters.wan.settings import Clip
 from backends.adapters.wan.variants import VARIANTS, Variant
 from backends.engine.devices.device import open_device
 from backends.engine.planning.machine import this_machine
@@ -41,12 +41,12 @@ def _label(clip: Clip) -> str:
 
 
 def _latents(variant: Variant, clip: Clip) -> torch.Tensor:
-    return torch.randn(clip.latent_shape(variant), generator=torch.Generator().manual_seed(0))
+    return torch.randn(clip.latent_shape(variant.vae), generator=torch.Generator().manual_seed(0))
 
 
 def _run(engine: Engine, folder: Path, variant: Variant, clip: Clip, name: str, budget: float, row: Any) -> Any:
     """Times the phase as a job runs it, loading and the copy of each frame to the host included."""
-    vae = open_vae(folder / f"{variant.name}.safetensors", None, variant, needs_encoder=True)
+    vae = open_vae(folder / f"{variant.name}.safetensors", None, variant.name, variant.vae_name, needs_encoder=True)
     machine = this_machine(engine.device.card(), MemoryOptions(budget_gib=budget, dtype="bfloat16"))
     demand = {"decode": decode_demand, "encode": encode_demand}[name]
     plan = make_plan(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from backends.adapters.request import Request
 from backends.engine.planning.demand import PhaseDemand
@@ -40,13 +40,15 @@ class Context:
     """As the user set it; it picks the edition of the default weights."""
     find: Callable[[Download], Path | None]
     """Where a download already lies on this machine."""
+    guardrail: Callable[[], Any] | None = None
+    """Makes a stand-in for `cosmos_guardrail.CosmosSafetyChecker`. Only Python code can pass one."""
 
 
 @dataclass(frozen=True)
 class Output:
     files: Sequence[Path]
     """The main one first."""
-    latents: "Tensor"
+    latents: Mapping[str, "Tensor"]
     notices: Sequence[str] = ()
 
 
@@ -63,6 +65,9 @@ class Task(Protocol):
     @property
     def downloads(self) -> Sequence[Download]:
         """What must be fetched before the task is prepared again and run."""
+
+    def require_tools(self) -> None:
+        """Refuses a job that needs something which is not installed. Planning does not ask."""
 
     def weights_key(self) -> str: ...
 

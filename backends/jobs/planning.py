@@ -1,5 +1,6 @@
 """Checks a request and plans it. Nothing here loads a weight."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,8 @@ class PlannedJob:
     problem: str | None
     """Why it does not fit, and what to change."""
 
-    def require_fit(self) -> None:
+    def require_runnable(self) -> None:
+        self.task.require_tools()
         if self.problem:
             raise BadInput(self.problem)
 
@@ -50,8 +52,10 @@ def read_request(path: Path) -> Request:
     return parse_request(read_json_object(path, MAX_REQUEST_BYTES), path.absolute().parent)
 
 
-def prepare(request: Request, options: MemoryOptions, home: Home) -> Task:
-    return adapter_for(request.model).prepare(request, Context(home.cache, options.wanted_quantization, hub.find))
+def prepare(request: Request, options: MemoryOptions, home: Home, guardrail: Callable[[], Any] | None = None) -> Task:
+    return adapter_for(request.model).prepare(
+        request, Context(home.cache, options.wanted_quantization, hub.find, guardrail)
+    )
 
 
 def machine_to_plan_for(options: MemoryOptions) -> Machine:

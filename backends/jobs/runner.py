@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,8 @@ RESUME_FOLDER = ".resume"
 
 
 class Runner:
-    def __init__(self, home: Home, device: str | None = None) -> None:
-        self._home = home
+    def __init__(self, home: Home, device: str | None = None, guardrail: Callable[[], Any] | None = None) -> None:
+        self._home, self._guardrail = home, guardrail
         self.engine = Engine(open_device(device), home.cache)
         if device is None and not self.engine.device.is_gpu and (notice := mismatch_notice(installed_build())):
             self.engine.notices.append(notice)
@@ -71,7 +72,7 @@ class Runner:
         files = list(output.files)
         if save_latents:
             files.append(out / "latents.safetensors")
-            save_tensors(files[-1], {"latents": output.latents})
+            save_tensors(files[-1], output.latents)
         result = {
             "version": RESULT_VERSION,
             "status": "done",
@@ -90,9 +91,9 @@ class Runner:
         return result
 
     def _plan(self, request: Request, options: MemoryOptions) -> PlannedJob:
-        task = prepare(request, options, self._home)
+        task = prepare(request, options, self._home, self._guardrail)
         job = plan_task(task, options, this_machine(self.engine.device.card(), options))
-        job.require_fit()
+        job.require_runnable()
         return job
 
 

@@ -34,7 +34,7 @@ class Studio:
         return plan_task(task, options, self._machine(options))
 
     def submit(self, fields: dict[str, Any], options: MemoryOptions) -> int:
-        self.plan(fields, options).require_fit()
+        self.plan(fields, options).require_runnable()
         request = parse_request(fields, Path.cwd())
         # An upload lives in a temporary folder, and the job may run long after that is cleared.
         kept = {name: self._keep(value) for name, value in request if isinstance(value, Path)}

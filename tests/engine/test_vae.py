@@ -19,7 +19,10 @@ def plan_with(**settings):
 @pytest.mark.parametrize("model", [T2V, FIVE_B])
 @pytest.mark.parametrize(("band_bytes", "spill_bytes"), [(1 << 30, 0), (30_000, 50_000), (1, 1 << 30)])
 def test_bands_and_spills_leave_no_seams(shoehorn, checkpoints, model, band_bytes, spill_bytes):
-    stock, vae = tiny_vae(model), open_vae(checkpoints[model] / "vae", None, VARIANTS[model], needs_encoder=True)
+    stock, vae = (
+        tiny_vae(model),
+        open_vae(checkpoints[model] / "vae", None, model, VARIANTS[model].vae_name, needs_encoder=True),
+    )
     mean, std = (
         torch.tensor(values).view(-1, 1, 1, 1) for values in (vae.geometry.latents_mean, vae.geometry.latents_std)
     )
@@ -38,7 +41,7 @@ def test_bands_and_spills_leave_no_seams(shoehorn, checkpoints, model, band_byte
 
 
 def test_repeated_frames_are_skipped_without_changing_the_result(shoehorn, checkpoints, monkeypatch):
-    vae = open_vae(checkpoints[T2V] / "vae", None, VARIANTS[T2V], needs_encoder=True)
+    vae = open_vae(checkpoints[T2V] / "vae", None, T2V, VARIANTS[T2V].vae_name, needs_encoder=True)
     first, blank, last = torch.rand(3, 16, 16, 3, generator=torch.Generator().manual_seed(0))
     frames, calls = [first, *[blank] * 39, last], []
     convolve = torch.nn.functional.conv2d

@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 
-from backends.adapters.wan import pipeline
+from backends.engine import solver
 from backends.engine.streaming.uploader import Uploader
 from backends.errors import Cancelled, JobFailed
 from tests.support import files
@@ -68,7 +68,7 @@ def test_with_no_offloading_the_model_stays_warm_until_it_changes(shoehorn, ask,
     [("denoise_high", "step 2"), ("denoise_low", ""), ("denoise_low", "step 8"), ("decode", "frame 3")],
 )
 def test_an_interrupted_job_resumes_to_the_same_result(shoehorn, ask, tmp_path, monkeypatch, recipe, phase, detail):
-    monkeypatch.setattr(pipeline, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(solver, "SAVE_EVERY_SECONDS", 0)
     request, out = (
         ask(T2V, recipe=recipe, steps=8, seed=None, width=32, height=32, guidance=1, guidance_2=1),
         tmp_path / "job",

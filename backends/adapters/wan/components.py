@@ -98,7 +98,9 @@ def find_components(request: WanRequest, context: Context) -> Components:
 
     path, type_name = finder.weights("vae")
     if path:
-        vae = identify.open_vae(path, finder.in_folder("vae/config.json"), variant, request.image is not None)
+        vae = identify.open_vae(
+            path, finder.in_folder("vae/config.json"), variant.name, variant.vae_name, request.image is not None
+        )
     else:
         vae = Component(variant.vae, {})
 

@@ -1,17 +1,13 @@
 """The memory and arithmetic of Wan's own phases, counted from the loops in `transformer` and `text_encoder`."""
 
-import math
 from collections.abc import Sequence
 
 from backends.adapters.wan.geometry import PATCH, TEXT_TOKENS, TextGeometry, TransformerGeometry
 from backends.engine.kernels.limits import scratch_bytes
-from backends.engine.planning.demand import PhaseDemand, Setup
+from backends.engine.planning.demand import PhaseDemand, Setup, chunk_sizes
 from backends.engine.weights.layout import file_bytes, held_bytes
 from backends.engine.weights.stored import Weight, Weights, bytes_of, under
 
-LARGEST_CHUNK, SMALLEST_CHUNK = 32768, 256
-TILE = 256
-"""Matrix and attention kernels work in tiles of up to this many tokens."""
 STAGES = ("attn1.", "attn2.", "ffn.")
 """The parts of a block whose weights are expanded together."""
 ENDS = ("patch_embedding.", "proj_out.")
@@ -37,16 +33,6 @@ def transformer_blocks(weights: Weights, layers: int) -> list[dict[str, Weight]]
 
 def text_blocks(weights: Weights, layers: int) -> list[dict[str, Weight]]:
     return [under(weights, f"encoder.block.{index}.layer.") for index in range(layers)]
-
-
-def chunk_sizes(tokens: int) -> list[int]:
-    """Sizes that cut the tokens into nearly equal parts, largest first."""
-    sizes, limit = [], LARGEST_CHUNK
-    while limit >= min(SMALLEST_CHUNK, max(tokens // 4, 1)):
-        size = math.ceil(tokens / math.ceil(tokens / limit))
-        sizes.append(min(size + -size % min(TILE, limit), tokens))
-        limit //= 2
-    return sorted(set(sizes), reverse=True)
 
 
 def denoise_demand(

@@ -128,20 +128,20 @@ def open_text_encoder(path: Path, config: Path | None) -> Component[TextGeometry
     return file.component(geometry, geometry.shapes())
 
 
-def open_vae(path: Path, config: Path | None, variant: Variant, needs_encoder: bool) -> Component[VaeGeometry]:
-    source = open_weights(path)
+def open_vae(path: Path, config: Path | None, model: str, vae_name: str, needs_encoder: bool) -> Component[VaeGeometry]:
+    source, published = open_weights(path), VAES[vae_name]
     file = _Inspection(source, names.vae_namer(source.weights), "vae", "a Wan VAE", r"^decoder\..*\.gamma$")
     channels = file.shape("decoder.conv_in.weight", 2)[1]
-    if channels != variant.vae.latent_channels:
+    if channels != published.latent_channels:
         found = next((name for name, vae in VAES.items() if vae.latent_channels == channels), "VAE of another model")
         raise BadInput(
-            f"{path} is the {found} ({channels} latent channels), but {variant.name} needs the {variant.vae_name} "
-            f'({variant.vae.latent_channels}). Name that file in "files.vae", or leave the field out.'
+            f"{path} is the {found} ({channels} latent channels), but {model} needs the {vae_name} "
+            f'({published.latent_channels}). Name that file in "files.vae", or leave the field out.'
         )
-    stages = range(len(variant.vae.multipliers))
+    stages = range(len(published.multipliers))
     widths = [file.shape(f"decoder.up_blocks.{index}.resnets.0.conv1.weight", 2)[0] for index in reversed(stages)]
     geometry = replace(
-        variant.vae,
+        published,
         encoder_width=file.shape("encoder.conv_in.weight", 2)[0] if needs_encoder else widths[0],
         decoder_width=widths[0],
         multipliers=tuple(width // widths[0] for width in widths),

@@ -1,6 +1,6 @@
 """A Wan job from top to bottom: quantize, read the prompt, encode the images, denoise, decode."""
 
-import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -8,24 +8,22 @@ import torch
 from torch import Tensor
 
 from backends.adapters.contract import Output
+from backends.adapters.video import given
 from backends.adapters.wan.geometry import TEXT_TOKENS
 from backends.adapters.wan.preview import preview
-from backends.adapters.wan.schedule import solver_of
-from backends.adapters.wan.settings import given
-from backends.adapters.wan.solver import Solver
+from backends.adapters.wan.settings import solver_of
 from backends.adapters.wan.task import WanTask
 from backends.adapters.wan.text_encoder import encode_prompts
 from backends.adapters.wan.tokenizer import END_OF_TEXT, clean, load_tokenizer
 from backends.adapters.wan.transformer import Conditions, load_transformer
 from backends.engine.runtime import Run
 from backends.engine.savepoint import load_tensors, save_tensors
+from backends.engine.solver import Solver
 from backends.engine.vae import codec
 from backends.engine.weights.stored import Weights
 from backends.errors import BadInput, JobFailed
 from backends.media.images import load_image, save_image
 from backends.media.video import write_video
-
-SAVE_EVERY_SECONDS = 5.0
 
 
 def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
@@ -35,17 +33,12 @@ def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
     images = _encode_images(task, run) if request.image else None
 
     generator = torch.Generator("cpu").manual_seed(given(request.seed))
-    noise = torch.randn(task.clip.latent_shape(task.variant), generator=generator)
+    noise = torch.randn(task.request.clip.latent_shape(task.variant.vae), generator=generator)
     solver = Solver(solver_of(request), given(request.steps), given(request.shift), found.scheduler, noise)
-    savepoint = scratch / "solver.safetensors"
-    if state := load_tensors(savepoint):
-        solver.restore(state)
-        notices.append(f"Resumed after step {solver.done} of {len(solver.timesteps)}.")
+    notices += solver.keep_in(scratch)
     for name, steps in zip(found.experts, solver.steps_of_experts(found.boundary), strict=True):
         if steps and solver.done < steps.stop:
-            _denoise(
-                task, run, name, found.experts[name].weights | blocks[name], solver, steps, prompts, images, savepoint
-            )
+            _denoise(task, run, name, found.experts[name].weights | blocks[name], solver, steps, prompts, images)
     latents = solver.latents if task.variant.needs_image else _model_input(task, solver.latents, images)
 
     with run.phase("decode") as phase:
@@ -55,7 +48,7 @@ def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
             path = save_image(picture, out / "image.png")
         else:
             path = write_video(frames, out, request.format, given(request.fps))
-    return Output([path], latents[None], notices)
+    return Output([path], {"latents": latents[None]}, notices)
 
 
 def _embed_prompts(task: WanTask, run: Run) -> tuple[list[Tensor], list[str]]:
@@ -90,7 +83,7 @@ def _embed_prompts(task: WanTask, run: Run) -> tuple[list[Tensor], list[str]]:
 
 def _encode_images(task: WanTask, run: Run) -> Tensor:
     """The 5B's first latent frame, or A14B's mask of the given frames stacked on their latents."""
-    request, clip, vae = task.request, task.clip, task.components.vae
+    request, clip, vae = task.request, task.request.clip, task.components.vae
 
     def pixels(path: Path) -> Tensor:
         picture = load_image(path, (clip.width, clip.height), crop=request.recipe != "diffusers")
@@ -119,11 +112,11 @@ def _model_input(task: WanTask, latents: Tensor, images: Tensor | None) -> Tenso
 
 def _denoise(
     task: WanTask, run: Run, expert: str, weights: Weights, solver: Solver, steps: range, prompts: list[Tensor],
-    images: Tensor | None, savepoint: Path,
+    images: Tensor | None,
 ) -> None:  # fmt: skip
-    guidance, total = task.guidance_of(expert), len(solver.timesteps)
+    guidance = task.guidance_of(expert)
     conditions = Conditions(
-        grid=task.clip.latent_shape(task.variant)[1:],
+        grid=task.request.clip.latent_shape(task.variant.vae)[1:],
         timesteps=solver.timesteps[steps.start : steps.stop],
         prompts=prompts[: 1 + (guidance != 1)],
         first_frame_is_clean=images is not None and not task.variant.needs_image,
@@ -131,23 +124,7 @@ def _denoise(
     geometry = task.components.experts[expert].geometry
     with run.phase(task.phase_of(expert)) as phase, load_transformer(phase, geometry, weights, conditions) as model:
 
-        def report(fraction: float) -> None:
-            phase.report((solver.done - steps.start + fraction) / len(steps), f"step {solver.done + 1} of {total}")
+        def predict(latents: Tensor, step: int, report: Callable[[float], None], is_last: bool) -> list[Tensor]:
+            return model.predict(_model_input(task, latents, images), step, report, is_last)
 
-        saved_at = time.monotonic()
-        while solver.done < steps.stop:
-            is_last = solver.done == steps.stop - 1
-            latents = _model_input(task, solver.latents, images)
-            velocity, *negative = model.predict(latents, solver.done - steps.start, report, is_last)
-            if negative:
-                velocity = negative[0] + guidance * (velocity - negative[0])
-            if not velocity.isfinite().all():
-                raise JobFailed(
-                    f"Step {solver.done + 1} gave NaN. The usual causes are an overflow in float16 (try --dtype "
-                    "bfloat16), a LoRA that is too strong, and a damaged weight file."
-                )
-            run.listener.preview(preview(solver.clean_estimate(velocity)))
-            solver.step(velocity)
-            if is_last or time.monotonic() - saved_at >= SAVE_EVERY_SECONDS:
-                save_tensors(savepoint, solver.state())
-                saved_at = time.monotonic()
+        solver.advance(phase, steps, predict, guidance, lambda estimate: run.listener.preview(preview(estimate)))

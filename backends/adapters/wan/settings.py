@@ -1,37 +1,19 @@
 """Fills a request's gaps from its recipe, and rounds what the model cannot take, saying so."""
 
-import math
-from dataclasses import dataclass
 from typing import Any
 
 import presets
+from backends.adapters.video import fit_notices, round_clip, size_from_picture, training_notices
 from backends.adapters.wan.geometry import PATCH
 from backends.adapters.wan.request import WanRequest
-from backends.adapters.wan.schedule import folder_shift
-from backends.adapters.wan.variants import VARIANTS, Variant
+from backends.adapters.wan.variants import VARIANTS
+from backends.engine.schedule import folder_shift
 from backends.errors import BadInput
 from backends.media.images import image_size
 
 
-@dataclass(frozen=True)
-class Clip:
-    width: int
-    height: int
-    frames: int
-
-    def latent_shape(self, variant: Variant) -> tuple[int, int, int, int]:
-        vae = variant.vae
-        frames = (self.frames - 1) // vae.time_stride + 1
-        return vae.latent_channels, frames, self.height // vae.space_stride, self.width // vae.space_stride
-
-    def tokens(self, variant: Variant) -> int:
-        return math.prod(self.latent_shape(variant)[1:]) // PATCH**2
-
-
-def given(value: Any) -> Any:
-    """A field of a request that has been filled in."""
-    assert value is not None
-    return value
+def solver_of(request: WanRequest) -> str:
+    return str(presets.recipe("wan", request.recipe, request.model)["solver"])
 
 
 def check_mode(request: WanRequest) -> None:
@@ -57,7 +39,7 @@ def check_mode(request: WanRequest) -> None:
 
 
 def fill_in(request: WanRequest, scheduler: dict[str, Any] | None, max_positions: int) -> tuple[WanRequest, list[str]]:
-    variant, notices = VARIANTS[request.model], []
+    variant = VARIANTS[request.model]
     recipe = presets.recipe("wan", request.recipe, request.model)
     if recipe.pop("solver") == "folder" and scheduler:
         recipe["shift"] = folder_shift(scheduler)
@@ -66,18 +48,13 @@ def fill_in(request: WanRequest, scheduler: dict[str, Any] | None, max_positions
         values.setdefault("guidance_2", values["guidance"])
 
     multiple, stride = PATCH * variant.vae.space_stride, variant.vae.time_stride
-    pictures = {name: image_size(values[name], name) for name in ("image", "last_image") if name in values}
+    pictures: dict[str, tuple[int, int]] = {
+        name: image_size(values[name], name) for name in ("image", "last_image") if name in values
+    }
     if request.image and request.recipe != "diffusers":
-        values |= _size_from_picture(request, pictures["image"], recipe["width"] * recipe["height"], multiple)
-    for side in ("width", "height"):
-        asked, values[side] = values[side], max(multiple, values[side] // multiple * multiple)
-        if values[side] != asked:
-            notices.append(f"The {side} is {values[side]}, not {asked}: {variant.name} needs a multiple of {multiple}.")
-    asked, values["frames"] = values["frames"], values["frames"] // stride * stride + 1
-    if values["frames"] != asked:
-        notices.append(f"The length is {values['frames']} frames, not {asked}: Wan makes {stride}n+1 frames.")
+        values |= size_from_picture(request, pictures["image"], recipe["width"] * recipe["height"], multiple)
+    notices = round_clip(values, multiple, stride)
 
-    clip = Clip(values["width"], values["height"], values["frames"])
     limits = {
         "width": max_positions * multiple,
         "height": max_positions * multiple,
@@ -86,33 +63,8 @@ def fill_in(request: WanRequest, scheduler: dict[str, Any] | None, max_positions
     for name, limit in limits.items():
         if values[name] > limit:
             raise BadInput(f'The field "{name}" is {values[name]}, but this model has positions for {limit}. Lower it.')
-    for name, (width, height) in pictures.items():
-        if abs(math.log(width * clip.height / (height * clip.width))) > 0.05:
-            how = "stretched" if request.recipe == "diffusers" else "cropped"
-            notices.append(f'The "{name}" is {width}x{height} and is {how} to {clip.width}x{clip.height}.')
-    return request.model_copy(update=values), notices + _training_notices(clip, variant)
-
-
-def _size_from_picture(request: WanRequest, picture: tuple[int, int], area: int, multiple: int) -> dict[str, int]:
-    """The sides that the request leaves out follow the picture's proportions."""
-    aspect = picture[0] / picture[1]
-    height = request.height or (request.width / aspect if request.width else math.sqrt(area / aspect))
-    sides = {"width": height * aspect, "height": height}
-    return {
-        name: max(multiple, int(side + 1e-6) // multiple * multiple)
-        for name, side in sides.items()
-        if getattr(request, name) is None
-    }
-
-
-def _training_notices(clip: Clip, variant: Variant) -> list[str]:
-    notices = []
-    areas = [width * height for width, height in variant.trained_sizes]
-    if not 0.8 * min(areas) <= clip.width * clip.height <= 1.2 * max(areas):
-        sizes = " and ".join(f"{width}x{height}" for width, height in variant.trained_sizes)
-        notices.append(f"{variant.name} was trained on {sizes}; {clip.width}x{clip.height} may look worse.")
-    if clip.frames > variant.trained_frames:
-        notices.append(
-            f"{variant.name} was trained on {variant.trained_frames} frames; {clip.frames} may loop or drift."
-        )
-    return notices
+    request = request.model_copy(update=values)
+    notices += fit_notices(pictures, request.clip, "stretched" if request.recipe == "diffusers" else "cropped")
+    return request, notices + training_notices(
+        request.clip, variant.name, variant.trained_sizes, variant.trained_frames
+    )

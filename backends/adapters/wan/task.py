@@ -1,6 +1,6 @@
 """A checked Wan request: its phases, what they need, and what is lossy in it."""
 
-from collections import Counter
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from backends.adapters.contract import Context, Download, Output
 from backends.adapters.request import Request
-from backends.adapters.wan import demand, schedule
+from backends.adapters.video import given
+from backends.adapters.wan import demand
 from backends.adapters.wan.components import Components, find_components
+from backends.adapters.wan.geometry import PATCH
 from backends.adapters.wan.identify import Component
 from backends.adapters.wan.loras import attach_loras
 from backends.adapters.wan.request import WanRequest
-from backends.adapters.wan.settings import Clip, check_mode, fill_in, given
+from backends.adapters.wan.settings import check_mode, fill_in, solver_of
 from backends.adapters.wan.variants import VARIANTS, Variant
 from backends.engine.planning.demand import PhaseDemand
+from backends.engine.schedule import high_noise_steps
 from backends.engine.vae.demand import decode_demand, encode_demand
 from backends.engine.weights import quantized
 from backends.engine.weights.stored import TYPE_OF_DTYPE, Weight, Weights, paths_of
@@ -56,13 +59,9 @@ class WanTask:
         return VARIANTS[self.request.model]
 
     @property
-    def clip(self) -> Clip:
-        return Clip(given(self.request.width), given(self.request.height), given(self.request.frames))
-
-    @property
     def condition_frames(self) -> int:
         """A14B was trained on whole clips that are blank between the images; the 5B needs only the first frame."""
-        return self.clip.frames if self.variant.needs_image else 1
+        return self.request.clip.frames if self.variant.needs_image else 1
 
     def phase_of(self, expert: str) -> str:
         if len(self.variant.experts) == 1:
@@ -91,6 +90,9 @@ class WanTask:
         weights = self.components.experts[expert].weights
         return {name: weight for name, weight in weights.items() if name.startswith("blocks.")}
 
+    def require_tools(self) -> None:
+        """Wan needs nothing but its weights."""
+
     def weights_key(self) -> str:
         found = self.components
         parts: tuple[Component[Any], ...] = (*found.experts.values(), found.text_encoder, found.vae)
@@ -98,9 +100,9 @@ class WanTask:
         return digest(files, [part.file and part.file.path for part in parts], self.request.loras, self.request.model)
 
     def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
-        found, clip, type_name = self.components, self.clip, TYPE_OF_DTYPE[dtype]
-        phases = []
-        if pending := self._to_quantize(quantization):
+        found, clip, type_name = self.components, self.request.clip, TYPE_OF_DTYPE[dtype]
+        phases, blocks = [], {name: self.block_weights(name) for name in found.experts}
+        if pending := quantized.still_to_quantize(blocks, quantization, self.cache):
             phases.append(quantized.quantizing_demand(pending))
         if self.downloads or not all(self.prompt_path(prompt).exists() for prompt in self.prompts()):
             phases.append(demand.text_demand("text", found.text_encoder.geometry, found.text_encoder.weights))
@@ -110,7 +112,7 @@ class WanTask:
         for (name, expert), steps in zip(found.experts.items(), self._steps_per_expert(), strict=True):
             weights = expert.weights | quantized.as_if_quantized(self.block_weights(name), quantization)
             branches = 1 + (self.guidance_of(name) != 1)
-            tokens = clip.tokens(self.variant)
+            tokens = math.prod(clip.token_grid(self.variant.vae, PATCH))
             phases.append(
                 demand.denoise_demand(self.phase_of(name), expert.geometry, weights, tokens, steps, branches, type_name)
             )
@@ -121,12 +123,7 @@ class WanTask:
             name: quantized.as_if_quantized(self.block_weights(name), quantization) for name in self.components.experts
         }
         parts |= {"text_encoder": self.components.text_encoder.weights, "vae": self.components.vae.weights}
-        packings = {name: Counter(filter(None, (w.packing for w in part.values()))) for name, part in parts.items()}
-        return [
-            f"{name} weights in {' and '.join(packing for packing, _ in counts.most_common())}"
-            for name, counts in packings.items()
-            if counts
-        ]
+        return quantized.lossy_parts(parts)
 
     def run(self, run: "Run", out: Path, scratch: Path) -> Output:
         from backends.adapters.wan.pipeline import generate  # Imports torch.
@@ -137,13 +134,5 @@ class WanTask:
         steps, boundary = given(self.request.steps), self.components.boundary
         if boundary is None:
             return [steps]
-        high = schedule.high_noise_steps(schedule.solver_of(self.request), steps, given(self.request.shift), boundary)
+        high = high_noise_steps(solver_of(self.request), steps, given(self.request.shift), boundary)
         return [high, steps - high]
-
-    def _to_quantize(self, method: str) -> dict[str, Weight]:
-        pending: dict[str, Weight] = {}
-        for name, expert in self.components.experts.items() if method in quantized.METHODS else ():
-            weights = self.block_weights(name)
-            if expert.file is None or not quantized.is_cached(weights, method, self.cache):
-                pending |= {f"{name}.{key}": weight for key, weight in quantized.quantizable(weights).items()}
-        return pending

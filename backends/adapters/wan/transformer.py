@@ -16,9 +16,11 @@ from torch import Tensor
 from backends.adapters.wan.demand import held_for_compute, transformer_blocks
 from backends.adapters.wan.geometry import PATCH, TEXT_TOKENS, TransformerGeometry
 from backends.engine.kernels.attention import attend
+from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.streaming.block import Block
 from backends.engine.streaming.store import BlockStore
+from backends.engine.waves import timestep_waves
 from backends.engine.weights.host import TYPE_NAMES
 from backends.engine.weights.stored import Weights
 
@@ -61,7 +63,7 @@ class Transformer:
             return phase.linear(weights, f"condition_embedder.{name}", dtype)(x.to(dtype).to(self._device))
 
         # The embedders are large and needed once, so they come and go before the blocks arrive.
-        waves = _timestep_waves([*conditions.timesteps, 0.0], geometry.time_width)
+        waves = timestep_waves([*conditions.timesteps, 0.0], geometry.time_width)
         time = project("time_embedder.linear_1", waves, torch.float32)
         time = project("time_embedder.linear_2", F.silu(time), torch.float32)
         self._block_time = project("time_proj", F.silu(time)).unflatten(1, (6, -1)).cpu().float()
@@ -79,8 +81,8 @@ class Transformer:
         clean = math.prod(self._grid[1:]) if conditions.first_frame_is_clean else 0
         size = phase.settings["chunk_tokens"]
         # Each chunk with its row of the modulation: the step's timestep, or the clean frame's.
-        self._chunks = [(part, 1) for part in _split(0, clean, size)]
-        self._chunks += [(part, 0) for part in _split(clean, len(self._rotary), size)]
+        self._chunks = [(part, 1) for part in chunks(0, clean, size)]
+        self._chunks += [(part, 0) for part in chunks(clean, len(self._rotary), size)]
 
     def predict(self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool) -> list[Tensor]:
         """Each branch's velocity for [channels, frames, rows, columns] latents, on the host in float32."""
@@ -159,16 +161,6 @@ class Transformer:
         frames, rows, columns = self._grid
         cells = patches.view(frames, rows, columns, PATCH, PATCH, -1).permute(5, 0, 1, 3, 2, 4)
         return self._to_host(cells.reshape(-1, frames, rows * PATCH, columns * PATCH).float())
-
-
-def _split(start: int, stop: int, size: int) -> list[slice]:
-    return [slice(at, min(at + size, stop)) for at in range(start, stop, size)]
-
-
-def _timestep_waves(timesteps: Sequence[float], width: int) -> Tensor:
-    half = width // 2
-    angles = torch.tensor(timesteps)[:, None] * torch.exp(-math.log(10000) * torch.arange(half) / half)
-    return torch.cat([angles.cos(), angles.sin()], dim=1)
 
 
 def _rotary_table(grid: tuple[int, int, int], head_width: int) -> Tensor:

@@ -1,5 +1,6 @@
 """What a job asks of the machine, phase by phase. Adapters state it; the planner meets it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -9,6 +10,9 @@ SLOTS = 2
 """Streamed blocks on the device at once: one computing, one arriving."""
 SLAB_BYTES = 32 * MIB
 RING_SLABS = 8
+LARGEST_CHUNK, SMALLEST_CHUNK = 32768, 256
+TILE = 256
+"""Matrix and attention kernels work in tiles of up to this many tokens."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,20 @@ class PhaseDemand:
     file_bytes: int = 0
     prelude_bytes: int = 0
     """Device memory that is needed only before the blocks load."""
+
+
+def chunk_sizes(tokens: int) -> list[int]:
+    """Sizes that cut the tokens into nearly equal parts, largest first."""
+    sizes, limit = [], LARGEST_CHUNK
+    while limit >= min(SMALLEST_CHUNK, max(tokens // 4, 1)):
+        size = math.ceil(tokens / math.ceil(tokens / limit))
+        sizes.append(min(size + -size % min(TILE, limit), tokens))
+        limit //= 2
+    return sorted(set(sizes), reverse=True)
+
+
+def chunks(start: int, stop: int, size: int) -> list[slice]:
+    return [slice(at, min(at + size, stop)) for at in range(start, stop, size)]
 
 
 def streamed_blocks(count: int, resident: int) -> list[int]:

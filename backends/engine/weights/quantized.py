@@ -1,13 +1,14 @@
 """What the engine's own quantized weights look like, known before they are made."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from backends.engine.planning.demand import PhaseDemand, Setup
 from backends.engine.weights.layout import file_bytes
 from backends.engine.weights.safetensors_file import read_safetensors
-from backends.engine.weights.stored import NF4, Shape, StoredTensor, Weight, Weights
+from backends.engine.weights.stored import NF4, Shape, StoredTensor, Weight, Weights, paths_of
 from backends.errors import BadInput
 from backends.files import digest, fingerprint
 
@@ -76,3 +77,23 @@ def quantizing_demand(weights: Weights) -> PhaseDemand:
     largest = max(weight.count for weight in weights.values())
     setup = Setup(vram_bytes=24 * min(largest, SLICE_VALUES), ram_bytes=largest)
     return PhaseDemand("quantize", (setup,), flops=0, file_bytes=2 * file_bytes(weights))  # Read, then written.
+
+
+def still_to_quantize(parts: Mapping[str, Weights], method: str, cache: Path) -> dict[str, Weight]:
+    """The weights of the parts that are not in the cache, or not even downloaded."""
+    pending: dict[str, Weight] = {}
+    for part, weights in parts.items() if method in METHODS else ():
+        if Path() in paths_of(weights) or not is_cached(weights, method, cache):
+            pending |= {f"{part}.{name}": weight for name, weight in quantizable(weights).items()}
+    return pending
+
+
+def lossy_parts(parts: Mapping[str, Weights]) -> list[str]:
+    packings = {
+        name: Counter(filter(None, (weight.packing for weight in part.values()))) for name, part in parts.items()
+    }
+    return [
+        f"{name} weights in {' and '.join(packing for packing, _ in counts.most_common())}"
+        for name, counts in packings.items()
+        if counts
+    ]

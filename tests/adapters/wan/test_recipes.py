@@ -8,10 +8,10 @@ import torch
 from diffusers import FlowMatchEulerDiscreteScheduler
 
 import presets
-from backends.adapters.wan import schedule
 from backends.adapters.wan.geometry import TextGeometry
-from backends.adapters.wan.solver import Solver
 from backends.adapters.wan.variants import VAE_21, VAE_22, VARIANTS
+from backends.engine import schedule
+from backends.engine.solver import Solver
 from tests.support.checkpoints import random_picture, run_stock, stock_pipeline
 from tests.support.jobs import FIVE_B, I2V, T2V, error
 
@@ -79,7 +79,8 @@ def test_the_size_follows_the_picture(shoehorn, tmp_path):
         "image": random_picture(tmp_path / "a.png", (300, 520)),
     }
     sizes = [
-        shoehorn.plan(request | fields).task.clip for fields in ({}, {"width": 240}, {"width": 320, "height": 320})
+        shoehorn.plan(request | fields).task.request.clip
+        for fields in ({}, {"width": 240}, {"width": 320, "height": 320})
     ]
     assert [(clip.width, clip.height) for clip in sizes] == [(480, 832), (240, 416), (320, 320)]
     assert any(

@@ -1,22 +1,22 @@
-"""The noise levels of each recipe, as plain numbers."""
+"""The noise levels of each kind of solver ("euler", "unipc", or a checkpoint "folder"'s), as plain numbers."""
 
 from typing import Any
 
-import presets
-from backends.adapters.wan.request import WanRequest
 from backends.errors import BadInput
 
 TRAIN_STEPS = 1000
+FLOW_UNIPC: dict[str, Any] = {
+    "_class_name": "UniPCMultistepScheduler",
+    "prediction_type": "flow_prediction",
+    "use_flow_sigmas": True,
+}
+FLOW_EULER: dict[str, Any] = {"_class_name": "FlowMatchEulerDiscreteScheduler"}
 FOLDER_SCHEDULERS = {"UniPCMultistepScheduler": "flow_shift", "FlowMatchEulerDiscreteScheduler": "shift"}
 """The schedulers that a checkpoint folder may name, with each one's name for the shift."""
 
 
-def solver_of(request: WanRequest) -> str:
-    return str(presets.recipe("wan", request.recipe, request.model)["solver"])
-
-
 def unshifted_sigmas(solver: str, steps: int) -> list[float]:
-    # Wan's own UniPC starts just under 1; diffusers' starts at 1 and ends just over 0.
+    # The model makers' UniPC starts just under 1; diffusers' starts at 1 and ends just over 0.
     first, end = {"euler": (1.0, 0.0), "unipc": (1 - 1 / TRAIN_STEPS, 0.0), "folder": (1.0, 1 / TRAIN_STEPS)}[solver]
     return [first + (end - first) * step / steps for step in range(steps)]
 

@@ -1,0 +1,100 @@
+"""What the image and video models share: request fields, and the rounding of a clip's size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from backends.adapters.request import AnyCase, FilePath, Number, Request, Whole
+from backends.engine.vae.geometry import VaeGeometry
+
+MAX_PROMPT_CHARACTERS = 20_000
+MAX_SIDE = 8192
+MAX_FRAMES = 4093
+
+
+class VideoRequest(Request):
+    """A field left out takes its recipe's default."""
+
+    prompt: str = Field(max_length=MAX_PROMPT_CHARACTERS, title="Prompt")
+    negative_prompt: str | None = Field(default=None, max_length=MAX_PROMPT_CHARACTERS, title="Negative prompt")
+    width: Whole | None = Field(default=None, ge=16, le=MAX_SIDE, title="Width")
+    height: Whole | None = Field(default=None, ge=16, le=MAX_SIDE, title="Height")
+    frames: Whole | None = Field(default=None, ge=1, le=MAX_FRAMES, title="Frames", description="1 makes an image.")
+    fps: Number | None = Field(default=None, ge=1, le=240, title="Frames a second")
+    steps: Whole | None = Field(default=None, ge=1, le=1000, title="Steps")
+    guidance: Number | None = Field(default=None, ge=0, le=100, title="Guidance")
+    shift: Number | None = Field(default=None, ge=0.01, le=100, title="Shift")
+    image: FilePath | None = Field(default=None, title="First frame")
+    format: Annotated[Literal["h264", "h265", "png"], AnyCase] = Field(default="h264", title="Video format")
+
+    @property
+    def clip(self) -> "Clip":
+        return Clip(given(self.width), given(self.height), given(self.frames))
+
+
+@dataclass(frozen=True)
+class Clip:
+    width: int
+    height: int
+    frames: int
+
+    def latent_shape(self, vae: VaeGeometry) -> tuple[int, int, int, int]:
+        frames = (self.frames - 1) // vae.time_stride + 1
+        return vae.latent_channels, frames, self.height // vae.space_stride, self.width // vae.space_stride
+
+    def token_grid(self, vae: VaeGeometry, patch: int) -> tuple[int, int, int]:
+        _, frames, rows, columns = self.latent_shape(vae)
+        return frames, -(-rows // patch), -(-columns // patch)
+
+
+def given(value: Any) -> Any:
+    """A field of a request that has been filled in."""
+    assert value is not None
+    return value
+
+
+def round_clip(values: dict[str, Any], multiple: int, stride: int) -> list[str]:
+    """Rounds the size and length in `values` to what the model takes, and says so."""
+    notices, model = [], values["model"]
+    for side in ("width", "height"):
+        asked, values[side] = values[side], max(multiple, values[side] // multiple * multiple)
+        if values[side] != asked:
+            notices.append(f"The {side} is {values[side]}, not {asked}: {model} needs a multiple of {multiple}.")
+    asked, values["frames"] = values["frames"], values["frames"] // stride * stride + 1
+    if values["frames"] != asked:
+        notices.append(f"The length is {values['frames']} frames, not {asked}: {model} makes {stride}n+1 frames.")
+    return notices
+
+
+def size_from_picture(request: VideoRequest, picture: tuple[int, int], area: int, multiple: int) -> dict[str, int]:
+    """The sides that the request leaves out follow the picture's proportions."""
+    aspect = picture[0] / picture[1]
+    height = request.height or (request.width / aspect if request.width else math.sqrt(area / aspect))
+    sides = {"width": height * aspect, "height": height}
+    return {
+        name: max(multiple, int(side + 1e-6) // multiple * multiple)
+        for name, side in sides.items()
+        if getattr(request, name) is None
+    }
+
+
+def fit_notices(pictures: dict[str, tuple[int, int]], clip: Clip, how: str) -> list[str]:
+    return [
+        f'The "{name}" is {width}x{height} and is {how} to {clip.width}x{clip.height}.'
+        for name, (width, height) in pictures.items()
+        if abs(math.log(width * clip.height / (height * clip.width))) > 0.05
+    ]
+
+
+def training_notices(clip: Clip, model: str, sizes: Sequence[tuple[int, int]], frames: int) -> list[str]:
+    notices = []
+    areas = [width * height for width, height in sizes]
+    if not 0.8 * min(areas) <= clip.width * clip.height <= 1.2 * max(areas):
+        trained = " and ".join(f"{width}x{height}" for width, height in sizes)
+        notices.append(f"{model} was trained on {trained}; {clip.width}x{clip.height} may look worse.")
+    if clip.frames > frames:
+        notices.append(f"{model} was trained on {frames} frames; {clip.frames} may loop or drift.")
+    return notices
