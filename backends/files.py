@@ -61,3 +61,11 @@ def fingerprint(paths: Iterable[Path]) -> str:
     """Changes when any of the files is replaced, without reading gigabytes."""
     stats = ((str(path.resolve()), path.stat()) for path in sorted(set(paths)))
     return digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
+
+
+def trim_folder(folder: Path, limit_bytes: int) -> None:
+    """Deletes a cache's oldest files until the rest are within the limit."""
+    for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime_ns):
+        limit_bytes -= path.stat().st_size
+        if limit_bytes < 0:
+            path.unlink(missing_ok=True)

@@ -42,7 +42,8 @@ def class_of(vendor: str, vram_gib: float) -> CardClass:
     return next((card for card in reversed(classes) if card.vram_gib <= vram_gib + 0.5), classes[0])
 
 
-def recipe(family: str, name: str, model: str) -> dict[str, Any]:
+def recipe(family: str, name: str, case: str) -> dict[str, Any]:
+    """A recipe's values, with those of its table for `case`, such as a model, on top."""
     table = _read(FOLDER / "recipes" / f"{family}.toml")[name]
     shared = {key: value for key, value in table.items() if not isinstance(value, dict)}
-    return shared | dict(table.get(model, {}))
+    return shared | dict(table.get(case, {}))

@@ -12,6 +12,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 from tests.support.checkpoints import build_checkpoint, random_picture
+from tests.support.cosmos import build_cosmos
 from tests.support.jobs import FIVE_B, I2V, SMALL, T2V, Shoehorn
 
 
@@ -19,6 +20,11 @@ from tests.support.jobs import FIVE_B, I2V, SMALL, T2V, Shoehorn
 def checkpoints(tmp_path_factory):
     root = tmp_path_factory.mktemp("checkpoints")
     return {model: build_checkpoint(root / model, model) for model in (FIVE_B, T2V, I2V)}
+
+
+@pytest.fixture(scope="session")
+def cosmos(tmp_path_factory):
+    return build_cosmos(tmp_path_factory.mktemp("cosmos"))
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,8 @@ from backends.errors import BadInput
 from backends.jobs.studio import Studio
 from ui import markup
 from ui.job_view import JobView
+from ui.video_form import VideoForm
 from ui.vram_panel import VramPanel
-from ui.wan_form import WanForm
 from ui.wording import plan_headline, plan_notes
 
 
@@ -18,7 +18,7 @@ class ImageVideoTab:
         self._studio = studio
         with gr.Row():
             with gr.Column(min_width=320):
-                self._form = WanForm()
+                self._form = VideoForm(studio.preferences)
             with gr.Column(min_width=320):
                 self._view = JobView(studio)
 
@@ -36,7 +36,7 @@ class ImageVideoTab:
 
         def submit(values: dict[Any, Any]) -> str:
             try:
-                studio.submit(form.request(values), panel.options(values))
+                studio.submit(form.request(values, is_submitted=True), panel.options(values))
             except BadInput as error:
                 return markup.card(markup.line(str(error)), tone="bad")
             return ""

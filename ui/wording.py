@@ -13,7 +13,10 @@ PHASES = {
     "denoise": "Denoising",
     "denoise_high": "Denoising, high noise",
     "denoise_low": "Denoising, low noise",
+    "sound": "Decoding the sound",
     "decode": "Decoding",
+    "check_text": "Checking the prompt",
+    "check_frames": "Checking the frames",
 }
 
 

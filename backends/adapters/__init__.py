@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from backends.adapters import wan
+from backends.adapters import cosmos3, wan
 from backends.adapters.contract import Adapter
 from backends.adapters.request import Request, nearest
 from backends.errors import BadInput
 
-ADAPTERS = (wan.ADAPTER,)
+ADAPTERS = (wan.ADAPTER, cosmos3.ADAPTER)
 MODELS = {model: label for adapter in ADAPTERS for model, label in adapter.models.items()}
 
 

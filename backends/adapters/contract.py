@@ -85,3 +85,5 @@ class Adapter:
     """Labels by the request's `model`."""
     request_type: type[Request]
     prepare: Callable[[Request, Context], Task]
+    defaults: Callable[[str, str, bool], dict[str, Any]]
+    """From a model, a recipe and whether one image is wanted, to a value (or None) for each field that applies."""

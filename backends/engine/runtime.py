@@ -138,6 +138,11 @@ class Phase:
     def tensor(self, weight: Weight, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return self.load({"": weight}).tensor("", dtype)
 
+    def rows(self, table: Weight, indices: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """Looks up rows of a token table, reading no others."""
+        loaded = self.load({str(index): table.rows(index, 1) for index in indices})
+        return torch.cat([loaded.tensor(str(index), dtype) for index in indices])
+
     def linear(self, weights: Weights, name: str, dtype: torch.dtype) -> Linear:
         return self.load({key: weights[key] for key in weights if key.startswith(f"{name}.")}).linear(name, dtype)
 

@@ -24,7 +24,8 @@ to the velocity for the prompt and, with guidance, for the negative prompt."""
 
 class Solver:
     def __init__(self, kind: str, steps: int, shift: float, folder: dict[str, Any] | None, noise: Tensor) -> None:
-        config = {"euler": FLOW_EULER, "unipc": FLOW_UNIPC, "folder": folder or FLOW_UNIPC}[kind]
+        """`folder` is a checkpoint's own scheduler config, for a recipe that follows it."""
+        config = folder or (FLOW_EULER if kind == "euler" else FLOW_UNIPC)
         name = config["_class_name"]
         self._is_multistep = name == FLOW_UNIPC["_class_name"]
         scheduler: Any = UniPCMultistepScheduler if self._is_multistep else FlowMatchEulerDiscreteScheduler

@@ -29,6 +29,10 @@ class Home:
         return self.root / "queue.sqlite"
 
     @property
+    def preferences(self) -> Path:
+        return self.root / "preferences.json"
+
+    @property
     def inputs(self) -> Path:
         return self.root / "inputs"
 

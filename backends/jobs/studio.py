@@ -1,6 +1,7 @@
 """What the page may do: check a request, queue it, and look at the card. It never imports torch."""
 
 import hashlib
+import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from backends.engine.planning.options import MemoryOptions
 from backends.files import replacing
 from backends.jobs.home import Home
 from backends.jobs.planning import PlannedJob, plan_task, prepare
+from backends.jobs.preferences import Preferences
 from backends.jobs.queue import Queue
 from backends.units import GIB
 
@@ -22,6 +24,7 @@ class Studio:
     def __init__(self, home: Home, options: MemoryOptions) -> None:
         """`options` are those of the command line, which the page starts from."""
         self.home, self.options, self.queue = home, options, Queue(home.database)
+        self.preferences = Preferences(home.preferences)
 
     def detected_preset(self) -> str | None:
         card = survey(self.options.device)
@@ -41,11 +44,11 @@ class Studio:
         return self.queue.add(request.model_copy(update=kept).model_dump(mode="json"), asdict(options))
 
     def _keep(self, path: Path) -> Path:
-        content = path.read_bytes()
-        kept = self.home.inputs / f"{hashlib.sha256(content).hexdigest()[:32]}{path.suffix.lower()}"
+        with path.open("rb") as file:
+            kept = self.home.inputs / f"{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}{path.suffix.lower()}"
         if not kept.exists():
             with replacing(kept) as partial:
-                partial.write_bytes(content)
+                shutil.copyfile(path, partial)
         return kept
 
     def _machine(self, options: MemoryOptions) -> Machine:

@@ -24,12 +24,12 @@ def image_size(path: Path, field: str) -> tuple[int, int]:
 
 @lru_cache(maxsize=32)
 def _checked_size(path: Path, _fingerprint: str) -> tuple[int, int]:
-    return _open(path).size
+    return open_image(path).size
 
 
 def load_image(path: Path, size: tuple[int, int], crop: bool) -> Image.Image:
     """RGB at `size`: scaled to cover it and cropped in the centre, or stretched."""
-    picture = _open(path)
+    picture = open_image(path)
     return (
         ImageOps.fit(picture, size, Image.Resampling.LANCZOS)
         if crop
@@ -37,7 +37,8 @@ def load_image(path: Path, size: tuple[int, int], crop: bool) -> Image.Image:
     )
 
 
-def _open(path: Path) -> Image.Image:
+def open_image(path: Path) -> Image.Image:
+    """Upright RGB."""
     too_large = f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as file:

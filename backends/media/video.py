@@ -47,11 +47,16 @@ def check_format(video_format: str) -> None:
         ffmpeg_path()
 
 
-def write_video(frames: Iterable[Frame], folder: Path, video_format: str, fps: float) -> Path:
-    """The result appears under its name only when it is whole."""
+def write_frames(
+    frames: Iterable[Frame], folder: Path, video_format: str | None, fps: float, sound: Path | None = None
+) -> Path:
+    """With no format, one frame becomes an image. The result appears under its name only when it is whole."""
+    if video_format is None:
+        [picture] = frames
+        return save_image(picture, folder / "image.png")
     if video_format == "png":
         return _write_pngs(frames, folder / FRAMES_FOLDER)
-    return _write_mp4(iter(frames), folder / "video.mp4", video_format, fps)
+    return _write_mp4(iter(frames), folder / "video.mp4", video_format, fps, sound)
 
 
 def _pump(frames: Iterable[Frame], write: Callable[[int, Frame], object], threads: int) -> None:
@@ -66,12 +71,13 @@ def _pump(frames: Iterable[Frame], write: Callable[[int, Frame], object], thread
             pending.result()
 
 
-def _write_mp4(frames: Iterator[Frame], path: Path, video_format: str, fps: float) -> Path:
+def _write_mp4(frames: Iterator[Frame], path: Path, video_format: str, fps: float, sound: Path | None) -> Path:
     first = next(frames)
     height, width, _ = first.shape
     source = ("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", f"{fps:g}", "-i", "pipe:0")
+    audio = ("-i", f"file:{sound}", "-c:a", "aac", "-b:a", "192k") if sound else ()
     with replacing(path) as partial, tempfile.TemporaryFile() as log:
-        target = (*COLOUR, *CODECS[video_format], "-movflags", "+faststart", "-f", "mp4", f"file:{partial}")
+        target = (*audio, *COLOUR, *CODECS[video_format], "-movflags", "+faststart", "-f", "mp4", f"file:{partial}")
         process = subprocess.Popen(
             [ffmpeg_path(), "-v", "error", "-y", *source, *target], stdin=subprocess.PIPE, stderr=log
         )

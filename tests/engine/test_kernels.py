@@ -86,6 +86,17 @@ def test_row_kernels(kernels, width):
     assert_close(kernels.rms_rotate_(x.clone(), scale, 1e-6, torch.stack([angles.cos(), angles.sin()], -1)), turned)
 
 
+@pytest.mark.parametrize(("heads", "width"), [(4, 32), (3, 24)])
+def test_kernels_of_a_qwen_block(kernels, heads, width):
+    x, weight, angles = normal(5, heads * width), normal(width), normal(5, width // 2)
+    exact = x.double().view(5, heads, width)
+    first, second = (exact / (exact.square().mean(2, keepdim=True) + 1e-6).sqrt() * weight).chunk(2, dim=2)
+    cos, sin = angles.cos()[:, None], angles.sin()[:, None]
+    turned = torch.cat([first * cos - second * sin, first * sin + second * cos], dim=2).flatten(1)
+    assert_close(kernels.head_rotate_(x.clone(), weight, 1e-6, torch.stack([angles.cos(), angles.sin()], -1)), turned)
+    assert_close(kernels.silu_gate_(x.clone(), x + 1), F.silu(x.double()) * (x + 1))
+
+
 def test_sliced_attention_equals_the_whole_score_matrix(monkeypatch):
     monkeypatch.setattr(attention, "SCORE_BYTES", 8 * 50 * 7)
     q, k, v = normal(30, 64), normal(50, 64), normal(51, 64)[:50]

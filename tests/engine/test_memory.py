@@ -7,6 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from tests.support.cosmos import COSMOS
 from tests.support.jobs import FIVE_B, I2V, T2V, Recorder
 
 
@@ -34,10 +35,18 @@ class LiveBytes(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize(("model", "quantization"), [(T2V, "none"), (I2V, "nf4"), (FIVE_B, "int8")])
+@pytest.mark.parametrize(("model", "quantization"), [(T2V, "none"), (I2V, "nf4"), (FIVE_B, "int8"), (COSMOS, "fp8")])
 @pytest.mark.parametrize("tight", [False, True])
-def test_each_phase_stays_within_its_plan(shoehorn, ask, model, quantization, tight):
-    request = ask(model, width=256, height=256, frames=9, steps=2 + (model != FIVE_B))
+def test_each_phase_stays_within_its_plan(shoehorn, ask, cosmos, pictures, model, quantization, tight):
+    request = ask(FIVE_B if model == COSMOS else model, width=256, height=256, frames=9, steps=3)
+    if model == COSMOS:
+        request |= {
+            "model": model,
+            "checkpoint": str(cosmos),
+            "guardrail": False,
+            "sound": True,
+            "image": pictures["image"],
+        }
     memory = {"offload": "disk", "quantization": quantization}
     memory |= {"budget_gib": shoehorn.smallest_budget(request, "", **memory) if tight else None}
     plan = shoehorn.plan(request, **memory).plan

@@ -16,7 +16,7 @@ def frames(width=112, height=48):
 
 @pytest.mark.parametrize(("video_format", "codec"), [("h264", "h264"), ("h265", "hevc")])
 def test_mp4_has_the_stated_size_rate_length_and_colours(tmp_path, video_format, codec):
-    path = video.write_video(frames(), tmp_path / "-视频: out", video_format, 24)
+    path = video.write_frames(frames(), tmp_path / "-视频: out", video_format, 24)
     reader = imageio_ffmpeg.read_frames(str(path))
     facts = next(reader)
     assert (facts["codec"], facts["size"], facts["fps"]) == (codec, (112, 48), 24)
@@ -27,7 +27,7 @@ def test_mp4_has_the_stated_size_rate_length_and_colours(tmp_path, video_format,
 
 @pytest.mark.parametrize("video_format", ["h264", "png"])
 def test_a_failure_leaves_the_earlier_result_and_nothing_else(tmp_path, video_format):
-    path = video.write_video(frames(), tmp_path, video_format, 16)
+    path = video.write_frames(frames(), tmp_path, video_format, 16)
     before = {entry: entry.is_file() and entry.read_bytes() for entry in tmp_path.rglob("*")}
 
     def failing():
@@ -35,7 +35,7 @@ def test_a_failure_leaves_the_earlier_result_and_nothing_else(tmp_path, video_fo
         raise KeyError
 
     with pytest.raises(KeyError):
-        video.write_video(failing(), tmp_path, video_format, 16)
+        video.write_frames(failing(), tmp_path, video_format, 16)
     assert {entry: entry.is_file() and entry.read_bytes() for entry in tmp_path.rglob("*")} == before
     assert path in before
 
@@ -43,24 +43,24 @@ def test_a_failure_leaves_the_earlier_result_and_nothing_else(tmp_path, video_fo
 def test_ffmpegs_complaint_reaches_the_user(tmp_path, monkeypatch):
     monkeypatch.setitem(video.CODECS, "h264", ("-c:v", "no_such_codec"))
     with pytest.raises(JobFailed, match="no_such_codec"):
-        video.write_video((np.zeros((512, 512, 3), np.uint8) for _ in range(50)), tmp_path, "h264", 16)
+        video.write_frames((np.zeros((512, 512, 3), np.uint8) for _ in range(50)), tmp_path, "h264", 16)
 
 
 def test_frames_do_not_pile_up(tmp_path, monkeypatch):
     written, ahead = [], []
     monkeypatch.setattr(video, "save_image", lambda frame, path: written.append(path.parent.mkdir(exist_ok=True)))
     source = (ahead.append(index - len(written)) or np.zeros((2, 2, 3), np.uint8) for index in range(200))
-    video.write_video(source, tmp_path, "png", 16)
+    video.write_frames(source, tmp_path, "png", 16)
     assert len(written) == 200
     assert max(ahead) <= video.WAITING_FRAMES
 
 
 def test_a_png_folder_holds_this_runs_frames_and_spares_other_files(tmp_path):
-    video.write_video(frames(), tmp_path, "png", 16)
-    folder = video.write_video(list(frames())[:2], tmp_path, "png", 16)
+    video.write_frames(frames(), tmp_path, "png", 16)
+    folder = video.write_frames(list(frames())[:2], tmp_path, "png", 16)
     assert sorted(entry.name for entry in folder.iterdir()) == ["00000.png", "00001.png"]
     (folder / "notes.txt").write_text("mine")
-    assert video.write_video(frames(), tmp_path, "png", 16) == tmp_path / "frames-2"
+    assert video.write_frames(frames(), tmp_path, "png", 16) == tmp_path / "frames-2"
     assert (folder / "notes.txt").exists()
 
 

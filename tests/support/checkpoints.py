@@ -26,7 +26,7 @@ VOCABULARY = [
 WIDTH = 256  # One K-quant block.
 
 
-def _scramble(module, seed):
+def scramble(module, seed):
     """Fresh modules have norms of one and biases of zero, which would hide a tensor that is misplaced."""
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in module.named_parameters():
@@ -43,7 +43,7 @@ def _scramble(module, seed):
 def tiny_transformer(model, seed, layers=4):
     geometry = VARIANTS[model].transformer
     config = {"in_channels": geometry.in_channels, "out_channels": geometry.out_channels, "num_layers": layers}
-    return _scramble(WanTransformer3DModel(num_attention_heads=2, text_dim=WIDTH, ffn_dim=512, **config), seed)
+    return scramble(WanTransformer3DModel(num_attention_heads=2, text_dim=WIDTH, ffn_dim=512, **config), seed)
 
 
 def vae_config(geometry):
@@ -63,7 +63,7 @@ def vae_config(geometry):
 
 def tiny_vae(model):
     config = vae_config(VARIANTS[model].vae) | {"base_dim": 4, "decoder_base_dim": 6 if "5b" in model else 4}
-    return _scramble(AutoencoderKLWan(**config), 3)
+    return scramble(AutoencoderKLWan(**config), 3)
 
 
 def build_checkpoint(folder, model):
@@ -75,7 +75,7 @@ def build_checkpoint(folder, model):
     )
     pipeline = (WanImageToVideoPipeline if variant.needs_image else WanPipeline)(
         tokenizer=T5Tokenizer(vocab=VOCABULARY, extra_ids=0),
-        text_encoder=_scramble(UMT5EncoderModel(text), 4),
+        text_encoder=scramble(UMT5EncoderModel(text), 4),
         vae=tiny_vae(model),
         scheduler=scheduler,
         transformer=tiny_transformer(model, 1),

@@ -1,8 +1,9 @@
 """Runs requests as the command line does, without its start-up time."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -60,9 +61,9 @@ class Finished:
 
 
 class Shoehorn:
-    def __init__(self, folder, device="cpu"):
+    def __init__(self, folder, device="cpu", guardrail=None):
         self.folder, self.home, self.device = folder, Home(folder / "home"), device
-        self.runner = Runner(self.home, device)
+        self.runner = Runner(self.home, device, guardrail)
         self._numbers = itertools.count()
 
     def plan(self, request, **memory):
@@ -70,7 +71,16 @@ class Shoehorn:
         task = prepare(parse_request(request, self.folder), options, self.home)
         return plan_task(task, options, this_machine(self.runner.engine.device.card(), options))
 
-    def run(self, request, listener=None, out=None, **memory):
+    def run(self, request, listener=None, out=None, tight_phase=None, **memory):
+        """With `tight_phase`, that phase is planned for its smallest budget, though others need more."""
+        if tight_phase:
+            tight = self.plan(request, **memory | {"budget_gib": 1e-9}).plan.phase(tight_phase)
+            job = self.plan(request, **memory)
+            plan = replace(
+                job.plan, phases=tuple(tight if each.name == tight_phase else each for each in job.plan.phases)
+            )
+            with mock.patch("backends.jobs.runner.plan_task", return_value=replace(job, plan=plan)):
+                return self.run(request, listener, out, **memory)
         out = out or self.folder / f"out{next(self._numbers)}"
         parsed = parse_request(request, self.folder)
         return Finished(out, self.runner.run(parsed, MemoryOptions(**memory), out, listener or Recorder(), True))

@@ -1,17 +1,20 @@
 """`python app.py`, in a real browser."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from PIL import Image
 from playwright.sync_api import Error, expect, sync_playwright
 
+from backends.media.video import write_frames
 from tests.support.jobs import FIVE_B, I2V
 from tests.support.processes import APP, wait_until
 
@@ -137,6 +140,38 @@ def test_first_and_last_frame_with_the_panels_settings(page, server, checkpoints
     result = json.loads(max(server.home.glob("outputs/*/result.json")).read_text("utf-8"))
     assert (result["plan"]["offload"], result["plan"]["quantization"]) == ("disk", "int8")
     assert result["request"]["last_image"]
+
+
+def test_cosmos_asks_about_the_guardrail_once_and_makes_an_image_and_a_clip_with_sound(page, cosmos, tmp_path):
+    def choose_cosmos():
+        page.get_by_label("Model", exact=True).click()
+        page.get_by_role("option", name="Cosmos 3 Nano").click()
+        expect(page.locator("#guardrail")).to_be_visible()
+
+    choose_cosmos()
+    expect(page.locator("#guardrail-explanation")).to_contain_text(re.compile("pixelates faces.*gated"))
+    fill(page, cosmos, prompt="a robot", width=80, height=48)
+    page.get_by_label("Image", exact=True).check()
+    generate(page)
+    expect(page.locator("#refusal")).to_contain_text("Choose whether")
+    page.get_by_label("Off", exact=True).check()
+    generate(page)
+    page.wait_for_function("() => document.querySelector('#picture img')?.naturalWidth === 80")
+
+    page.reload()
+    choose_cosmos()
+    expect(page.get_by_label("Off", exact=True)).to_be_checked()
+    expect(page.locator("#guardrail-explanation")).to_be_hidden()
+    fill(page, cosmos, prompt="a robot", width=112, height=48, frames=25)
+    page.get_by_label("With sound").check()
+    clip = write_frames(np.zeros((6, 48, 112, 3), np.uint8), tmp_path, "h264", 24)
+    page.locator("#continued input[type=file]").set_input_files(clip)
+    expect(page.locator("#continued")).to_contain_text("KB")
+    generate(page)
+    expect(page.locator("#summary")).to_contain_text("112x48")
+    page.wait_for_function(PLAYABLE)
+    page.evaluate("() => { document.querySelector('#video video').play().catch(() => {}) }")
+    page.wait_for_function("() => document.querySelector('#video video').webkitAudioDecodedByteCount > 0")
 
 
 def test_bad_input_is_refused_on_the_page(page, server):

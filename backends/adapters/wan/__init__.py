@@ -2,7 +2,8 @@
 
 from backends.adapters.contract import Adapter
 from backends.adapters.wan.request import WanRequest
+from backends.adapters.wan.settings import form_defaults
 from backends.adapters.wan.task import prepare
 from backends.adapters.wan.variants import VARIANTS
 
-ADAPTER = Adapter({name: variant.label for name, variant in VARIANTS.items()}, WanRequest, prepare)
+ADAPTER = Adapter({name: variant.label for name, variant in VARIANTS.items()}, WanRequest, prepare, form_defaults)

@@ -116,7 +116,7 @@ def find_components(request: WanRequest, context: Context) -> Components:
                 f'the transformer needs {expert.geometry.text_width}. Name its own in "files.text_encoder".'
             )
 
-    scheduler = finder.in_folder("scheduler/scheduler_config.json")
+    scheduler = finder.in_folder("scheduler/scheduler_config.json") if request.recipe == "diffusers" else None
     if finder.folder and not scheduler and request.recipe == "diffusers":
         raise BadInput(f"{finder.folder} lacks scheduler/scheduler_config.json. Download it, or use another recipe.")
     notices = [

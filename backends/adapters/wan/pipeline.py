@@ -22,8 +22,8 @@ from backends.engine.solver import Solver
 from backends.engine.vae import codec
 from backends.engine.weights.stored import Weights
 from backends.errors import BadInput, JobFailed
-from backends.media.images import load_image, save_image
-from backends.media.video import write_video
+from backends.media.images import load_image
+from backends.media.video import write_frames
 
 
 def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
@@ -43,11 +43,7 @@ def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
 
     with run.phase("decode") as phase:
         frames = map(codec.to_pixels, codec.decode(phase, found.vae.geometry, found.vae.weights, latents))
-        if request.frames == 1:
-            [picture] = frames
-            path = save_image(picture, out / "image.png")
-        else:
-            path = write_video(frames, out, request.format, given(request.fps))
+        path = write_frames(frames, out, None if request.frames == 1 else request.format, given(request.fps))
     return Output([path], {"latents": latents[None]}, notices)
 
 

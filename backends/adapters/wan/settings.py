@@ -16,6 +16,16 @@ def solver_of(request: WanRequest) -> str:
     return str(presets.recipe("wan", request.recipe, request.model)["solver"])
 
 
+def form_defaults(model: str, recipe: str, is_image: bool) -> dict[str, Any]:
+    variant, values = VARIANTS[model], presets.recipe("wan", recipe, model)
+    values |= dict.fromkeys((*variant.experts, "text_encoder", "vae", "loras"))
+    if variant.boundary is not None:
+        values = {"guidance_2": values["guidance"], "lightning_loras": None} | values
+    if variant.needs_image:
+        return values | dict.fromkeys(("image", "last_image"))
+    return values | ({"image": None} if variant.takes_image and not is_image else {})
+
+
 def check_mode(request: WanRequest) -> None:
     variant = VARIANTS[request.model]
     problems = (

@@ -18,10 +18,7 @@ def encode_prompts(
     phase: Phase, geometry: TextGeometry, weights: Weights, prompts: Sequence[list[int]]
 ) -> list[Tensor]:
     """Each prompt's [tokens, width] on the host. The prompts share one pass over the weights."""
-    # Only the prompts' rows are read from the table of a quarter of a million.
-    rows = phase.load({str(token): weights["shared.weight"].rows(token, 1) for ids in prompts for token in ids})
-    x = torch.cat([rows.tensor(str(token), torch.float32) for ids in prompts for token in ids])
-    del rows
+    x = phase.rows(weights["shared.weight"], [token for ids in prompts for token in ids], torch.float32)
     lengths = [len(ids) for ids in prompts]
     buckets = [_position_buckets(length, geometry).to(x.device) for length in lengths]
     with phase.blocks(text_blocks(weights, geometry.layers)) as store:

@@ -34,6 +34,14 @@ def attend(backend: str, query: Tensor, key: Tensor, value: Tensor, heads: int) 
         return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(query.shape)
 
 
+def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_heads: int) -> Tensor:
+    """For several query heads to each key head. They go in as extra rows, which every backend takes."""
+    shape = (len(query), key_heads, query.shape[1] // key.shape[1], -1)
+    rows = query.view(shape).transpose(1, 2).reshape(-1, key.shape[1])
+    attended = attend(backend, rows, key, value, key_heads)
+    return attended.view(shape[0], shape[2], key_heads, -1).transpose(1, 2).reshape(query.shape)
+
+
 def _sliced(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """One head and a bounded number of queries at a time."""
     heads, queries, width = q.shape

@@ -31,6 +31,16 @@ class FusedKernels(Kernels):
         triton_rows.rms_rotate[(len(x),)](x, weight, rotary, eps, HEAD=head, **_row_launch(x.shape[1]))
         return x
 
+    def head_rotate_(self, x: Tensor, weight: Tensor, eps: float, rotary: Tensor) -> Tensor:
+        heads, half = x.shape[1] // len(weight), len(weight) // 2
+        tile = {"ROWS": next_power_of_2(heads), "BLOCK": next_power_of_2(half)}
+        triton_rows.head_rotate[(len(x),)](x, weight, rotary, eps, HEADS=heads, HALF=half, **tile)
+        return x
+
+    def silu_gate_(self, gate: Tensor, x: Tensor) -> Tensor:
+        triton_rows.silu_gate[(cdiv(x.numel(), 2048),)](gate, x, x.numel(), BLOCK=2048)
+        return gate
+
     def add_gated_(self, x: Tensor, update: Tensor, gate: Tensor) -> Tensor:
         triton_rows.add_gated[len(x), cdiv(x.shape[1], 1024)](x, update, gate, WIDTH=x.shape[1], BLOCK=1024)
         return x

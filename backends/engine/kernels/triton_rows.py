@@ -48,6 +48,38 @@ def rms_rotate(
 
 
 @triton.jit
+def head_rotate(
+    x: tl.tensor,
+    weight: tl.tensor,
+    rotary: tl.tensor,
+    eps: tl.tensor,
+    HEADS: tl.constexpr,
+    HALF: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    token = tl.program_id(0).to(tl.int64)
+    head, pair = tl.arange(0, ROWS)[:, None], tl.arange(0, BLOCK)[None, :]
+    inside = (head < HEADS) & (pair < HALF)
+    low = x + (token * HEADS + head) * 2 * HALF + pair
+    first, second = tl.load(low, inside, 0.0).to(tl.float32), tl.load(low + HALF, inside, 0.0).to(tl.float32)
+    scale = tl.rsqrt(tl.sum(first * first + second * second, axis=1) / (2 * HALF) + eps)[:, None]
+    first *= scale * tl.load(weight + pair, pair < HALF, 0.0).to(tl.float32)
+    second *= scale * tl.load(weight + HALF + pair, pair < HALF, 0.0).to(tl.float32)
+    turn = rotary + (token * HALF + pair) * 2
+    cos, sin = tl.load(turn, pair < HALF, 0.0), tl.load(turn + 1, pair < HALF, 0.0)
+    tl.store(low, first * cos - second * sin, inside)
+    tl.store(low + HALF, first * sin + second * cos, inside)
+
+
+@triton.jit
+def silu_gate(gate: tl.tensor, x: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> None:
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(gate + at, at < count, 0.0).to(tl.float32)
+    tl.store(gate + at, value * tl.sigmoid(value) * tl.load(x + at, at < count, 0.0).to(tl.float32), at < count)
+
+
+@triton.jit
 def add_gated(x: tl.tensor, update: tl.tensor, gate: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> None:
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     at = tl.program_id(0).to(tl.int64) * WIDTH + column

@@ -1,0 +1,147 @@
+"""A Cosmos 3 job from top to bottom."""
+
+import json
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from backends.adapters import guardrail
+from backends.adapters.contract import Output
+from backends.adapters.cosmos3.geometry import GENERATION
+from backends.adapters.cosmos3.prompts import as_caption
+from backends.adapters.cosmos3.sound import decode_sound
+from backends.adapters.cosmos3.task import CosmosTask
+from backends.adapters.cosmos3.towers import Conditions, load_generation_tower, text_keys_and_values
+from backends.adapters.video import given
+from backends.adapters.wan.preview import preview
+from backends.engine.runtime import Run
+from backends.engine.savepoint import load_tensors, save_tensors
+from backends.engine.solver import Solver
+from backends.engine.vae import codec
+from backends.engine.weights.stored import Weights
+from backends.errors import JobFailed
+from backends.files import trim_folder
+from backends.media.audio import save_wav
+from backends.media.images import open_image
+from backends.media.video import Frame, write_frames
+from backends.media.video_input import end_frames
+from backends.units import GIB
+
+TEXT_CACHE_BYTES = 4 * GIB
+"""A long prompt's keys and values are a third of a GiB."""
+
+
+def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
+    request, found = task.request, task.components
+    if request.guardrail:
+        with run.phase("check_text"):
+            caption = as_caption(request.prompt)  # Escapes in JSON would hide words from the check.
+            text = request.prompt if caption is None else json.dumps(caption, ensure_ascii=False)
+            guardrail.check_text(text, task.guardrail_double)
+    weights = found.transformer.weights | run.quantized({"tower": task.tower_weights(GENERATION)})["tower"]
+    texts = _read_prompts(task, run)
+    picture, sound, notices = _denoise(task, run, weights, texts, _encode_given_frames(task, run), scratch)
+
+    latents, wav = {"latents": picture[None]}, None
+    if found.sound:
+        with run.phase("sound") as phase:
+            wave = decode_sound(phase, found.sound.geometry, found.sound.weights, sound)
+        latents["sound_latents"] = sound
+        wav = save_wav(wave.numpy(), found.sound.geometry.sampling_rate, scratch / "sound.wav")
+
+    def save(frames: Iterable[Frame]) -> Path:
+        return write_frames(frames, out, None if request.frames == 1 else request.format, given(request.fps), wav)
+
+    with run.phase("decode") as phase:
+        frames = map(codec.to_pixels, codec.decode(phase, found.vae.geometry, found.vae.weights, picture))
+        decoded = guardrail.HeldFrames(frames) if request.guardrail else save(frames)
+    if isinstance(decoded, guardrail.HeldFrames):
+        with run.phase("check_frames") as phase:
+            decoded = save(decoded.checked(task.guardrail_double, phase.report))
+    return Output([decoded, *([wav.replace(out / wav.name)] if wav else [])], latents, notices)
+
+
+def _read_prompts(task: CosmosTask, run: Run) -> list[Tensor]:
+    paths = [task.text_path(ids, run.plan.dtype) for ids in task.token_ids]
+    known = {path: entry["keys_and_values"] for path in paths if (entry := load_tensors(path))}
+    for path in known:
+        os.utime(path)  # The cache drops what has gone unused for longest.
+    if new := {path: ids for path, ids in zip(paths, task.token_ids, strict=True) if path not in known}:
+        if not run.has_phase("text"):
+            for path in new:
+                path.unlink(missing_ok=True)
+            raise JobFailed("A cached prompt was damaged and has been removed. Run the job again.")
+        model = task.components.transformer
+        with run.phase("text") as phase:
+            known |= zip(
+                new, text_keys_and_values(phase, model.geometry, model.weights, list(new.values())), strict=True
+            )
+        for path in new:
+            if not known[path].isfinite().all():
+                raise JobFailed("The text tower gave NaN. Try --dtype bfloat16, or download the checkpoint again.")
+            save_tensors(path, {"keys_and_values": known[path]})
+        trim_folder(paths[0].parent, TEXT_CACHE_BYTES)
+    return [known[path] for path in paths]
+
+
+def _encode_given_frames(task: CosmosTask, run: Run) -> Tensor | None:
+    request, vae, size = task.request, task.components.vae, (task.request.clip.width, task.request.clip.height)
+    if request.image:
+        frames = [_cover(open_image(request.image), *size)]
+    elif request.video:
+        pictures = end_frames(request.video, task.given_frames, given(request.video_keep), "video")
+        if request.recipe == "diffusers":
+            frames = [torch.from_numpy(np.array(each.resize(size, Image.Resampling.BILINEAR))) for each in pictures]
+        else:
+            frames = [_cover(picture, *size) for picture in pictures]
+    else:
+        return None
+    with run.phase("encode") as phase:
+        return codec.encode(phase, vae.geometry, vae.weights, [frame / 127.5 - 1 for frame in frames])
+
+
+def _cover(picture: Image.Image, width: int, height: int) -> Tensor:
+    """Scaled to cover the size and cropped in the centre, with the filter that the model's own code uses."""
+    scale = max(width / picture.width, height / picture.height)
+    rows, columns = math.ceil(scale * picture.height), math.ceil(scale * picture.width)
+    pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None].float()
+    pixels = F.interpolate(pixels, (rows, columns), mode="bilinear", antialias=True)[0].permute(1, 2, 0)
+    top, left = round((rows - height) / 2), round((columns - width) / 2)
+    return pixels[top : top + height, left : left + width].round().clamp(0, 255)
+
+
+def _denoise(
+    task: CosmosTask, run: Run, weights: Weights, texts: list[Tensor], start: Tensor | None, scratch: Path
+) -> tuple[Tensor, Tensor, list[str]]:
+    request, found = task.request, task.components
+    geometry, shape = found.transformer.geometry, request.clip.latent_shape(found.vae.geometry)
+    generator = torch.Generator("cpu").manual_seed(given(request.seed))
+    noise = [torch.randn(each, generator=generator) for each in (shape, (geometry.sound_dim, task.sound_frames))]
+    given_frames = 0 if start is None else start.shape[1]
+    if start is not None:
+        noise[0][:, :given_frames] = start
+    is_native = request.recipe == "official" or found.index.get("use_native_flow_schedule")
+    flat = torch.cat([part.flatten() for part in noise])
+    solver = Solver(
+        "unipc" if is_native else "folder", given(request.steps), given(request.shift), found.scheduler, flat
+    )
+    notices = solver.keep_in(scratch)
+    latent_fps = given(request.fps) / found.vae.geometry.time_stride
+    conditions = Conditions(shape, given_frames, latent_fps, task.sound_frames, solver.timesteps, texts)
+
+    def show(estimate: Tensor) -> None:
+        if not request.guardrail:  # With it on, nothing is shown unchecked.
+            run.listener.preview(preview(conditions.split(estimate)[0]))
+
+    steps = range(len(solver.timesteps))
+    if solver.done < steps.stop:
+        with run.phase("denoise") as phase, load_generation_tower(phase, geometry, weights, conditions) as tower:
+            solver.advance(phase, steps, tower.predict, given(request.guidance), show)
+    return *conditions.split(solver.latents), notices

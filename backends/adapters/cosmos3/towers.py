@@ -1,0 +1,208 @@
+"""Cosmos 3's transformer as two towers.
+
+Text attends only to text and sees no timestep, so its tower runs once for each prompt and leaves only keys and
+values. The generation tower attends to those and to its own, and is all that denoising needs.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from backends.adapters.cosmos3.demand import CAUSAL_QUERIES, tower_blocks
+from backends.adapters.cosmos3.geometry import GENERATION, PATCH, TEXT, TIME_WIDTH, Geometry
+from backends.engine.kernels.attention import attend_grouped
+from backends.engine.kernels.plain import Kernels
+from backends.engine.planning.demand import chunks
+from backends.engine.runtime import Phase
+from backends.engine.streaming.block import Block
+from backends.engine.streaming.store import BlockStore
+from backends.engine.waves import timestep_waves
+from backends.engine.weights.host import TYPE_NAMES
+from backends.engine.weights.stored import Weights
+
+
+def _rotary_table(geometry: Geometry, positions: Tensor) -> Tensor:
+    """[tokens, pairs, (cos, sin)] from [tokens, (time, row, column)], in float32 as in training."""
+    sections = geometry.rope_axes_dim or geometry.rope_scaling.mrope_section
+    rates = 1.0 / geometry.rope_theta ** (torch.arange(0, geometry.head_dim, 2) / geometry.head_dim)
+    axes = torch.zeros(len(rates), dtype=torch.long)  # The axes take turns until rows and columns have their share.
+    for axis in (1, 2):
+        axes[axis : 3 * sections[axis] : 3] = axis
+    angles = positions[:, axes] * rates
+    return torch.stack([angles.cos(), angles.sin()], dim=-1)
+
+
+def _norm(block: Block, name: str, x: Tensor, geometry: Geometry) -> Tensor:
+    return F.rms_norm(x, x.shape[1:], block.tensor(f"{name}.weight", x.dtype), geometry.rms_norm_eps)
+
+
+def _feed_forward(block: Block, parts: Sequence[Tensor], geometry: Geometry, kernels: Kernels) -> None:
+    gate, up, down = (block.linear(name, parts[0].dtype) for name in ("gate", "up", "down"))
+    for x in parts:
+        normed = _norm(block, "norm2", x, geometry)
+        x += down(kernels.silu_gate_(gate(normed), up(normed)))
+
+
+def text_keys_and_values(
+    phase: Phase, geometry: Geometry, weights: Weights, prompts: Sequence[list[int]]
+) -> list[Tensor]:
+    """For each prompt, [layers, (keys, values), tokens, key width] on the host. One pass serves them all."""
+    dtype, kernels, eps = phase.dtype, phase.kernels, geometry.rms_norm_eps
+    states = [phase.rows(weights["embed_tokens.weight"], ids, dtype) for ids in prompts]
+    positions = torch.arange(max(map(len, prompts)), dtype=torch.float32)[:, None].expand(-1, 3)
+    rotary = _rotary_table(geometry, positions).to(phase.device.torch)
+    results = [torch.empty(geometry.num_hidden_layers, 2, len(ids), geometry.key_width, dtype=dtype) for ids in prompts]
+    with phase.blocks(tower_blocks(geometry, weights, TEXT, TYPE_NAMES[dtype])) as store:
+        for layer, (done, block) in enumerate(store.sweep(is_last=True)):
+            is_last = layer == geometry.num_hidden_layers - 1
+            for x, result in zip(states, results, strict=True):
+                normed, turns = _norm(block, "norm1", x, geometry), rotary[: len(x)]
+                keys, values = (block.linear(name, dtype)(normed) for name in "kv")
+                kernels.head_rotate_(keys, block.tensor("norm_k.weight", dtype), eps, turns)
+                result[layer, 0], result[layer, 1] = keys, values
+                if not is_last:
+                    queries = kernels.head_rotate_(
+                        block.linear("q", dtype)(normed), block.tensor("norm_q.weight", dtype), eps, turns
+                    )
+                    x += block.linear("out", dtype)(_attend_causally(queries, keys, values, geometry))
+            if not is_last:
+                _feed_forward(block, states, geometry, kernels)
+            phase.report(done)
+    return results
+
+
+def _attend_causally(queries: Tensor, keys: Tensor, values: Tensor, geometry: Geometry) -> Tensor:
+    """In place of the queries. It runs once for each prompt, so plain float32 serves, a few queries at a time."""
+    heads, width = geometry.num_key_value_heads, geometry.head_dim
+    k, v = (tensor.view(len(keys), heads, width).transpose(0, 1).float() for tensor in (keys, values))
+    order = torch.arange(len(keys), device=keys.device)
+    for part in chunks(0, len(queries), CAUSAL_QUERIES):
+        target = queries[part].view(part.stop - part.start, heads, -1, width).transpose(0, 1)
+        scores = (target.flatten(1, 2).float() * width**-0.5 @ k[:, : part.stop].mT).unflatten(1, target.shape[1:3])
+        scores.masked_fill_(order[: part.stop] > order[part, None, None], -math.inf)
+        target.copy_((scores.softmax(dim=-1).flatten(1, 2) @ v[:, : part.stop]).view(target.shape))
+    return queries
+
+
+@dataclass(frozen=True)
+class Conditions:
+    latent_shape: tuple[int, int, int, int]
+    given_frames: int
+    """Latent frames at the start that are clean, and stay as they are."""
+    latent_fps: float
+    sound_frames: int
+    timesteps: Sequence[float]
+    texts: Sequence[Tensor]
+    """The text tower's keys and values for each guidance branch."""
+
+    def split(self, latents: Tensor) -> tuple[Tensor, Tensor]:
+        """The solver steps one flat tensor: the picture's latents, then the sound's as [channels, frames]."""
+        picture, sound = latents.tensor_split([math.prod(self.latent_shape)])
+        return picture.view(self.latent_shape), sound.view(len(sound) // max(self.sound_frames, 1), self.sound_frames)
+
+
+@contextmanager
+def load_generation_tower(
+    phase: Phase, geometry: Geometry, weights: Weights, conditions: Conditions
+) -> Iterator["GenerationTower"]:
+    tower = GenerationTower(phase, geometry, weights, conditions)
+    with phase.blocks(tower_blocks(geometry, weights, GENERATION, TYPE_NAMES[phase.dtype])) as tower.store:
+        yield tower
+
+
+class GenerationTower:
+    """Its tokens are the picture's patches, then the sound's frames. Each weight is expanded once for both branches."""
+
+    store: BlockStore
+
+    def __init__(self, phase: Phase, geometry: Geometry, weights: Weights, conditions: Conditions) -> None:
+        self._phase, self._geometry, self._conditions = phase, geometry, conditions
+        device, dtype = phase.device.torch, phase.dtype
+        self._attention = phase.attention_backend(geometry.head_dim)
+        waves = timestep_waves(torch.tensor(conditions.timesteps) * geometry.timestep_scale, TIME_WIDTH).to(device)
+        time = F.silu(phase.linear(weights, "time_embedder.linear_1", torch.float32)(waves))
+        self._time = phase.linear(weights, "time_embedder.linear_2", torch.float32)(time).to(dtype)
+        ends = ("proj_in", "proj_out", *("audio_proj_in", "audio_proj_out") * bool(conditions.sound_frames))
+        self._ends = {name: phase.linear(weights, name, dtype) for name in ends}
+        self._last_norm = phase.tensor(weights["norm_moe_gen.weight"], dtype)
+        self._sound_mark = phase.tensor(weights["audio_modality_embed"], dtype) if conditions.sound_frames else None
+
+        _, frames, rows, columns = conditions.latent_shape
+        self._grid = frames, -(-rows // PATCH), -(-columns // PATCH)
+        self._pictures = math.prod(self._grid)
+        self._chunks = chunks(0, self._pictures + conditions.sound_frames, phase.settings["chunk_tokens"])
+        self._texts = [text.to(device) for text in conditions.texts]
+        # Time starts after the text, so the branches' angles differ.
+        self._rotary = [_rotary_table(geometry, self._positions(text.shape[2])).to(device) for text in self._texts]
+
+    def _positions(self, text_tokens: int) -> Tensor:
+        geometry, conditions = self._geometry, self._conditions
+        start = text_tokens + geometry.unified_3d_mrope_temporal_modality_margin
+        times, rows, columns = (torch.arange(side, dtype=torch.float32) for side in self._grid)
+        pictures = torch.cartesian_prod(times / conditions.latent_fps * (geometry.base_fps / 4) + start, rows, columns)
+        sound = torch.zeros(conditions.sound_frames, 3)
+        sound[:, 0] = torch.arange(conditions.sound_frames) / geometry.sound_latent_fps * geometry.base_fps + start
+        return torch.cat([pictures, sound])
+
+    def predict(self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool) -> list[Tensor]:
+        first = self._embed(*self._conditions.split(latents.to(self._phase.device.torch).to(self._phase.dtype)), step)
+        states = [first, *(first.clone() for _ in self._texts[1:])]
+        del first
+        memory = states[0].new_empty(
+            2, len(states[0]) + max(text.shape[2] for text in self._texts), self._geometry.key_width
+        )
+        for layer, (done, block) in enumerate(self.store.sweep(is_last)):
+            self._attend(block, layer, states, memory)
+            _feed_forward(
+                block, [x[part] for x in states for part in self._chunks], self._geometry, self._phase.kernels
+            )
+            report(done)
+        del memory
+        return [self._velocity(x) for x in states]
+
+    def _embed(self, picture: Tensor, sound: Tensor, step: int) -> Tensor:
+        frames, rows, columns = self._grid
+        padded = F.pad(picture, (0, columns * PATCH - picture.shape[3], 0, rows * PATCH - picture.shape[2]))
+        patches = padded.view(-1, frames, rows, PATCH, columns, PATCH).permute(1, 2, 4, 3, 5, 0)
+        x = picture.new_empty(self._chunks[-1].stop, self._geometry.hidden_size)
+        self._ends["proj_in"](patches.reshape(self._pictures, -1), out=x[: self._pictures])
+        if self._sound_mark is not None:
+            x[self._pictures :] = self._ends["audio_proj_in"](sound.T) + self._sound_mark
+        x[self._conditions.given_frames * rows * columns :] += self._time[step]
+        return x
+
+    def _attend(self, block: Block, layer: int, states: list[Tensor], memory: Tensor) -> None:
+        geometry, kernels, dtype = self._geometry, self._phase.kernels, self._phase.dtype
+        to_q, to_k, to_v, to_out = (block.linear(name, dtype) for name in ("q", "k", "v", "out"))
+        norm_q, norm_k = (block.tensor(f"norm_{name}.weight", dtype) for name in "qk")
+        for x, text, rotary in zip(states, self._texts, self._rotary, strict=True):
+            keys, values = used = memory[:, : len(x) + text.shape[2]]
+            used[:, len(x) :] = text[layer]  # With no mask, their place among the keys does not matter.
+            for part in self._chunks:
+                normed = _norm(block, "norm1", x[part], geometry)
+                kernels.head_rotate_(to_k(normed, out=keys[part]), norm_k, geometry.rms_norm_eps, rotary[part])
+                to_v(normed, out=values[part])
+            for part in reversed(self._chunks):
+                if part is not self._chunks[-1]:
+                    normed = _norm(block, "norm1", x[part], geometry)
+                hidden = kernels.head_rotate_(to_q(normed), norm_q, geometry.rms_norm_eps, rotary[part])
+                hidden = attend_grouped(self._attention, hidden, keys, values, geometry.num_key_value_heads)
+                x[part].add_(to_out(hidden))
+                del hidden
+
+    def _velocity(self, x: Tensor) -> Tensor:
+        for part in self._chunks:
+            x[part] = F.rms_norm(x[part], x.shape[1:], self._last_norm, self._geometry.rms_norm_eps)
+        (channels, _, height, width), (frames, rows, columns) = self._conditions.latent_shape, self._grid
+        patches = self._ends["proj_out"](x[: self._pictures]).view(frames, rows, columns, PATCH, PATCH, channels)
+        patches[: self._conditions.given_frames] = 0
+        picture = patches.permute(5, 0, 1, 3, 2, 4).reshape(channels, frames, rows * PATCH, -1)[:, :, :height, :width]
+        parts = [picture.flatten()]
+        if self._sound_mark is not None:
+            parts.append(self._ends["audio_proj_out"](x[self._pictures :]).T.flatten())
+        return self._phase.device.to_host(torch.cat(parts).float())

@@ -1,0 +1,116 @@
+"""A tiny Cosmos 3 checkpoint saved by diffusers, its NF4 edition, and a double of the guardrail."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import torch
+from diffusers import Cosmos3AVAEAudioTokenizer, Cosmos3OmniPipeline, Cosmos3OmniTransformer, UniPCMultistepScheduler
+from PIL import Image
+from tokenizers.pre_tokenizers import ByteLevel
+from transformers import Qwen2Tokenizer
+
+from tests.support import files
+from tests.support.checkpoints import scramble, tiny_vae
+from tests.support.jobs import FIVE_B
+
+COSMOS = "cosmos3-nano"
+TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def build_cosmos(folder):
+    vocabulary = {piece: index for index, piece in enumerate(sorted(ByteLevel.alphabet()))}
+    tokenizer = Qwen2Tokenizer(
+        vocabulary, [], eos_token="<|im_end|>", extra_special_tokens=["<|im_start|>", "<|vision_start|>"]
+    )
+    tokenizer.chat_template = TEMPLATE
+    transformer = Cosmos3OmniTransformer(
+        hidden_size=64, intermediate_size=192, num_hidden_layers=4, num_attention_heads=4, num_key_value_heads=2,
+        head_dim=32, vocab_size=272, rope_scaling={"mrope_section": [6, 5, 5]}, sound_gen=True, sound_dim=64,
+        action_gen=True, action_dim=8,
+    )  # fmt: skip
+    sound = scramble(Cosmos3AVAEAudioTokenizer(dec_dim=2, encoder_enabled=False), 6)
+    for name, parameter in sound.named_parameters():
+        parameter.data *= 0.3 if name.endswith(("weight_g", "alpha", "beta")) else 1  # Keeps it from clipping.
+    scheduler = UniPCMultistepScheduler(
+        prediction_type="flow_prediction",
+        use_flow_sigmas=True,
+        use_karras_sigmas=True,
+        sigma_min=0.147,
+        sigma_max=200.0,
+    )
+    pipeline = Cosmos3OmniPipeline(
+        scramble(transformer, 5), tokenizer, tiny_vae(FIVE_B), scheduler, sound, enable_safety_checker=False
+    )
+    pipeline.save_pretrained(folder, max_shard_size="1MB")
+    return folder
+
+
+def stock_cosmos(folder):
+    pipeline = Cosmos3OmniPipeline.from_pretrained(folder, dtype=torch.float32, enable_safety_checker=False)
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+def rewrite_transformer(source, folder, tensors):
+    shutil.copytree(source, folder)
+    for shard in (folder / "transformer").glob("*.safetensors*"):
+        shard.unlink()
+    files.save(folder / "transformer/diffusion_pytorch_model.safetensors", tensors)
+    return str(folder)
+
+
+def as_published_nf4(source, folder):
+    """Every linear layer but the time embedder packed, no action weights, and a config that still claims them."""
+    stock = stock_cosmos(source)
+    state = {name: tensor for name, tensor in stock.transformer.state_dict().items() if not name.startswith("action")}
+    plain = {name: tensor for name, tensor in state.items() if name.startswith(("time_embedder", "embed_tokens"))}
+    stored, values = files.as_nf4({name: tensor for name, tensor in state.items() if name not in plain})
+    stock.transformer.load_state_dict(values, strict=False)
+    rewrite_transformer(source, folder, stored | plain)
+    assert json.loads((folder / "transformer/config.json").read_text())["action_gen"]
+    return stock
+
+
+def run_stock_cosmos(pipeline, request, output_type="latent", **extra):
+    names = {
+        "frames": "num_frames",
+        "steps": "num_inference_steps",
+        "guidance": "guidance_scale",
+        "sound": "enable_sound",
+    }
+    names |= {key: key for key in ("prompt", "negative_prompt", "width", "height", "fps")}
+    arguments = {names[key]: value for key, value in request.items() if key in names}
+    arguments |= {"image": Image.open(request["image"])} if "image" in request else {}
+    generator = torch.Generator("cpu").manual_seed(request["seed"])
+    return pipeline(**arguments | extra, generator=generator, output_type=output_type)
+
+
+class GuardrailDouble:
+    """The parts of cosmos_guardrail 0.3.2's `CosmosSafetyChecker` that we call, with its answers and its habits."""
+
+    def __init__(self):
+        self.texts, self.slices, self.fault = [], [], None
+        models = [SimpleNamespace(is_safe=self._blocklist), SimpleNamespace(is_safe=self._language_model)]
+        self.text_guardrail = SimpleNamespace(safety_models=models)
+
+    def _blocklist(self, prompt):
+        self.texts.append(prompt)
+        if "bleeding" in prompt:
+            return False, "Prompt blocked by exact match blocklist: Exact Match Word: bleeding"
+        return True, "Input is safe"
+
+    def _language_model(self, prompt):
+        return True, "Unexpected error occurred when running Qwen3Guard guardrail." if self.fault == "text" else ""
+
+    def check_video_safety(self, frames):
+        self.slices.append(frames.shape)
+        if self.fault == "frames raise":
+            raise MemoryError
+        if self.fault == "frames blocked" and len(self.slices) > 1:
+            return None
+        frames[:, :4, :4] = 7  # A face is pixelated in place.
+        return frames
