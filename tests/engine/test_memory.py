@@ -53,8 +53,11 @@ def test_each_phase_stays_within_its_plan(shoehorn, ask, cosmos, pictures, model
     with LiveBytes() as counter:
         job = shoehorn.run(request, Recorder(counter.enter), **memory)
     for phase in plan.phases:
-        # On the CPU the counter also sees what the plan puts in RAM: the solver's history, and spilled frames.
+        # On the CPU the counter also sees what the plan puts in RAM: the solver's history, spilled frames,
+        # and the text tower's results.
         in_ram = 16 * job.latents.nbytes if "denoise" in phase.name else phase.settings.get("spill_bytes", 0)
+        if phase.name == "text":
+            in_ram = sum(path.stat().st_size for path in shoehorn.home.cache.glob("text-towers/*"))
         assert 0 < counter.peaks[phase.name] <= phase.vram_bytes + in_ram
 
 

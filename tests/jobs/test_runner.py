@@ -41,14 +41,22 @@ def test_a_repeated_prompt_does_not_touch_the_text_encoder(shoehorn, ask, upload
     assert "text" in shoehorn.run(ask(prompt="a blue cat")).result["seconds"]
 
 
+def test_a_damaged_cache_entry_is_removed(shoehorn, ask):
+    request = ask(steps=1, frames=1)
+    first = shoehorn.run(request)
+    next((shoehorn.home.cache / "prompts").iterdir()).write_bytes(b"cut")
+    with pytest.raises(JobFailed, match="Run the job again"):
+        shoehorn.run(request)
+    assert torch.allclose(shoehorn.run(request).latents, first.latents, atol=1e-4)
+
+
 def test_a_replaced_text_encoder_is_not_served_from_the_cache(shoehorn, ask, tmp_path):
     request = ask(steps=1, frames=1)
     request["checkpoint"] = str(shutil.copytree(request["checkpoint"], tmp_path / "copy"))
-    first = shoehorn.run(request)
+    shoehorn.run(request)
     path = tmp_path / "copy/text_encoder/model.safetensors"
     path.write_bytes(path.read_bytes()[:-40000] + bytes(40000))
     assert "text" in shoehorn.run(request).result["seconds"]
-    assert "text" in first.result["seconds"]
 
 
 def test_with_no_offloading_the_model_stays_warm_until_it_changes(shoehorn, ask, uploads, tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,21 +20,15 @@ from backends.adapters.cosmos3.task import CosmosTask
 from backends.adapters.cosmos3.towers import Conditions, load_generation_tower, text_keys_and_values
 from backends.adapters.video import given
 from backends.adapters.wan.preview import preview
-from backends.engine.runtime import Run
-from backends.engine.savepoint import load_tensors, save_tensors
+from backends.engine.prompt_cache import read_prompts
+from backends.engine.runtime import Phase, Run
 from backends.engine.solver import Solver
 from backends.engine.vae import codec
 from backends.engine.weights.stored import Weights
-from backends.errors import JobFailed
-from backends.files import trim_folder
 from backends.media.audio import save_wav
 from backends.media.images import open_image
 from backends.media.video import Frame, write_frames
 from backends.media.video_input import end_frames
-from backends.units import GIB
-
-TEXT_CACHE_BYTES = 4 * GIB
-"""A long prompt's keys and values are a third of a GiB."""
 
 
 def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
@@ -69,26 +62,15 @@ def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
 
 
 def _read_prompts(task: CosmosTask, run: Run) -> list[Tensor]:
-    paths = [task.text_path(ids, run.plan.dtype) for ids in task.token_ids]
-    known = {path: entry["keys_and_values"] for path in paths if (entry := load_tensors(path))}
-    for path in known:
-        os.utime(path)  # The cache drops what has gone unused for longest.
-    if new := {path: ids for path, ids in zip(paths, task.token_ids, strict=True) if path not in known}:
-        if not run.has_phase("text"):
-            for path in new:
-                path.unlink(missing_ok=True)
-            raise JobFailed("A cached prompt was damaged and has been removed. Run the job again.")
-        model = task.components.transformer
-        with run.phase("text") as phase:
-            known |= zip(
-                new, text_keys_and_values(phase, model.geometry, model.weights, list(new.values())), strict=True
-            )
-        for path in new:
-            if not known[path].isfinite().all():
-                raise JobFailed("The text tower gave NaN. Try --dtype bfloat16, or download the checkpoint again.")
-            save_tensors(path, {"keys_and_values": known[path]})
-        trim_folder(paths[0].parent, TEXT_CACHE_BYTES)
-    return [known[path] for path in paths]
+    model = task.components.transformer
+
+    def compute(phase: Phase, prompts: list[list[int]]) -> list[dict[str, Tensor]]:
+        return [
+            {"keys_and_values": each} for each in text_keys_and_values(phase, model.geometry, model.weights, prompts)
+        ]
+
+    entries = read_prompts(run, task.token_ids, lambda ids: task.text_path(ids, run.plan.dtype), compute)
+    return [entry["keys_and_values"] for entry in entries]
 
 
 def _encode_given_frames(task: CosmosTask, run: Run) -> Tensor | None:

@@ -16,12 +16,12 @@ from backends.adapters.wan.task import WanTask
 from backends.adapters.wan.text_encoder import encode_prompts
 from backends.adapters.wan.tokenizer import END_OF_TEXT, clean, load_tokenizer
 from backends.adapters.wan.transformer import Conditions, load_transformer
-from backends.engine.runtime import Run
-from backends.engine.savepoint import load_tensors, save_tensors
+from backends.engine.prompt_cache import read_prompts
+from backends.engine.runtime import Phase, Run
 from backends.engine.solver import Solver
 from backends.engine.vae import codec
 from backends.engine.weights.stored import Weights
-from backends.errors import BadInput, JobFailed
+from backends.errors import BadInput
 from backends.media.images import load_image
 from backends.media.video import write_frames
 
@@ -48,27 +48,18 @@ def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
 
 
 def _embed_prompts(task: WanTask, run: Run) -> tuple[list[Tensor], list[str]]:
-    paths = {prompt: task.prompt_path(prompt) for prompt in task.prompts()}
-    known = {prompt: entry for prompt, path in paths.items() if (entry := load_tensors(path))}
-    if new := [prompt for prompt in paths if prompt not in known]:
-        if not run.has_phase("text"):
-            for prompt in new:
-                paths[prompt].unlink(missing_ok=True)
-            raise JobFailed("A cached prompt was damaged and has been removed. Run the job again.")
-        text = task.components.text_encoder
-        with run.phase("text") as phase:
-            tokenize = load_tokenizer(task.components.tokenizer, given(text.file))
-            ids = [tokenize(clean(prompt)) for prompt in new]
-            if any(token >= text.geometry.vocabulary for tokens in ids for token in tokens):
-                raise BadInput(f"The tokenizer has more tokens than {given(text.file).path}. Use files of one model.")
-            cut = [[*tokens[: TEXT_TOKENS - 1], END_OF_TEXT] for tokens in ids]
-            embeddings = encode_prompts(phase, text.geometry, text.weights, cut)
-        for prompt, tokens, embedding in zip(new, ids, embeddings, strict=True):
-            if not embedding.isfinite().all():
-                raise JobFailed(f"The text encoder gave NaN, so {given(text.file).path} is damaged. Download it again.")
-            known[prompt] = {"embedding": embedding, "tokens": torch.tensor(len(tokens) + 1)}
-            save_tensors(paths[prompt], known[prompt])
-    entries = [known[prompt] for prompt in task.prompts()]
+    text = task.components.text_encoder
+
+    def embed(phase: Phase, prompts: list[str]) -> list[dict[str, Tensor]]:
+        tokenize = load_tokenizer(task.components.tokenizer, given(text.file))
+        ids = [tokenize(clean(prompt)) for prompt in prompts]
+        if any(token >= text.geometry.vocabulary for tokens in ids for token in tokens):
+            raise BadInput(f"The tokenizer has more tokens than {given(text.file).path}. Use files of one model.")
+        cut = [[*tokens[: TEXT_TOKENS - 1], END_OF_TEXT] for tokens in ids]
+        embeddings = zip(ids, encode_prompts(phase, text.geometry, text.weights, cut), strict=True)
+        return [{"embedding": embedding, "tokens": torch.tensor(len(tokens) + 1)} for tokens, embedding in embeddings]
+
+    entries = read_prompts(run, task.prompts(), task.prompt_path, embed)
     notices = [
         f"The {name} has {int(entry['tokens'])} tokens; Wan reads only the first {TEXT_TOKENS}."
         for name, entry in zip(("prompt", "negative prompt"), entries, strict=False)

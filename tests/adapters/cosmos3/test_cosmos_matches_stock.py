@@ -13,7 +13,7 @@ from PIL import Image
 from backends.adapters.cosmos3 import demand
 from backends.media.video import write_frames
 from tests.support.cosmos import as_published_nf4, run_stock_cosmos, stock_cosmos
-from tests.support.jobs import error
+from tests.support.jobs import Shoehorn, error
 
 
 @pytest.fixture
@@ -104,3 +104,17 @@ def test_the_official_recipe_fills_in_a_json_prompt(shoehorn, ask):
     prompts = {"prompt": json.dumps(filled), "negative_prompt": '{"lighting": "flat"}'}
     switches = dict.fromkeys(("use_system_prompt", "add_resolution_template", "add_duration_template"), False)
     assert error(shoehorn.run(request).latents, run_stock_cosmos(stock, request | prompts, **switches).video) < 1e-4
+
+
+def test_the_fused_kernels_give_the_same_latents(ask, tmp_path):
+    """Without a GPU they run in Triton's interpreter."""
+    fused = pytest.importorskip("backends.engine.kernels.fused", reason="needs a GPU machine with Triton")
+    app, request = (
+        Shoehorn(tmp_path, "cuda:0" if torch.cuda.is_available() else "cpu"),
+        ask(prompt="a", frames=1, steps=2),
+    )
+    engine = app.runner.engine
+    engine.kernels = fused.FusedKernels()
+    job = app.run(request, dtype="float32", tight_phase="denoise", offload="disk", quantization="none")
+    engine.close()
+    assert error(job.latents, run_stock_cosmos(stock_cosmos(request["checkpoint"]), request).video) < 1e-4
