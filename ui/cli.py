@@ -6,12 +6,11 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 from PIL.Image import Image
 
 from backends.engine.planning.options import MemoryOptions
-from backends.engine.progress import Progress
+from backends.engine.progress import Progress, Throttle
 from backends.errors import BadInput, JobFailed
 from backends.jobs.home import Home
 from ui.environment import ROOT
@@ -79,11 +78,10 @@ class _Console:
     INTERVAL_SECONDS = 5.0
 
     def __init__(self) -> None:
-        self._phase, self._shown_at = "", 0.0
+        self._throttle = Throttle(self.INTERVAL_SECONDS)
 
     def progress(self, progress: Progress) -> None:
-        if progress.phase != self._phase or time.monotonic() - self._shown_at >= self.INTERVAL_SECONDS:
-            self._phase, self._shown_at = progress.phase, time.monotonic()
+        if self._throttle.passes(progress):
             print(f"{progress.fraction:4.0%}  {progress_text(progress)}", file=sys.stderr, flush=True)
 
     def preview(self, picture: Image) -> None:

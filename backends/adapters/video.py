@@ -31,6 +31,11 @@ class VideoRequest(Request):
     format: Annotated[Literal["h264", "h265", "png"], AnyCase] = Field(default="h264", title="Video format")
 
     @property
+    def video_format(self) -> str | None:
+        """None for a single frame, which is saved as an image."""
+        return None if self.frames == 1 else self.format
+
+    @property
     def clip(self) -> "Clip":
         return Clip(given(self.width), given(self.height), given(self.frames))
 

@@ -23,6 +23,19 @@ class Listener(Protocol):
     def preview(self, picture: Image) -> None: ...
 
 
+class Throttle:
+    """Lets through each phase's first report, and then one in each interval."""
+
+    def __init__(self, interval_seconds: float) -> None:
+        self._interval_seconds, self._phase, self._passed_at = interval_seconds, "", 0.0
+
+    def passes(self, progress: Progress) -> bool:
+        if progress.phase == self._phase and time.monotonic() - self._passed_at < self._interval_seconds:
+            return False
+        self._phase, self._passed_at = progress.phase, time.monotonic()
+        return True
+
+
 class Tracker:
     """Starts from the plan's times and corrects them by the pace it sees."""
 

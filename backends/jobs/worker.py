@@ -17,7 +17,7 @@ from PIL.Image import Image
 from backends.adapters import parse_request
 from backends.engine.devices import ram
 from backends.engine.planning.options import MemoryOptions
-from backends.engine.progress import Progress
+from backends.engine.progress import Progress, Throttle
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.jobs.home import Home
 from backends.jobs.queue import Job, Queue, WorkerUsage
@@ -29,13 +29,11 @@ POLL_SECONDS = 0.25
 class _QueueListener:
     def __init__(self, queue: Queue, job: int) -> None:
         self._queue, self._job = queue, job
-        self._phase, self._reported_at = "", 0.0
+        self._throttle = Throttle(POLL_SECONDS)
 
     def progress(self, progress: Progress) -> None:
-        if progress.phase != self._phase or time.monotonic() - self._reported_at >= POLL_SECONDS:
-            self._phase, self._reported_at = progress.phase, time.monotonic()
-            if self._queue.report(self._job, progress):
-                raise Cancelled
+        if self._throttle.passes(progress) and self._queue.report(self._job, progress):
+            raise Cancelled
 
     def preview(self, picture: Image) -> None:
         png = io.BytesIO()

@@ -42,7 +42,7 @@ def ffmpeg_path() -> str:
         raise BadInput('ffmpeg is missing. Run `pip install imageio-ffmpeg`, or set "format" to "png".') from error
 
 
-def check_format(video_format: str) -> None:
+def check_format(video_format: str | None) -> None:
     if video_format in CODECS:
         ffmpeg_path()
 

@@ -1,7 +1,7 @@
 """Finds and checks the parts of a Cosmos 3 checkpoint that a request needs, and no others."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from backends.adapters.wan.identify import Component, open_vae
 from backends.adapters.wan.variants import VAE_22
 from backends.engine.vae.geometry import VaeGeometry
 from backends.engine.weights.quantized import as_if_quantized
-from backends.engine.weights.reader import open_weights, require_shapes
+from backends.engine.weights.reader import open_weights, take_weights
 from backends.engine.weights.stored import Shape, placeholder
 from backends.errors import BadInput
 from backends.files import read_json_object
@@ -80,8 +80,7 @@ def official_negative_prompt(request: CosmosRequest, found: Components, context:
 
 def _open(path: Path, geometry: Any, shapes: dict[str, Shape]) -> Component[Any]:
     file = open_weights(path)
-    require_shapes(path, file.weights, shapes)
-    return Component(geometry, {name: replace(file.weights[name], shape=shapes[name]) for name in shapes}, file)
+    return Component(geometry, take_weights(path, file.weights, shapes), file)
 
 
 def _sound(folder: Path, transformer: Path, geometry: Geometry) -> Component[SoundGeometry]:

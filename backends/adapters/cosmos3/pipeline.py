@@ -15,6 +15,7 @@ from backends.adapters import guardrail
 from backends.adapters.contract import Output
 from backends.adapters.cosmos3.geometry import GENERATION
 from backends.adapters.cosmos3.prompts import as_caption
+from backends.adapters.cosmos3.settings import solver_of
 from backends.adapters.cosmos3.sound import decode_sound
 from backends.adapters.cosmos3.task import CosmosTask
 from backends.adapters.cosmos3.towers import Conditions, load_generation_tower, text_keys_and_values
@@ -50,7 +51,7 @@ def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
         wav = save_wav(wave.numpy(), found.sound.geometry.sampling_rate, scratch / "sound.wav")
 
     def save(frames: Iterable[Frame]) -> Path:
-        return write_frames(frames, out, None if request.frames == 1 else request.format, given(request.fps), wav)
+        return write_frames(frames, out, request.video_format, given(request.fps), wav)
 
     with run.phase("decode") as phase:
         frames = map(codec.to_pixels, codec.decode(phase, found.vae.geometry, found.vae.weights, picture))
@@ -109,11 +110,8 @@ def _denoise(
     given_frames = 0 if start is None else start.shape[1]
     if start is not None:
         noise[0][:, :given_frames] = start
-    is_native = request.recipe == "official" or found.index.get("use_native_flow_schedule")
     flat = torch.cat([part.flatten() for part in noise])
-    solver = Solver(
-        "unipc" if is_native else "folder", given(request.steps), given(request.shift), found.scheduler, flat
-    )
+    solver = Solver(solver_of(request, found), given(request.steps), given(request.shift), found.scheduler, flat)
     notices = solver.keep_in(scratch)
     latent_fps = given(request.fps) / found.vae.geometry.time_stride
     conditions = Conditions(shape, given_frames, latent_fps, task.sound_frames, solver.timesteps, texts)

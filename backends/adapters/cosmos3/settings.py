@@ -19,14 +19,23 @@ TRAINED_FRAMES = 300
 TRAINED_RATES = (10, 16, 24, 30)
 
 
+def _recipe(name: str, is_image: bool) -> dict[str, Any]:
+    return presets.recipe("cosmos3", name, "image" if is_image else "video")
+
+
+def solver_of(request: CosmosRequest, found: Components) -> str:
+    if found.index.get("use_native_flow_schedule"):  # The stock pipeline's switch for NVIDIA's own schedule.
+        return "unipc"
+    return str(_recipe(request.recipe, request.frames == 1)["solver"])
+
+
 def form_defaults(_model: str, recipe: str, is_image: bool) -> dict[str, Any]:
     inputs = () if is_image else ("image", "video", "sound")
-    values = presets.recipe("cosmos3", recipe, "image" if is_image else "video")
-    return values | dict.fromkeys(("transformer", "vae", "guardrail", *inputs))
+    return _recipe(recipe, is_image) | dict.fromkeys(("transformer", "vae", "guardrail", *inputs))
 
 
 def check_mode(request: CosmosRequest) -> None:
-    frames = 189 if request.frames is None else request.frames
+    frames = request.frames or _recipe(request.recipe, is_image=False)["frames"]
     problems = (
         (not request.prompt.strip(), 'The field "prompt" is empty. Describe what to make.'),
         (request.image and request.video, 'The request has both an "image" and a "video". Keep one.'),
@@ -42,7 +51,7 @@ def check_mode(request: CosmosRequest) -> None:
 
 def fill_in(request: CosmosRequest, found: Components, context: Context) -> tuple[CosmosRequest, list[str]]:
     is_image, is_stock = request.frames is not None and request.frames < 4, request.recipe == "diffusers"
-    recipe = presets.recipe("cosmos3", request.recipe, "image" if is_image else "video")
+    recipe = _recipe(request.recipe, is_image)
     del recipe["solver"]
     if found.scheduler:
         recipe["shift"] = folder_shift(found.scheduler)

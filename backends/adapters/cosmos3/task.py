@@ -34,8 +34,7 @@ def prepare(request: Request, context: Context) -> "CosmosTask":
     check_mode(request)
     found = find_components(request, context)
     request, notices = fill_in(request, found, context)
-    if request.frames != 1:
-        check_format(request.format)
+    check_format(request.video_format)
     return CosmosTask(request, found, _tokenize(request, found), context.cache, context.guardrail, notices)
 
 

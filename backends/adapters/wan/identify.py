@@ -10,7 +10,7 @@ from backends.adapters.wan import names
 from backends.adapters.wan.geometry import PATCH, TextGeometry, TransformerGeometry
 from backends.adapters.wan.variants import VAES, VARIANTS, Variant
 from backends.engine.vae.geometry import VaeGeometry
-from backends.engine.weights.reader import WeightFile, open_weights, require_shapes
+from backends.engine.weights.reader import WeightFile, open_weights, take_weights
 from backends.engine.weights.stored import Shape, Weight
 from backends.errors import BadInput
 from backends.files import read_json_object
@@ -47,8 +47,7 @@ class _Inspection:
         return 1 + max((int(match[1]) for name in self.weights if (match := re.match(pattern, name))), default=0)
 
     def component(self, geometry: Geometry, shapes: dict[str, Shape]) -> Component[Geometry]:
-        require_shapes(self.path, self.weights, shapes)
-        weights = {name: replace(self.weights[name], shape=shape) for name, shape in shapes.items()}
+        weights = take_weights(self.path, self.weights, shapes)
         return Component(geometry, weights, self.file, tuple(name for name in self.weights if name not in shapes))
 
 

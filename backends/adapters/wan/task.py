@@ -38,8 +38,7 @@ def prepare(request: Request, context: Context) -> "WanTask":
     positions = min(expert.geometry.max_positions for expert in found.experts.values())
     request, notices = fill_in(request, found.scheduler, positions)
     request = attach_loras(request, found, context)
-    if request.frames != 1:
-        check_format(request.format)
+    check_format(request.video_format)
     return WanTask(request, found, context.cache, (*notices, *found.notices))
 
 
@@ -110,7 +109,7 @@ class WanTask:
             frames = self.condition_frames
             phases.append(encode_demand("encode", found.vae.geometry, frames, clip.height, clip.width, type_name))
         for (name, expert), steps in zip(found.experts.items(), self._steps_per_expert(), strict=True):
-            weights = expert.weights | quantized.as_if_quantized(self.block_weights(name), quantization)
+            weights = expert.weights | quantized.as_if_quantized(blocks[name], quantization)
             branches = 1 + (self.guidance_of(name) != 1)
             tokens = math.prod(clip.token_grid(self.variant.vae, PATCH))
             phases.append(

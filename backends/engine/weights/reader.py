@@ -1,7 +1,7 @@
 """Describes a weight file, or a folder of shards, without reading its weights."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from backends.engine.weights.encodings import gather_weights
 from backends.engine.weights.gguf_file import MAGIC, read_gguf
 from backends.engine.weights.safetensors_file import read_safetensors
-from backends.engine.weights.stored import Shape, StoredTensor, Weights
+from backends.engine.weights.stored import Shape, StoredTensor, Weight, Weights
 from backends.errors import BadInput
 from backends.files import fingerprint, read_json_object
 
@@ -83,8 +83,8 @@ def _shards_named_by(index: Path) -> tuple[Path, ...]:
     return shards
 
 
-def require_shapes(path: Path, weights: Weights, expected: dict[str, Shape]) -> None:
-    """Refuses a file that lacks one of the model's tensors or has one of another size."""
+def take_weights(path: Path, weights: Weights, expected: dict[str, Shape]) -> dict[str, Weight]:
+    """The model's weights in its own shapes. Refuses a file that lacks one or has one of another size."""
     missing = [name for name in expected if name not in weights]
     if missing:
         more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
@@ -102,3 +102,4 @@ def require_shapes(path: Path, weights: Weights, expected: dict[str, Shape]) -> 
                 f"{path} stores {name} as {weight.data.type} with no scale that Shoehorn knows. "
                 "Use a 16-bit, FP8, NF4 or GGUF edition of the model."
             )
+    return {name: replace(weights[name], shape=shape) for name, shape in expected.items()}
