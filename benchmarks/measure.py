@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import pkgutil
 import statistics
 import threading
 import time
@@ -95,6 +96,15 @@ def in_own_process(work: Callable[..., Any], *arguments: Any, environment: dict[
     finally:
         os.environ.clear()
         os.environ.update(before)
+
+
+def call_in_own_process(name: str, *arguments: Any, environment: dict[str, str] | None = None) -> None:
+    """Takes "module:function", so that only that process pays for the module's imports."""
+    in_own_process(_call, name, *arguments, environment=environment)
+
+
+def _call(name: str, *arguments: Any) -> None:
+    pkgutil.resolve_name(name)(*arguments)
 
 
 def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:

@@ -25,7 +25,7 @@ from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.units import gib
 from benchmarks.cases import ACCURACY_CLIP, SUITES, TIMESTEP, Suite
-from benchmarks.measure import AS_ON_WINDOWS, Silent, in_own_process, recorded, seconds_of
+from benchmarks.measure import AS_ON_WINDOWS, Silent, call_in_own_process, in_own_process, recorded, seconds_of
 from benchmarks.weights import write_transformer
 
 CAP_GIB = 7
@@ -81,12 +81,6 @@ def print_profile(work: Callable[[], object]) -> None:
         print(f"    {event.device_time_total / 1e3:9.1f} ms {event.count:6d}  {event.key[:70]}")
 
 
-def _peer(name: str, *arguments: Any) -> None:
-    from benchmarks import peers  # Only these processes pay for importing diffusers' models.
-
-    getattr(peers, name)(*arguments)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=list(SUITES))
@@ -102,9 +96,9 @@ def main() -> None:
             if "torch" not in arguments.skip:
                 in_own_process(shoehorn, suite, path, False, environment=AS_ON_WINDOWS)
             if "stock" not in arguments.skip:
-                in_own_process(_peer, "stock", suite, path, "offload" not in arguments.skip)
+                call_in_own_process("benchmarks.peers:stock", suite, path, "offload" not in arguments.skip)
             if "mmgp" not in arguments.skip and suite.suffix != ".gguf":  # mmgp does not read GGUF.
-                in_own_process(_peer, "mmgp", suite, path)
+                call_in_own_process("benchmarks.peers:mmgp", suite, path)
 
 
 if __name__ == "__main__":

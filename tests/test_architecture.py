@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.processes import ROOT
 
+PIPELINES = "backends/adapters/*/pipeline.py"
 FORBIDDEN = {
     "presets": ("backends", "ui"),
     "backends/media": ("backends.engine", "backends.adapters", "backends.jobs", "ui", "gradio"),
@@ -39,7 +40,9 @@ def test_only_the_devices_package_names_a_vendor():
     assert [path for path in sources if any(word in path.read_text("utf-8") for word in ("cuda", "xpu"))] == []
 
 
-def test_a_job_does_not_import_bitsandbytes():
-    """On some processors, importing it downloads a kernel and runs it."""
-    check = "import sys, backends.jobs.worker, backends.adapters.wan.pipeline; sys.exit('bitsandbytes' in sys.modules)"
+def test_a_job_imports_neither_bitsandbytes_nor_diffusers():
+    """On some processors, importing the first downloads a kernel and runs it. The second doubles the start-up."""
+    pipelines = ", ".join(f"backends.adapters.{path.parent.name}.pipeline" for path in ROOT.glob(PIPELINES))
+    unwanted = "{'bitsandbytes', 'diffusers'}"
+    check = f"import sys, backends.jobs.worker, {pipelines}; sys.exit(bool({unwanted} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check], cwd=ROOT).returncode == 0

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from backends.engine.kernels import attention
-from tests.support.jobs import FIVE_B, I2V, Shoehorn, error
+from tests.support.cosmos import COSMOS
+from tests.support.jobs import FIVE_B, I2V, SMALL, Shoehorn, error
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -41,3 +42,15 @@ def test_float16_with_sliced_attention(shoehorn, on_gpu, ask, monkeypatch):
     job = on_gpu.run(ask(), dtype="float16")
     assert set(job.result["plan"]["attention"].values()) == {"sliced"}
     assert error(job.latents, expected) < 0.02
+
+
+def test_a_replayed_cosmos_step_equals_a_streamed_one_and_the_cpu(shoehorn, on_gpu, cosmos, pictures):
+    request = SMALL | {"model": COSMOS, "checkpoint": str(cosmos), "guardrail": False, "sound": False}
+    request |= {"image": pictures["image"], "steps": 5}
+    expected = shoehorn.run(request, quantization="none").latents
+    for dtype, tolerance in (("float32", 1e-4), ("bfloat16", 0.1)):
+        memory = {"dtype": dtype, "quantization": "none"}
+        replayed = on_gpu.run(request, offload="phase", **memory)
+        streamed = on_gpu.run(request, offload="stream", tight_phase="denoise", **memory)
+        assert [job.result["plan"]["replayed"] for job in (replayed, streamed)] == [["denoise"], []]
+        assert max(error(job.latents, expected) for job in (replayed, streamed)) < tolerance

@@ -15,6 +15,7 @@ from backends.engine.kernels.choice import choose_kernels
 from backends.engine.planning.plan import PhasePlan, Plan
 from backends.engine.progress import Listener, Tracker
 from backends.engine.streaming.block import Block, Linear
+from backends.engine.streaming.repeat import RepeatedPass
 from backends.engine.streaming.store import BlockStore
 from backends.engine.streaming.uploader import Uploader
 from backends.engine.weights.layout import Layout
@@ -80,6 +81,8 @@ class Run:
         self.seconds: dict[str, float] = {}
         self.peak_vram_bytes: dict[str, int] = {}
         self.attention: dict[str, str] = {}
+        self.replayed: list[str] = []
+        """The phases whose steps ran as a recorded graph."""
 
     def has_phase(self, name: str) -> bool:
         return any(phase.name == name for phase in self.plan.phases)
@@ -165,6 +168,17 @@ class Phase:
             lambda: BlockStore(blocks, self._plan.placement, self._engine.uploader, self.kernels)
         ) as store:
             yield store
+
+    @contextmanager
+    def repeating(self, blocks: Sequence[Weights], body: Callable[[int, Block], None]) -> Iterator[RepeatedPass]:
+        """The same pass at every step: as one graph if the plan calls the step small and holds every block."""
+        with self.blocks(blocks) as store:
+            repeated = RepeatedPass(store, body, self.device, record=bool(self.settings.get("small_step")))
+            try:
+                yield repeated
+            finally:
+                self._run.replayed += [self._plan.name] * repeated.is_recorded
+                repeated.close()
 
 
 def _close(held: object) -> None:

@@ -1,50 +1,36 @@
-"""A flow-matching scheduler that steps on the host, and the loop that drives it and saves its state."""
+"""Euler and second-order UniPC for flow matching, stepped on the host, and the loop that drives and saves them.
 
+The tests hold both equal to diffusers' schedulers. Those are not used here because importing diffusers doubles a
+job's start-up, and because they allocate a clip's worth of fresh memory some twenty times a step.
+"""
+
+import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-from diffusers import FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler
 from torch import Tensor
 
 from backends.engine.runtime import Phase
 from backends.engine.savepoint import load_tensors, save_tensors
-from backends.engine.schedule import FLOW_EULER, FLOW_UNIPC, FOLDER_SCHEDULERS, TRAIN_STEPS, unshifted_sigmas
+from backends.engine.schedule import Schedule
 from backends.errors import JobFailed
 
 SAVE_EVERY_SECONDS = 5.0
+HISTORY = ("corrected", "estimate", "earlier_estimate")
 
 Predict = Callable[[Tensor, int, Callable[[float], None], bool], Sequence[Tensor]]
 """From latents, the step's number in its phase, a progress callback and whether it is the phase's last step,
-to the velocity for the prompt and, with guidance, for the negative prompt."""
+to the velocity for the prompt and, with guidance, for the negative prompt. The solver overwrites them."""
 
 
 class Solver:
-    def __init__(self, kind: str, steps: int, shift: float, folder: dict[str, Any] | None, noise: Tensor) -> None:
-        """`folder` is a checkpoint's own scheduler config, for a recipe that follows it."""
-        config = folder or (FLOW_EULER if kind == "euler" else FLOW_UNIPC)
-        name = config["_class_name"]
-        self._is_multistep = name == FLOW_UNIPC["_class_name"]
-        scheduler: Any = UniPCMultistepScheduler if self._is_multistep else FlowMatchEulerDiscreteScheduler
-        self._scheduler = scheduler.from_config(config | {FOLDER_SCHEDULERS[name]: shift})
-        if kind == "folder":
-            self._scheduler.set_timesteps(steps)
-        else:
-            self._scheduler.set_timesteps(sigmas=np.array(unshifted_sigmas(kind, steps)))
-        self._scheduler.set_begin_index(0)
-        self.timesteps: list[float] = [float(timestep) for timestep in self._scheduler.timesteps]
-        self.latents, self.done = noise, 0
+    def __init__(self, schedule: Schedule, noise: Tensor) -> None:
+        self.schedule, self.latents, self.done = schedule, noise.clone(), 0
+        self._history = {name: torch.zeros_like(noise) for name in HISTORY if schedule.is_multistep}
+        self._spare = torch.empty_like(noise)
         self._savepoint: Path | None = None
-
-    def steps_of_experts(self, boundary: float | None) -> list[range]:
-        count = len(self.timesteps)
-        if boundary is None:
-            return [range(count)]
-        high = sum(timestep >= boundary * TRAIN_STEPS for timestep in self.timesteps)
-        return [range(high), range(high, count)]
 
     def keep_in(self, scratch: Path) -> list[str]:
         """Saves there from now on. If an earlier run did, goes on from its state and returns a notice."""
@@ -52,8 +38,9 @@ class Solver:
         state = load_tensors(self._savepoint)
         if state is None:
             return []
-        self._restore(state)
-        return [f"Resumed after step {self.done} of {len(self.timesteps)}."]
+        self.latents, self.done = state["latents"].clone(), int(state["done"])
+        self._history = {name: state[name].clone() for name in self._history}
+        return [f"Resumed after step {self.done} of {len(self.schedule.timesteps)}."]
 
     def advance(
         self, phase: Phase, steps: range, predict: Predict, guidance: float, show: Callable[[Tensor], object]
@@ -61,44 +48,75 @@ class Solver:
         """Takes what is left of `steps`. `show` gets each step's estimate of the clean latents."""
 
         def report(fraction: float) -> None:
-            detail = f"step {self.done + 1} of {len(self.timesteps)}"
+            detail = f"step {self.done + 1} of {len(self.schedule.timesteps)}"
             phase.report((self.done - steps.start + fraction) / len(steps), detail)
 
-        scheduler, saved_at = self._scheduler, time.monotonic()
+        saved_at = time.monotonic()
         while self.done < steps.stop:
             is_last = self.done == steps.stop - 1
             velocity, *negative = predict(self.latents, self.done - steps.start, report, is_last)
             if negative:
-                velocity = negative[0] + guidance * (velocity - negative[0])
-            if not velocity.isfinite().all():
+                velocity = negative[0].lerp_(velocity, guidance)
+            if not velocity.sum().isfinite():
                 raise JobFailed(
                     f"Step {self.done + 1} gave NaN. The usual causes are an overflow in float16 (try --dtype "
                     "bfloat16), a LoRA that is too strong, and a damaged weight file."
                 )
-            show(self.latents - float(scheduler.sigmas[self.done]) * velocity)
-            timestep = scheduler.timesteps[self.done]
-            self.latents = scheduler.step(velocity[None], timestep, self.latents[None], return_dict=False)[0][0]
-            self.done += 1
+            show(self.step(velocity))
             if self._savepoint and (is_last or time.monotonic() - saved_at >= SAVE_EVERY_SECONDS):
-                save_tensors(self._savepoint, self._state())
+                state = {"latents": self.latents, "done": torch.tensor(self.done)}
+                save_tensors(self._savepoint, state | self._history)
                 saved_at = time.monotonic()
 
-    def _state(self) -> dict[str, Tensor]:
-        state = {"latents": self.latents, "done": torch.tensor(self.done)}
-        if self._is_multistep:
-            scheduler = self._scheduler
-            state |= {f"output.{age}": out for age, out in enumerate(scheduler.model_outputs) if out is not None}
-            state |= {
-                "sample": scheduler.last_sample,
-                "orders": torch.tensor([scheduler.this_order, scheduler.lower_order_nums]),
-            }
-        return state
+    def step(self, velocity: Tensor) -> Tensor:
+        """Moves `latents` in place. Returns the estimate of the clean latents, which a later step overwrites."""
+        sigmas, step = self.schedule.sigmas, self.done
+        estimate = torch.add(self.latents, velocity, alpha=-sigmas[step], out=self._spare)
+        if self.schedule.is_multistep:
+            self._unipc(estimate)
+        else:
+            self.latents.add_(velocity, alpha=sigmas[step + 1] - sigmas[step])
+        self.done += 1
+        return estimate
 
-    def _restore(self, state: dict[str, Tensor]) -> None:
-        scheduler = self._scheduler
-        self.latents, self.done = state["latents"], int(state["done"])
-        scheduler.set_begin_index(self.done)
-        if self._is_multistep:
-            scheduler.model_outputs = [state.get(f"output.{age}") for age in range(len(scheduler.model_outputs))]
-            scheduler.last_sample = state["sample"]
-            scheduler.this_order, scheduler.lower_order_nums = state["orders"].tolist()
+    def _unipc(self, estimate: Tensor) -> None:
+        """Redoes the last step now that the estimate at its end is known, and predicts the next from there."""
+        sigmas, step = self.schedule.sigmas, self.done
+        corrected, last, earlier = (self._history[name] for name in HISTORY)
+        if step == 0:
+            corrected.copy_(self.latents)
+        else:
+            kept, moved, size, back = _interval(sigmas, step - 1)
+            weights = _corrector_weights(size, back)
+            corrected.mul_(kept).add_(last, alpha=moved * (1 - sum(weights)))
+            corrected.add_(earlier, alpha=moved * weights[0]).add_(estimate, alpha=moved * weights[1])
+        if sigmas[step + 1] == 0:
+            self.latents.copy_(estimate)
+        else:
+            kept, moved, _, back = _interval(sigmas, step)
+            slope = 0.5 / back if back else 0.0
+            torch.mul(corrected, kept, out=self.latents).add_(estimate, alpha=moved * (1 - slope))
+            self.latents.add_(last, alpha=moved * slope)
+        self._history, self._spare = dict(zip(HISTORY, (corrected, estimate, last), strict=True)), earlier
+
+
+def _interval(sigmas: Sequence[float], step: int) -> tuple[float, float, float, float]:
+    """A step's factors for its sample and for the estimate, its size in log SNR, and the step before in such sizes."""
+
+    def log_snr(index: int) -> float:
+        return math.log((1 - sigmas[index]) / sigmas[index])
+
+    size = log_snr(step + 1) - log_snr(step)
+    back = (log_snr(step - 1) - log_snr(step)) / size if step else 0.0
+    return sigmas[step + 1] / sigmas[step], (sigmas[step + 1] - 1) * math.expm1(-size), size, back
+
+
+def _corrector_weights(size: float, back: float) -> tuple[float, float]:
+    """For the estimates before the step and at its end, each less the one at its start."""
+    if not back:
+        return 0.0, 0.5
+    growth = math.expm1(-size)
+    first = growth / -size - 1
+    total, moment = first / growth, 2 * (first / -size - 0.5) / growth
+    before = (moment - total) / (back - 1)
+    return before / back, total - before

@@ -78,7 +78,8 @@ class Runner:
             "status": "done",
             "outputs": [path.relative_to(out).as_posix() for path in files],
             "request": task.request.model_dump(mode="json"),
-            "plan": plan.to_json() | {"kernels": engine.kernels.name, "attention": run.attention},
+            "plan": plan.to_json()
+            | {"kernels": engine.kernels.name, "attention": run.attention, "replayed": run.replayed},
             "seconds": {name: round(seconds, 3) for name, seconds in run.seconds.items()},
             "peak_vram_gib": gib(max(run.peak_vram_bytes.values())),
             "phase_peak_vram_gib": {name: gib(peak) for name, peak in run.peak_vram_bytes.items()},

@@ -65,6 +65,12 @@ def test_nf4_expands_high_half_first(kernels, count):
     assert torch.equal(out, codebook[codes] * absmax.repeat_interleave(64)[:count])
 
 
+def test_nested_scales(kernels):
+    codes, codebook, groups = (torch.arange(1500, device=DEVICE) * 7).to(torch.uint8), normal(256), normal(6)
+    expected = codebook[codes.long()].double() * groups.repeat_interleave(256)[:1500] + 0.25
+    assert_close(kernels.nested_scales(codes, codebook, groups, 256, 0.25), expected)
+
+
 @pytest.mark.parametrize("width", [256, 384, 1280])
 def test_row_kernels(kernels, width):
     x, update, (scale, shift) = normal(7, width) * 3 + 1, normal(8, width)[:7], normal(2, width)
@@ -103,6 +109,13 @@ def test_sliced_attention_equals_the_whole_score_matrix(monkeypatch):
     heads = [tensor.double().view(len(tensor), 2, 32).transpose(0, 1) for tensor in (q, k, v)]
     expected = ((heads[0] @ heads[1].mT / 32**0.5).softmax(-1) @ heads[2]).transpose(0, 1).flatten(1)
     assert_close(attention.attend(attention.SLICED, q, k, v, heads=2), expected)
+
+
+@pytest.mark.parametrize("backend", [attention.SLICED, "flash"])
+def test_grouped_attention_pairs_each_query_head_with_its_key_head(backend):
+    q, k, v = normal(9, 6 * 32).cpu(), normal(13, 64).cpu(), normal(14, 64)[:13].cpu()
+    keys, values = (tensor.view(13, 2, 32).repeat_interleave(3, dim=1).flatten(1) for tensor in (k, v))
+    assert_close(attention.attend_grouped(backend, q, k, v, 2), attention.attend(attention.SLICED, q, keys, values, 6))
 
 
 def test_backends_that_fail_are_passed_over(tmp_path, monkeypatch):

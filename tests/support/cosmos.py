@@ -1,8 +1,7 @@
-"""A tiny Cosmos 3 checkpoint saved by diffusers, its NF4 edition, and a double of the guardrail."""
+"""A tiny Cosmos 3 checkpoint saved by diffusers, and its NF4 edition."""
 
 import json
 import shutil
-from types import SimpleNamespace
 
 import torch
 from diffusers import Cosmos3AVAEAudioTokenizer, Cosmos3OmniPipeline, Cosmos3OmniTransformer, UniPCMultistepScheduler
@@ -21,12 +20,21 @@ TEMPLATE = (
 )
 
 
-def build_cosmos(folder):
+def byte_tokenizer():
     vocabulary = {piece: index for index, piece in enumerate(sorted(ByteLevel.alphabet()))}
     tokenizer = Qwen2Tokenizer(
         vocabulary, [], eos_token="<|im_end|>", extra_special_tokens=["<|im_start|>", "<|vision_start|>"]
     )
     tokenizer.chat_template = TEMPLATE
+    return tokenizer
+
+
+def karras_scheduler():
+    flow = {"prediction_type": "flow_prediction", "use_flow_sigmas": True}
+    return UniPCMultistepScheduler(**flow, use_karras_sigmas=True, sigma_min=0.147, sigma_max=200.0)
+
+
+def build_cosmos(folder):
     transformer = Cosmos3OmniTransformer(
         hidden_size=64, intermediate_size=192, num_hidden_layers=4, num_attention_heads=4, num_key_value_heads=2,
         head_dim=32, vocab_size=272, rope_scaling={"mrope_section": [6, 5, 5]}, sound_gen=True, sound_dim=64,
@@ -35,15 +43,13 @@ def build_cosmos(folder):
     sound = scramble(Cosmos3AVAEAudioTokenizer(dec_dim=2, encoder_enabled=False), 6)
     for name, parameter in sound.named_parameters():
         parameter.data *= 0.3 if name.endswith(("weight_g", "alpha", "beta")) else 1  # Keeps it from clipping.
-    scheduler = UniPCMultistepScheduler(
-        prediction_type="flow_prediction",
-        use_flow_sigmas=True,
-        use_karras_sigmas=True,
-        sigma_min=0.147,
-        sigma_max=200.0,
-    )
     pipeline = Cosmos3OmniPipeline(
-        scramble(transformer, 5), tokenizer, tiny_vae(FIVE_B), scheduler, sound, enable_safety_checker=False
+        scramble(transformer, 5),
+        byte_tokenizer(),
+        tiny_vae(FIVE_B),
+        karras_scheduler(),
+        sound,
+        enable_safety_checker=False,
     )
     pipeline.save_pretrained(folder, max_shard_size="1MB")
     return folder
@@ -87,30 +93,3 @@ def run_stock_cosmos(pipeline, request, output_type="latent", **extra):
     arguments |= {"image": Image.open(request["image"])} if "image" in request else {}
     generator = torch.Generator("cpu").manual_seed(request["seed"])
     return pipeline(**arguments | extra, generator=generator, output_type=output_type)
-
-
-class GuardrailDouble:
-    """The parts of cosmos_guardrail 0.3.2's `CosmosSafetyChecker` that we call, with its answers and its habits."""
-
-    def __init__(self):
-        self.texts, self.slices, self.fault = [], [], None
-        models = [SimpleNamespace(is_safe=self._blocklist), SimpleNamespace(is_safe=self._language_model)]
-        self.text_guardrail = SimpleNamespace(safety_models=models)
-
-    def _blocklist(self, prompt):
-        self.texts.append(prompt)
-        if "bleeding" in prompt:
-            return False, "Prompt blocked by exact match blocklist: Exact Match Word: bleeding"
-        return True, "Input is safe"
-
-    def _language_model(self, prompt):
-        return True, "Unexpected error occurred when running Qwen3Guard guardrail." if self.fault == "text" else ""
-
-    def check_video_safety(self, frames):
-        self.slices.append(frames.shape)
-        if self.fault == "frames raise":
-            raise MemoryError
-        if self.fault == "frames blocked" and len(self.slices) > 1:
-            return None
-        frames[:, :4, :4] = 7  # A face is pixelated in place.
-        return frames

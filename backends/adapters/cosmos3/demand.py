@@ -11,6 +11,8 @@ from backends.engine.weights.stored import Weight, Weights, bytes_of
 
 CAUSAL_QUERIES = 128
 """The text tower attends with this many queries at a time."""
+SMALL_STEP_TOKENS = 4096
+"""Up to here, counting both branches, launching kernels is a large share of a step, so it replays as one graph."""
 SOUND_CHUNKS = (128, 32, 8)
 
 
@@ -60,10 +62,12 @@ def denoise_demand(
 ) -> PhaseDemand:
     blocks, size = tower_blocks(geometry, weights, GENERATION, type_name), bytes_of(type_name, 1)
     width, patch, keys = geometry.hidden_size, geometry.latent_channel * PATCH**2, tokens + max(lengths)
+    rows = len(lengths) * tokens
+    is_small = rows <= SMALL_STEP_TOKENS
     steady = (
         _expanded(blocks[0], type_name)
         + 2 * geometry.key_width * (geometry.num_hidden_layers * sum(lengths) + keys) * size  # Text's keys, and ours.
-        + len(lengths) * tokens * (width * size + 4 * geometry.head_dim)  # Each branch's state and rotary angles.
+        + rows * (width * size + 4 * geometry.head_dim)  # Each branch's state and rotary angles.
         + tokens * patch * (2 * size + 8)
         + 4 * width * (patch + geometry.sound_dim) * size
     )  # fmt: skip
@@ -73,12 +77,12 @@ def denoise_demand(
             steady
             + chunk * _per_token(geometry) * size
             + scratch_bytes(_largest_packed(blocks[0]), groups * chunk * keys),
-            settings={"chunk_tokens": chunk},
+            settings={"chunk_tokens": chunk, "small_step": int(is_small)},
             ram_bytes=64 * tokens * patch + 2 * geometry.key_width * geometry.num_hidden_layers * sum(lengths) * size,
             sweeps=steps,
             slowdown=1 + 128 / chunk,
         )
-        for chunk in chunk_sizes(tokens)
+        for chunk in chunk_sizes(rows if is_small else tokens)
     )
     products = 2 * sum(weight.count for weight in blocks[0].values())
     per_layer = sum(tokens * (products + 4 * geometry.query_width * (tokens + length)) for length in lengths)

@@ -23,6 +23,7 @@ from backends.adapters.video import given
 from backends.adapters.wan.preview import preview
 from backends.engine.prompt_cache import read_prompts
 from backends.engine.runtime import Phase, Run
+from backends.engine.schedule import make_schedule
 from backends.engine.solver import Solver
 from backends.engine.vae import codec
 from backends.engine.weights.stored import Weights
@@ -110,17 +111,18 @@ def _denoise(
     given_frames = 0 if start is None else start.shape[1]
     if start is not None:
         noise[0][:, :given_frames] = start
+    schedule = make_schedule(solver_of(request, found), given(request.steps), given(request.shift), found.scheduler)
     flat = torch.cat([part.flatten() for part in noise])
-    solver = Solver(solver_of(request, found), given(request.steps), given(request.shift), found.scheduler, flat)
+    solver = Solver(schedule, flat)
     notices = solver.keep_in(scratch)
     latent_fps = given(request.fps) / found.vae.geometry.time_stride
-    conditions = Conditions(shape, given_frames, latent_fps, task.sound_frames, solver.timesteps, texts)
+    conditions = Conditions(shape, given_frames, latent_fps, task.sound_frames, schedule.timesteps, texts)
 
     def show(estimate: Tensor) -> None:
         if not request.guardrail:  # With it on, nothing is shown unchecked.
             run.listener.preview(preview(conditions.split(estimate)[0]))
 
-    steps = range(len(solver.timesteps))
+    steps = range(len(schedule.timesteps))
     if solver.done < steps.stop:
         with run.phase("denoise") as phase, load_generation_tower(phase, geometry, weights, conditions) as tower:
             solver.advance(phase, steps, tower.predict, given(request.guidance), show)

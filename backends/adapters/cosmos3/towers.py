@@ -20,7 +20,7 @@ from backends.engine.kernels.plain import Kernels
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.streaming.block import Block
-from backends.engine.streaming.store import BlockStore
+from backends.engine.streaming.repeat import RepeatedPass
 from backends.engine.waves import timestep_waves
 from backends.engine.weights.host import TYPE_NAMES
 from backends.engine.weights.stored import Weights
@@ -45,7 +45,7 @@ def _feed_forward(block: Block, parts: Sequence[Tensor], geometry: Geometry, ker
     gate, up, down = (block.linear(name, parts[0].dtype) for name in ("gate", "up", "down"))
     for x in parts:
         normed = _norm(block, "norm2", x, geometry)
-        x += down(kernels.silu_gate_(gate(normed), up(normed)))
+        down.add_to(x, kernels.silu_gate_(gate(normed), up(normed)))
 
 
 def text_keys_and_values(
@@ -111,14 +111,15 @@ def load_generation_tower(
     phase: Phase, geometry: Geometry, weights: Weights, conditions: Conditions
 ) -> Iterator["GenerationTower"]:
     tower = GenerationTower(phase, geometry, weights, conditions)
-    with phase.blocks(tower_blocks(geometry, weights, GENERATION, TYPE_NAMES[phase.dtype])) as tower.store:
+    blocks = tower_blocks(geometry, weights, GENERATION, TYPE_NAMES[phase.dtype])
+    with phase.repeating(blocks, tower.run_block) as tower.run_blocks:
         yield tower
 
 
 class GenerationTower:
     """Its tokens are the picture's patches, then the sound's frames. Each weight is expanded once for both branches."""
 
-    store: BlockStore
+    run_blocks: RepeatedPass
 
     def __init__(self, phase: Phase, geometry: Geometry, weights: Weights, conditions: Conditions) -> None:
         self._phase, self._geometry, self._conditions = phase, geometry, conditions
@@ -135,7 +136,10 @@ class GenerationTower:
         _, frames, rows, columns = conditions.latent_shape
         self._grid = frames, -(-rows // PATCH), -(-columns // PATCH)
         self._pictures = math.prod(self._grid)
-        self._chunks = chunks(0, self._pictures + conditions.sound_frames, phase.settings["chunk_tokens"])
+        tokens, longest = self._pictures + conditions.sound_frames, max(text.shape[2] for text in conditions.texts)
+        self._chunks = chunks(0, tokens, phase.settings["chunk_tokens"])
+        self._states = torch.empty(len(conditions.texts), tokens, geometry.hidden_size, dtype=dtype, device=device)
+        self._memory = self._states.new_empty(2, tokens + longest, geometry.key_width)
         self._texts = [text.to(device) for text in conditions.texts]
         # Time starts after the text, so the branches' angles differ.
         self._rotary = [_rotary_table(geometry, self._positions(text.shape[2])).to(device) for text in self._texts]
@@ -150,38 +154,33 @@ class GenerationTower:
         return torch.cat([pictures, sound])
 
     def predict(self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool) -> list[Tensor]:
-        first = self._embed(*self._conditions.split(latents.to(self._phase.device.torch).to(self._phase.dtype)), step)
-        states = [first, *(first.clone() for _ in self._texts[1:])]
-        del first
-        memory = states[0].new_empty(
-            2, len(states[0]) + max(text.shape[2] for text in self._texts), self._geometry.key_width
-        )
-        for layer, (done, block) in enumerate(self.store.sweep(is_last)):
-            self._attend(block, layer, states, memory)
-            _feed_forward(
-                block, [x[part] for x in states for part in self._chunks], self._geometry, self._phase.kernels
-            )
-            report(done)
-        del memory
-        return [self._velocity(x) for x in states]
+        self._embed(*self._conditions.split(latents.to(self._phase.device.torch).to(self._phase.dtype)), step)
+        self.run_blocks(report, is_last)
+        return [self._velocity(x) for x in self._states]
 
-    def _embed(self, picture: Tensor, sound: Tensor, step: int) -> Tensor:
+    def run_block(self, layer: int, block: Block) -> None:
+        """Attention is each branch's own, as their prompts differ in length. The feed-forward takes them together."""
+        self._attend(block, layer)
+        rows = self._states.flatten(0, 1).split(self._phase.settings["chunk_tokens"])
+        _feed_forward(block, rows, self._geometry, self._phase.kernels)
+
+    def _embed(self, picture: Tensor, sound: Tensor, step: int) -> None:
         frames, rows, columns = self._grid
         padded = F.pad(picture, (0, columns * PATCH - picture.shape[3], 0, rows * PATCH - picture.shape[2]))
         patches = padded.view(-1, frames, rows, PATCH, columns, PATCH).permute(1, 2, 4, 3, 5, 0)
-        x = picture.new_empty(self._chunks[-1].stop, self._geometry.hidden_size)
+        x = self._states[0]
         self._ends["proj_in"](patches.reshape(self._pictures, -1), out=x[: self._pictures])
         if self._sound_mark is not None:
             x[self._pictures :] = self._ends["audio_proj_in"](sound.T) + self._sound_mark
         x[self._conditions.given_frames * rows * columns :] += self._time[step]
-        return x
+        self._states[1:] = x
 
-    def _attend(self, block: Block, layer: int, states: list[Tensor], memory: Tensor) -> None:
+    def _attend(self, block: Block, layer: int) -> None:
         geometry, kernels, dtype = self._geometry, self._phase.kernels, self._phase.dtype
         to_q, to_k, to_v, to_out = (block.linear(name, dtype) for name in ("q", "k", "v", "out"))
         norm_q, norm_k = (block.tensor(f"norm_{name}.weight", dtype) for name in "qk")
-        for x, text, rotary in zip(states, self._texts, self._rotary, strict=True):
-            keys, values = used = memory[:, : len(x) + text.shape[2]]
+        for x, text, rotary in zip(self._states, self._texts, self._rotary, strict=True):
+            keys, values = used = self._memory[:, : len(x) + text.shape[2]]
             used[:, len(x) :] = text[layer]  # With no mask, their place among the keys does not matter.
             for part in self._chunks:
                 normed = _norm(block, "norm1", x[part], geometry)
@@ -192,7 +191,7 @@ class GenerationTower:
                     normed = _norm(block, "norm1", x[part], geometry)
                 hidden = kernels.head_rotate_(to_q(normed), norm_q, geometry.rms_norm_eps, rotary[part])
                 hidden = attend_grouped(self._attention, hidden, keys, values, geometry.num_key_value_heads)
-                x[part].add_(to_out(hidden))
+                to_out.add_to(x[part], hidden)
                 del hidden
 
     def _velocity(self, x: Tensor) -> Tensor:

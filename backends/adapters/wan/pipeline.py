@@ -11,7 +11,6 @@ from backends.adapters.contract import Output
 from backends.adapters.video import given
 from backends.adapters.wan.geometry import TEXT_TOKENS
 from backends.adapters.wan.preview import preview
-from backends.adapters.wan.settings import solver_of
 from backends.adapters.wan.task import WanTask
 from backends.adapters.wan.text_encoder import encode_prompts
 from backends.adapters.wan.tokenizer import END_OF_TEXT, clean, load_tokenizer
@@ -34,9 +33,9 @@ def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
 
     generator = torch.Generator("cpu").manual_seed(given(request.seed))
     noise = torch.randn(task.request.clip.latent_shape(task.variant.vae), generator=generator)
-    solver = Solver(solver_of(request), given(request.steps), given(request.shift), found.scheduler, noise)
+    solver = Solver(task.schedule, noise)
     notices += solver.keep_in(scratch)
-    for name, steps in zip(found.experts, solver.steps_of_experts(found.boundary), strict=True):
+    for name, steps in zip(found.experts, task.schedule.steps_of_experts(found.boundary), strict=True):
         if steps and solver.done < steps.stop:
             _denoise(task, run, name, found.experts[name].weights | blocks[name], solver, steps, prompts, images)
     latents = solver.latents if task.variant.needs_image else _model_input(task, solver.latents, images)
@@ -104,7 +103,7 @@ def _denoise(
     guidance = task.guidance_of(expert)
     conditions = Conditions(
         grid=task.request.clip.latent_shape(task.variant.vae)[1:],
-        timesteps=solver.timesteps[steps.start : steps.stop],
+        timesteps=solver.schedule.timesteps[steps.start : steps.stop],
         prompts=prompts[: 1 + (guidance != 1)],
         first_frame_is_clean=images is not None and not task.variant.needs_image,
     )

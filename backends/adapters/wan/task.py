@@ -18,7 +18,7 @@ from backends.adapters.wan.request import WanRequest
 from backends.adapters.wan.settings import check_mode, fill_in, solver_of
 from backends.adapters.wan.variants import VARIANTS, Variant
 from backends.engine.planning.demand import PhaseDemand
-from backends.engine.schedule import high_noise_steps
+from backends.engine.schedule import Schedule, make_schedule
 from backends.engine.vae.demand import decode_demand, encode_demand
 from backends.engine.weights import quantized
 from backends.engine.weights.stored import TYPE_OF_DTYPE, Weight, Weights, paths_of
@@ -98,6 +98,11 @@ class WanTask:
         files = fingerprint(path for part in parts for path in paths_of(part.weights))
         return digest(files, [part.file and part.file.path for part in parts], self.request.loras, self.request.model)
 
+    @property
+    def schedule(self) -> Schedule:
+        request = self.request
+        return make_schedule(solver_of(request), given(request.steps), given(request.shift), self.components.scheduler)
+
     def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
         found, clip, type_name = self.components, self.request.clip, TYPE_OF_DTYPE[dtype]
         phases, blocks = [], {name: self.block_weights(name) for name in found.experts}
@@ -108,7 +113,8 @@ class WanTask:
         if self.request.image:
             frames = self.condition_frames
             phases.append(encode_demand("encode", found.vae.geometry, frames, clip.height, clip.width, type_name))
-        for (name, expert), steps in zip(found.experts.items(), self._steps_per_expert(), strict=True):
+        steps_of_experts = map(len, self.schedule.steps_of_experts(found.boundary))
+        for (name, expert), steps in zip(found.experts.items(), steps_of_experts, strict=True):
             weights = expert.weights | quantized.as_if_quantized(blocks[name], quantization)
             branches = 1 + (self.guidance_of(name) != 1)
             tokens = math.prod(clip.token_grid(self.variant.vae, PATCH))
@@ -128,10 +134,3 @@ class WanTask:
         from backends.adapters.wan.pipeline import generate  # Imports torch.
 
         return generate(self, run, out, scratch)
-
-    def _steps_per_expert(self) -> list[int]:
-        steps, boundary = given(self.request.steps), self.components.boundary
-        if boundary is None:
-            return [steps]
-        high = high_noise_steps(solver_of(self.request), steps, given(self.request.shift), boundary)
-        return [high, steps - high]

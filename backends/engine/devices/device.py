@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -68,6 +69,13 @@ class Device:
 
     def wait_on_host(self, mark: Any) -> None: ...
 
+    def record(self, work: Callable[[], object]) -> Callable[[], None] | None:
+        """Records `work` without doing it, and returns one launch that does. None where that is not possible.
+
+        `work` must have run before, and may not wait for the device or copy from the host.
+        """
+        return None
+
 
 class Accelerator(Device):
     is_gpu = True
@@ -79,6 +87,7 @@ class Accelerator(Device):
         self.torch = torch.device(kind, index)
         self.name = self._api.get_device_name(index)
         self.runs_triton = kind == "cuda"
+        self._recording_stream = self.new_stream()  # Always the same, as cuBLAS keeps a workspace for each.
 
     def card(self) -> Card:
         properties = self._api.get_device_properties(self.torch)
@@ -138,6 +147,24 @@ class Accelerator(Device):
     def wait_on_host(self, mark: Any) -> None:
         if mark is not None:
             mark.synchronize()
+
+    def record(self, work: Callable[[], object]) -> Callable[[], None] | None:
+        if self.torch.type != "cuda":
+            return None
+        # A recording has a memory pool of its own, and the allocator cannot free its cache while one is made.
+        self.synchronize()
+        self.release_cached_memory()
+        graph = torch.cuda.CUDAGraph()
+        try:
+            with self.using(self._recording_stream):
+                graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    work()
+                finally:
+                    graph.capture_end()
+        except torch.OutOfMemoryError:
+            return None
+        return graph.replay
 
 
 def open_device(name: str | None = None) -> Device:

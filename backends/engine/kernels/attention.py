@@ -23,6 +23,7 @@ BACKENDS = {
     "efficient": SDPBackend.EFFICIENT_ATTENTION,
     "vendor": SDPBackend.OVERRIDEABLE,
 }
+TAKE_GROUPS = ("cudnn", "flash")
 
 
 def attend(backend: str, query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
@@ -35,7 +36,12 @@ def attend(backend: str, query: Tensor, key: Tensor, value: Tensor, heads: int) 
 
 
 def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_heads: int) -> Tensor:
-    """For several query heads to each key head. They go in as extra rows, which every backend takes."""
+    """For several query heads to each key head. Where a backend has no such mode, they go in as extra rows."""
+    if backend in TAKE_GROUPS and len(key) > 1:
+        width = key.shape[1] // key_heads
+        q, k, v = (tensor.view(1, len(tensor), -1, width).transpose(1, 2) for tensor in (query, key, value))
+        with sdpa_kernel(BACKENDS[backend]):
+            return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2).reshape(query.shape)
     shape = (len(query), key_heads, query.shape[1] // key.shape[1], -1)
     rows = query.view(shape).transpose(1, 2).reshape(-1, key.shape[1])
     attended = attend(backend, rows, key, value, key_heads)

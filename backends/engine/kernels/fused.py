@@ -70,6 +70,12 @@ class FusedKernels(Kernels):
         launch = triton_expand.scaled[rows, cdiv(columns, 1024)]
         launch(data.view(torch.uint8), scale.contiguous(), out, columns, TYPE=TYPE_NAMES[data.dtype], BLOCK=1024)
 
+    def nested_scales(self, codes: Tensor, codebook: Tensor, groups: Tensor, group_size: int, offset: float) -> Tensor:
+        out = codebook.new_empty(len(codes))
+        launch = triton_expand.nested_scales[(cdiv(len(codes), 1024),)]
+        launch(codes, codebook, groups, out, len(codes), offset, GROUP=group_size, BLOCK=1024)
+        return out
+
     def expand_nf4(self, packed: Tensor, codebook: Tensor, absmax: Tensor, block_size: int, out: Tensor) -> None:
         if out.numel() % 16:
             super().expand_nf4(packed, codebook, absmax, block_size, out)

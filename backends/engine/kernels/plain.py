@@ -72,6 +72,11 @@ class Kernels:
         for rows, factor, target in zip(data.split(step), scale.split(step), out.split(step), strict=True):
             target.copy_(rows.to(torch.float32, copy=True).mul_(factor[:, None]))
 
+    def nested_scales(self, codes: Tensor, codebook: Tensor, groups: Tensor, group_size: int, offset: float) -> Tensor:
+        """NF4 scales that are themselves coded: a byte each, times one factor a group, plus an offset."""
+        factors = groups[:, None].expand(-1, group_size).reshape(-1)[: len(codes)]
+        return codebook.index_select(0, codes.int()).mul_(factors).add_(offset)
+
     def expand_nf4(self, packed: Tensor, codebook: Tensor, absmax: Tensor, block_size: int, out: Tensor) -> None:
         """Two codes a byte, the high half first, times one float32 scale a block."""
         pairs = torch.cartesian_prod(codebook, codebook)

@@ -114,3 +114,19 @@ def nf4(
     value = tl.reshape(tl.join(tl.load(codebook + (codes >> 4)), tl.load(codebook + (codes & 15))), (RUNS, 16))
     value *= tl.load(absmax + source // (BLOCK_SIZE // 16))
     tl.store(out + run * 16 + tl.arange(0, 16)[None, :], value, run < runs)
+
+
+@triton.jit
+def nested_scales(
+    codes: tl.tensor,
+    codebook: tl.tensor,
+    groups: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    offset: tl.tensor,
+    GROUP: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    coded = tl.load(codebook + tl.load(codes + at, at < count, 0).to(tl.int32))
+    tl.store(out + at, coded * tl.load(groups + at // GROUP, at < count, 0.0) + offset, at < count)

@@ -26,6 +26,11 @@ class Linear:
         down, up = self.lora
         return self._with_bias(x @ down.T, up, out).addmm_(x, self.weight.T)
 
+    def add_to(self, target: Tensor, x: Tensor) -> Tensor:
+        """`target += self(x)`, inside the product where it is the only term."""
+        is_bare = self.bias is None and self.lora is None
+        return target.addmm_(x, self.weight.T) if is_bare else target.add_(self(x))
+
     def _with_bias(self, x: Tensor, matrix: Tensor, out: Tensor | None) -> Tensor:
         if self.bias is None:
             return torch.mm(x, matrix.T, out=out)
@@ -83,9 +88,8 @@ class Block:
         absmax = self._view(nf4.absmax)
         if nf4.nested_codebook is None or nf4.nested_absmax is None:
             return absmax.float()
-        groups = self._view(nf4.nested_absmax).float()[:, None].expand(-1, nf4.nested_block_size)
-        coded = self._view(nf4.nested_codebook).float().index_select(0, absmax.int())
-        return coded.mul_(groups.reshape(-1)[: len(absmax)]).add_(nf4.nested_offset)
+        codebook, groups = self._view(nf4.nested_codebook).float(), self._view(nf4.nested_absmax).float()
+        return self._kernels.nested_scales(absmax, codebook, groups, nf4.nested_block_size, nf4.nested_offset)
 
     def _view(self, tensor: StoredTensor) -> Tensor:
         start = self._layout.offsets[tensor]

@@ -38,6 +38,15 @@ class BlockStore:
         self._requested = 0  # Blocks are counted on from pass to pass.
         self._served = 0
 
+    @property
+    def is_resident(self) -> bool:
+        return len(self._resident) == len(self._layouts)
+
+    def resident_blocks(self) -> list[Block]:
+        """Every block at once, where none is streamed and a pass has loaded them."""
+        assert not self._unloaded
+        return [Block(layout, self._resident[index], self._kernels) for index, layout in enumerate(self._layouts)]
+
     def sweep(self, is_last: bool = False) -> Iterator[tuple[float, Block]]:
         """One pass: each block, valid until the next is asked for, with the share of the pass that it completes.
 

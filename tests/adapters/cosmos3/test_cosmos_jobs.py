@@ -13,7 +13,8 @@ from backends.adapters.cosmos3.geometry import GENERATION, Geometry, SoundGeomet
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.files import trim_folder
 from backends.media.video import ffmpeg_path, write_frames
-from tests.support.cosmos import COSMOS, GuardrailDouble, rewrite_transformer, stock_cosmos
+from tests.support.cosmos import COSMOS, rewrite_transformer, stock_cosmos
+from tests.support.guardrail import GuardrailDouble
 from tests.support.jobs import FIVE_B, Recorder, Shoehorn
 
 

@@ -10,8 +10,7 @@ from diffusers import FlowMatchEulerDiscreteScheduler
 import presets
 from backends.adapters.wan.geometry import TextGeometry
 from backends.adapters.wan.variants import VAE_21, VAE_22, VARIANTS
-from backends.engine import schedule
-from backends.engine.solver import Solver
+from backends.engine.schedule import make_schedule
 from tests.support.checkpoints import random_picture, run_stock, stock_pipeline
 from tests.support.jobs import FIVE_B, I2V, T2V, error
 
@@ -34,10 +33,9 @@ def test_lightning_is_four_euler_steps_at_the_published_timesteps(shoehorn, ask)
 @pytest.mark.parametrize(("model", "high"), [(T2V, 26), (I2V, 15)])
 def test_official_recipe_switches_experts_where_wan_does(model, high):
     recipe, boundary = presets.recipe("wan", "official", model), VARIANTS[model].boundary
-    solver = Solver("unipc", recipe["steps"], recipe["shift"], None, torch.zeros(1))
-    assert solver.steps_of_experts(boundary) == [range(high), range(high, 40)]
-    assert schedule.high_noise_steps("unipc", 40, recipe["shift"], boundary) == high
-    assert solver.timesteps[0] == 999
+    schedule = make_schedule("unipc", recipe["steps"], recipe["shift"])
+    assert schedule.steps_of_experts(boundary) == [range(high), range(high, 40)]
+    assert schedule.timesteps[0] == 999
 
 
 def test_a_folders_own_scheduler_is_used(shoehorn, ask, tmp_path):

@@ -1,0 +1,1 @@
+"""Cosmos 3 Nano at full size, beside the stock pipeline."""

@@ -1,0 +1,50 @@
+"""A full-size checkpoint folder of random weights: bfloat16, or NF4 packed by bitsandbytes as the published one is."""
+
+import json
+from pathlib import Path
+
+from safetensors.torch import save_file
+
+from backends.adapters.cosmos3.geometry import Geometry
+from backends.adapters.wan.variants import VAE_22
+from benchmarks.weights import random_weight, write_safetensors
+from tests.support.checkpoints import vae_config
+from tests.support.cosmos import byte_tokenizer, karras_scheduler
+
+WEIGHTS = "diffusion_pytorch_model.safetensors"
+NF4 = {
+    "quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4",
+    "bnb_4bit_use_double_quant": True, "bnb_4bit_compute_dtype": "bfloat16",
+}  # fmt: skip
+
+
+def write_folder(folder: Path, is_nf4: bool) -> None:
+    geometry = Geometry()
+    config = geometry.model_dump(exclude_none=True) | {"_class_name": "Cosmos3OmniTransformer"}
+    config |= {"quantization_config": NF4} if is_nf4 else {}
+    for name, values in (("transformer", config), ("vae", vae_config(VAE_22) | {"_class_name": "AutoencoderKLWan"})):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "config.json").write_text(json.dumps(values))
+    (folder / "model_index.json").write_text(json.dumps({"_class_name": "Cosmos3OmniPipeline"}))
+    byte_tokenizer().save_pretrained(folder / "text_tokenizer")
+    karras_scheduler().save_pretrained(folder / "scheduler")
+    write_safetensors(folder / "vae" / WEIGHTS, VAE_22.encoder_shapes() | VAE_22.decoder_shapes(), str)
+
+    shapes = geometry.shapes(with_sound=False)
+    if not is_nf4:
+        write_safetensors(folder / "transformer" / WEIGHTS, shapes, str)
+        return
+    from bitsandbytes.functional import quantize_4bit
+
+    # The stock model also wants the weights that never affect its output.
+    last = f"layers.{geometry.num_hidden_layers - 1}."
+    shapes |= {name.replace("layers.0.", last): shape for name, shape in shapes.items() if name.startswith("layers.0.")}
+    shapes |= {"lm_head.weight": shapes["embed_tokens.weight"], "norm.weight": shapes["norm_moe_gen.weight"]}
+    tensors = {}
+    for name, shape in shapes.items():
+        tensor = random_weight(name, shape)
+        if len(shape) == 2 and not name.startswith(("time_embedder", "embed_tokens")):
+            tensor, state = quantize_4bit(tensor, blocksize=64, quant_type="nf4", compress_statistics=True)
+            tensors |= {f"{name}.{key}": part.cpu().clone() for key, part in state.as_dict(packed=True).items()}
+        tensors[name] = tensor.cpu()
+    save_file(tensors, folder / "transformer" / WEIGHTS, {"format": "pt"})
