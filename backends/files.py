@@ -1,5 +1,6 @@
-"""Reading JSON as people save it, and writing files whole or not at all."""
+"""Reading text and JSON as people save it, and writing files whole or not at all."""
 
+import codecs
 import hashlib
 import json
 import os
@@ -13,14 +14,29 @@ from backends.errors import BadInput
 from backends.units import MIB
 
 
-def read_json_object(path: Path, limit_bytes: int = 16 * MIB) -> dict[str, Any]:
+def _read_bytes(path: Path, limit_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             raw = file.read(limit_bytes + 1)
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if len(raw) > limit_bytes:
-        raise BadInput(f"{path} is over the limit of {limit_bytes // MIB} MiB for this file. Check the path.")
+        raise BadInput(f"{path} is over the limit of {limit_bytes / MIB:.3g} MiB for this file. Check the path.")
+    return raw
+
+
+def read_text(path: Path, limit_bytes: int) -> str:
+    """UTF-8, or UTF-16 with its mark, with any line ending."""
+    raw = _read_bytes(path, limit_bytes)
+    try:
+        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json_object(path: Path, limit_bytes: int = 16 * MIB) -> dict[str, Any]:
+    raw = _read_bytes(path, limit_bytes)
     try:
         value = json.loads(raw)  # Given bytes, json accepts a BOM and UTF-16.
     except UnicodeDecodeError as error:

@@ -14,3 +14,7 @@ def duration(seconds: float) -> str:
     if seconds < 90 * 60:
         return f"{round(seconds / 60)} min"
     return f"{seconds / 3600:.1f} h"
+
+
+def clock_time(seconds: float) -> str:
+    return "{}:{:02d}".format(*divmod(int(seconds), 60))

@@ -85,14 +85,12 @@ def recorded(**row: Any) -> Iterator[dict[str, Any]]:
 
 
 def in_own_process(work: Callable[..., Any], *arguments: Any, environment: dict[str, str] | None = None) -> None:
-    """So that no contender inherits another's pinned memory, allocator or patches."""
+    """So that no contender inherits another's pinned memory, allocator or patches. A failed set-up ends the run."""
     before = dict(os.environ)
     os.environ.update({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"} | (environment or {}))
     try:
         with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
             pool.submit(work, *arguments).result()
-    except Exception:
-        traceback.print_exc()
     finally:
         os.environ.clear()
         os.environ.update(before)

@@ -20,6 +20,7 @@ class CardClass:
     quantization: str
     tflops: float
     link_gb_per_second: float
+    memory_gb_per_second: float
     ram_gib: float
 
 

@@ -14,6 +14,7 @@ if not torch.cuda.is_available():
 from tests.support.checkpoints import build_checkpoint, random_picture
 from tests.support.cosmos import build_cosmos
 from tests.support.jobs import FIVE_B, I2V, SMALL, T2V, Shoehorn
+from tests.support.yue2 import build_yue2
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +26,11 @@ def checkpoints(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cosmos(tmp_path_factory):
     return build_cosmos(tmp_path_factory.mktemp("cosmos"))
+
+
+@pytest.fixture(scope="session")
+def yue2(tmp_path_factory):
+    return build_yue2(tmp_path_factory.mktemp("yue2"))
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ import torch
 from backends.engine.kernels import attention
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import FIVE_B, I2V, SMALL, Shoehorn, error
+from tests.support.yue2 import song_request
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -54,3 +55,21 @@ def test_a_replayed_cosmos_step_equals_a_streamed_one_and_the_cpu(shoehorn, on_g
         streamed = on_gpu.run(request, offload="stream", tight_phase="denoise", **memory)
         assert [job.result["plan"]["replayed"] for job in (replayed, streamed)] == [["denoise"], []]
         assert max(error(job.latents, expected) for job in (replayed, streamed)) < tolerance
+
+
+@pytest.mark.parametrize("kernels", ["triton", "torch"])
+def test_a_song_equals_the_cpus_and_repeats_in_16_bits(shoehorn, yue2, tmp_path, monkeypatch, kernels):
+    def song(name, device="cuda:0", most=280, dtype="bfloat16", sampling=None, **memory):
+        app = Shoehorn(tmp_path / name, device)
+        request = song_request(yue2.folder, cfg_scale=1.5, semantic_sampling={"max_tokens": most} | (sampling or {}))
+        job = app.run(request, dtype=dtype, quantization="none", **memory)
+        app.runner.engine.close()
+        return app.plan(request).task.kept("none", dtype).codes.ids, job
+
+    monkeypatch.setenv("SHOEHORN_KERNELS", kernels)
+    exact = {"most": 20, "dtype": "float32", "sampling": {"temperature": 0}}
+    (found, job), (expected, on_cpu) = song("exact", **exact), song("cpu", "cpu", **exact)
+    assert (job.result["plan"]["kernels"], job.result["plan"]["replayed"]) == (kernels, ["score", "tokens"])
+    assert found == expected
+    assert error(job.latents, on_cpu.latents) < 1e-4
+    assert song("longer", most=600)[0][:280] == song("streamed", offload="disk", tight_phase="*")[0]

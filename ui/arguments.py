@@ -19,6 +19,17 @@ def _shared_flags() -> argparse.ArgumentParser:
     return flags
 
 
+def _song_flags() -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    song = flags.add_argument_group("songs (these beat the request's fields)")
+    song.add_argument("--config", type=Path, metavar="FILE", help="a YuE2 settings file")
+    song.add_argument("--cot", help="full, melody or off")
+    song.add_argument("--cfg-scale", type=float, metavar="G", help="guidance, from 0 to 20")
+    song.add_argument("--kv-cache", metavar="TYPE", help="full or int8")
+    song.add_argument("--offload-ar", dest="offload", action="store_const", const="phase", help="--offload phase")
+    return flags
+
+
 def _port(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 65536:
         raise argparse.ArgumentTypeError("use a number from 1 to 65535")
@@ -38,12 +49,14 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--no-browser", action="store_true", help="do not open the page")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
-    run = commands.add_parser("run", parents=[_shared_flags()], help="run one request")
+    run = commands.add_parser("run", parents=[_shared_flags(), _song_flags()], help="run one request")
     run.add_argument("request", type=Path, metavar="REQUEST.json")
     run.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the media and result.json")
     run.add_argument("--save-latents", action="store_true", help="also write latents.safetensors")
 
-    plan = commands.add_parser("plan", parents=[_shared_flags()], help="say whether a request fits, and its time")
+    plan = commands.add_parser(
+        "plan", parents=[_shared_flags(), _song_flags()], help="say whether a request fits, and its time"
+    )
     plan.add_argument("request", type=Path, metavar="REQUEST.json")
     plan.add_argument("--json", action="store_true", help="print the plan as JSON")
 

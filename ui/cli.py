@@ -6,15 +6,20 @@ import json
 import os
 import subprocess
 import sys
+from typing import TYPE_CHECKING
 
 from PIL.Image import Image
 
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Progress, Throttle
 from backends.errors import BadInput, JobFailed
+from backends.files import read_json_object
 from backends.jobs.home import Home
 from ui.environment import ROOT
 from ui.wording import plan_text, progress_text
+
+if TYPE_CHECKING:
+    from backends.adapters.request import Request
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -38,18 +43,27 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _plan(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
-    from backends.jobs.planning import machine_to_plan_for, plan_task, prepare, read_request
+def _request(arguments: argparse.Namespace) -> "Request":
+    from backends.jobs.planning import MAX_REQUEST_BYTES, read_request
 
-    task = prepare(read_request(arguments.request), options, home)
+    flags = {name: value for name, value in vars(arguments).items() if name in ("cot", "cfg_scale", "kv_cache")}
+    if "config" in arguments:
+        flags["config"] = read_json_object(arguments.config, MAX_REQUEST_BYTES)
+    return read_request(arguments.request, flags)
+
+
+def _plan(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from backends.jobs.planning import machine_to_plan_for, plan_task, prepare
+
+    task = prepare(_request(arguments), options, home)
     job = plan_task(task, options, machine_to_plan_for(options))
     print(json.dumps(job.to_json(), indent=2) if arguments.json else plan_text(job))
 
 
 def _run(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
-    from backends.jobs.planning import prepare, read_request
+    from backends.jobs.planning import prepare
 
-    request = read_request(arguments.request)
+    request = _request(arguments)
     task = prepare(request, options, home)  # Bad input is refused before the seconds that torch takes to import.
     _warn(*task.notices)
     from backends.jobs.runner import Runner

@@ -7,6 +7,7 @@ import gradio as gr
 
 from backends.adapters import MODELS, adapter_for
 from backends.adapters.cosmos3.request import CosmosRequest
+from backends.adapters.request import given
 from backends.adapters.wan.request import Files, WanRequest
 from backends.jobs.preferences import Preferences
 from ui.guardrail_choice import OFF, GuardrailChoice
@@ -50,7 +51,7 @@ class VideoForm:
             lines=3, placeholder="A red fox runs through deep snow at dawn", **_described("prompt")
         )
         with gr.Row():
-            models = [(label, name) for name, label in MODELS.items()]
+            models = [(label, name) for name, label in MODELS.items() if adapter_for(name).defaults]
             fields["model"] = gr.Dropdown(models, value=models[0][1], scale=2, min_width=200, **_described("model"))
             fields["recipe"] = _choice("recipe")
         self._kind = gr.Radio([VIDEO, IMAGE], value=VIDEO, label="Make", container=False)
@@ -147,5 +148,5 @@ def _recipes(model: str) -> list[str]:
 
 def _defaults(model: str, recipe: str, kind: str) -> dict[str, Any]:
     recipe = recipe if recipe in _recipes(model) else _recipes(model)[0]
-    defaults = adapter_for(model).defaults(model, recipe, kind == IMAGE)
+    defaults = given(adapter_for(model).defaults)(model, recipe, kind == IMAGE)
     return {name: value for name, value in defaults.items() if kind == VIDEO or name not in ("frames", "fps")}

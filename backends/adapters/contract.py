@@ -1,7 +1,7 @@
 """What a model family gives the rest of the app. Everything but `Task.run` works without torch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -50,6 +50,8 @@ class Output:
     """The main one first."""
     latents: Mapping[str, "Tensor"]
     notices: Sequence[str] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys of `result.json`."""
 
 
 class Task(Protocol):
@@ -85,5 +87,6 @@ class Adapter:
     """Labels by the request's `model`."""
     request_type: type[Request]
     prepare: Callable[[Request, Context], Task]
-    defaults: Callable[[str, str, bool], dict[str, Any]]
-    """From a model, a recipe and whether one image is wanted, to a value (or None) for each field that applies."""
+    defaults: Callable[[str, str, bool], dict[str, Any]] | None = None
+    """For the Image / Video tab's models: from a model, a recipe and whether one image is wanted, to a value (or
+    None) for each field that applies."""

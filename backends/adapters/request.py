@@ -4,7 +4,7 @@ import difflib
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
@@ -12,6 +12,15 @@ from backends.errors import BadInput
 
 MAX_SEED = 2**63 - 1
 MAX_PATH_CHARACTERS = 4096
+
+
+Value = TypeVar("Value")
+
+
+def given(value: Value | None) -> Value:
+    """A field of a request whose defaults have been filled in."""
+    assert value is not None
+    return value
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -31,18 +40,18 @@ def locate(text: str, base: Path) -> Path:
     return Path(os.path.abspath(path))
 
 
-def _base(info: ValidationInfo) -> Path:
+def base_of(info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("base", "."))
 
 
 def _path(value: object, info: ValidationInfo) -> object:
-    return locate(value, _base(info)) if isinstance(value, str) else value
+    return locate(value, base_of(info)) if isinstance(value, str) else value
 
 
 def _folder_or_hub_id(value: object, info: ValidationInfo) -> object:
     if not isinstance(value, str):
         return value
-    path, parts = locate(value, _base(info)), value.strip().split("/")
+    path, parts = locate(value, base_of(info)), value.strip().split("/")
     may_be_hub_id = len(parts) == 2 and all(part[:1].isalnum() and part.isascii() and " " not in part for part in parts)
     is_local = os.path.exists(path) or os.path.isdir(path.parent) or ":" in value
     return value.strip() if may_be_hub_id and not is_local else str(path)
@@ -85,6 +94,9 @@ class Fields(BaseModel):
 
 
 class Request(Fields):
+    size_fields: ClassVar[str] = '"width", "height" or "frames"'
+    """What to lower when a job does not fit."""
+
     model: Annotated[str, AnyCase] = Field(title="Model")
     checkpoint: Annotated[str, BeforeValidator(_folder_or_hub_id)] | None = Field(
         None, title="Checkpoint", description="A diffusers folder or a hub id. Empty: the default weights."

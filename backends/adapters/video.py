@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from backends.adapters.request import AnyCase, FilePath, Number, Request, Whole
+from backends.adapters.request import AnyCase, FilePath, Number, Request, Whole, given
 from backends.engine.vae.geometry import VaeGeometry
 
 MAX_PROMPT_CHARACTERS = 20_000
@@ -53,12 +53,6 @@ class Clip:
     def token_grid(self, vae: VaeGeometry, patch: int) -> tuple[int, int, int]:
         _, frames, rows, columns = self.latent_shape(vae)
         return frames, -(-rows // patch), -(-columns // patch)
-
-
-def given(value: Any) -> Any:
-    """A field of a request that has been filled in."""
-    assert value is not None
-    return value
 
 
 def round_clip(values: dict[str, Any], multiple: int, stride: int) -> list[str]:

@@ -12,10 +12,10 @@ import torch
 from backends.engine.devices.device import Device
 from backends.engine.kernels.attention import fastest_backend
 from backends.engine.kernels.choice import choose_kernels
-from backends.engine.planning.plan import PhasePlan, Plan
+from backends.engine.planning.plan import PhasePlan, Placement, Plan
 from backends.engine.progress import Listener, Tracker
 from backends.engine.streaming.block import Block, Linear
-from backends.engine.streaming.repeat import RepeatedPass
+from backends.engine.streaming.repeat import Body, RepeatedPass
 from backends.engine.streaming.store import BlockStore
 from backends.engine.streaming.uploader import Uploader
 from backends.engine.weights.layout import Layout
@@ -33,7 +33,7 @@ class Engine:
         self.device, self.cache = device, cache
         self.uploader = Uploader(device)
         self.kernels, self.notices = choose_kernels(device)
-        self.kept: dict[str, Any] = {}
+        self.kept: dict[tuple[str, Placement], Any] = {}
         self._kept_for: object = None
         self._attention: dict[tuple[torch.dtype, int], str] = {}
 
@@ -46,7 +46,7 @@ class Engine:
     def run(self, plan: Plan, listener: Listener, weights_key: str = "") -> Iterator["Run"]:
         """`weights_key` identifies the job's weights, to tell whether those of the last job will do."""
         key = (weights_key, plan.offload, plan.quantization, plan.dtype)
-        self.drop(keep=[phase.name for phase in plan.phases] if weights_key and key == self._kept_for else [])
+        self.drop(keep=[phase.holding for phase in plan.phases] if weights_key and key == self._kept_for else [])
         self._kept_for = key
         self.device.limit_memory(plan.budget_bytes)
         try:
@@ -57,11 +57,14 @@ class Engine:
         finally:
             self.device.limit_memory(None)
 
-    def drop(self, keep: Sequence[str] = ()) -> None:
-        """Frees the card of everything but the named phases' weights."""
-        for name in set(self.kept) - set(keep):
-            _close(self.kept.pop(name))
+    def drop(self, keep: Sequence[tuple[str, Placement]] = ()) -> None:
+        """Frees the card of everything but some phases' weights."""
+        self.release(keep)
         self.tidy()
+
+    def release(self, keep: Sequence[tuple[str, Placement]]) -> None:
+        for holding in set(self.kept) - set(keep):
+            _close(self.kept.pop(holding))
 
     def tidy(self) -> None:
         """Gives back the memory that finished jobs left cached."""
@@ -99,16 +102,19 @@ class Run:
 
     @contextmanager
     def phase(self, name: str) -> Iterator["Phase"]:
-        device = self.engine.device
+        """A job that works in pieces may enter a phase once for each."""
+        device, plan = self.engine.device, self.plan.phase(name)
+        if self.plan.offload != "none":
+            self.engine.release(keep=[plan.holding])
         device.release_cached_memory()
         device.take_peak_bytes()
         start = time.perf_counter()
-        phase = Phase(self, self.plan.phase(name))
+        phase = Phase(self, plan)
         phase.report(0.0)
         yield phase
         device.synchronize()
-        self.seconds[name] = time.perf_counter() - start
-        self.peak_vram_bytes[name] = device.take_peak_bytes()
+        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
+        self.peak_vram_bytes[name] = max(self.peak_vram_bytes.get(name, 0), device.take_peak_bytes())
 
 
 class Phase:
@@ -151,15 +157,16 @@ class Phase:
 
     @contextmanager
     def holding(self, load: Callable[[], Held]) -> Iterator[Held]:
-        """The phase's weights: freed when it ends, or kept for the next job if nothing is offloaded."""
-        kept, name = self._engine.kept, self._plan.name
+        """The phase's weights: freed when it ends, unless the next phase shares them or nothing is offloaded."""
+        kept, name, phases = self._engine.kept, self._plan.holding, self._run.plan.phases
+        is_handed_on = any(later.holding == name for later in phases[phases.index(self._plan) + 1 :][:1])
         if name not in kept:
             self.device.release_cached_memory()  # What a prelude left would split the weights' allocations.
             kept[name] = load()
         try:
             yield kept[name]
         finally:
-            if self._run.plan.offload != "none" and name in kept:
+            if self._run.plan.offload != "none" and name in kept and not is_handed_on:
                 _close(kept.pop(name))
 
     @contextmanager
@@ -170,15 +177,14 @@ class Phase:
             yield store
 
     @contextmanager
-    def repeating(self, blocks: Sequence[Weights], body: Callable[[int, Block], None]) -> Iterator[RepeatedPass]:
+    def repeating(self, store: BlockStore, body: Body) -> Iterator[RepeatedPass]:
         """The same pass at every step: as one graph if the plan calls the step small and holds every block."""
-        with self.blocks(blocks) as store:
-            repeated = RepeatedPass(store, body, self.device, record=bool(self.settings.get("small_step")))
-            try:
-                yield repeated
-            finally:
-                self._run.replayed += [self._plan.name] * repeated.is_recorded
-                repeated.close()
+        repeated = RepeatedPass(store, body, self.device, may_record=bool(self.settings.get("small_step")))
+        try:
+            yield repeated
+        finally:
+            self._run.replayed += [self._plan.name] * repeated.is_recorded
+            repeated.close()
 
 
 def _close(held: object) -> None:

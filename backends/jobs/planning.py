@@ -1,6 +1,6 @@
 """Checks a request and plans it. Nothing here loads a weight."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -48,8 +48,16 @@ class PlannedJob:
         }
 
 
-def read_request(path: Path) -> Request:
-    return parse_request(read_json_object(path, MAX_REQUEST_BYTES), path.absolute().parent)
+def read_request(path: Path, overrides: Mapping[str, Any] | None = None) -> Request:
+    return parse_request(_overlaid(read_json_object(path, MAX_REQUEST_BYTES), overrides or {}), path.absolute().parent)
+
+
+def _overlaid(fields: Any, overrides: Any, depth: int = 3) -> Any:
+    if not (depth and isinstance(fields, dict) and isinstance(overrides, Mapping)):
+        return overrides
+    spellings = {name.strip().lower(): name for name in fields}
+    named = ((spellings.get(name.strip().lower(), name), value) for name, value in overrides.items())
+    return fields | {name: _overlaid(fields.get(name), value, depth - 1) for name, value in named}
 
 
 def prepare(request: Request, options: MemoryOptions, home: Home, guardrail: Callable[[], Any] | None = None) -> Task:
@@ -82,21 +90,45 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
         notices.append(f"Weights are quantized to {plan.quantization}: unquantized they would not fit, or would crawl.")
     elif plan.quantization != "none" and not any(plan.quantization in entry for entry in plan.lossy):
         notices.append(f"The weights are already quantized and run as they are, not as {plan.quantization}.")
+    notices += _decoding_notices(task, plan, machine)
     problem = None
     if not plan.fits:
         fixes = {"set offload to auto": ("auto", wanted), "set offload and quantization to auto": ("auto", "auto")}
-        problem = _explain(plan, next((fix for fix, settings in fixes.items() if plan_with(*settings).fits), None))
+        fix = next((fix for fix, settings in fixes.items() if plan_with(*settings).fits), None)
+        problem = _explain(task, plan, fix)
     return PlannedJob(task, plan, tuple(notices), problem)
 
 
-def _explain(plan: Plan, fix: str | None) -> str:
+def _decoding_notices(task: Task, plan: Plan, machine: Machine) -> list[str]:
+    """Each token reads every weight once, so whatever else is done to a weight for each token shows in full."""
+    decoding = [phase for phase in plan.phases if phase.is_token_by_token]
+
+    def slowdown(quantization: str) -> str:
+        resident = make_plan(lambda method: task.demands(method, machine.dtype), machine, "phase", quantization)
+        seconds = sum(phase.seconds for phase in resident.phases if phase.is_token_by_token)
+        return f"about {sum(phase.seconds for phase in decoding) / seconds:.1f} times as long" if seconds else "longer"
+
+    if streamed := max((phase.placement.streamed for phase in decoding), default=0):
+        return [
+            f"Streaming is ruinous for token-by-token decoding: {streamed} layers are loaded again for every token, "
+            f'which takes {slowdown(plan.quantization)}. Raise the budget, quantize, or set "kv_cache" to "int8".'
+        ]
+    if decoding and plan.quantization != "none" and not machine.has_fused_kernels:
+        return [
+            f"Without the fused kernels (Triton on an NVIDIA card), {plan.quantization} weights are expanded for every "
+            f"token, so decoding takes {slowdown('none')} as with unquantized ones."
+        ]
+    return []
+
+
+def _explain(task: Task, plan: Plan, fix: str | None) -> str:
     if plan.vram_bytes > plan.budget_bytes:
         phase = max(plan.phases, key=lambda phase: phase.vram_bytes)
         needs, has, flag = f"{gib(phase.vram_bytes):.2f} GiB of device memory", plan.budget_bytes, "--budget"
     else:
         phase = max(plan.phases, key=lambda phase: phase.ram_bytes)
         needs, has, flag = f"{gib(phase.ram_bytes):.2f} GiB of system RAM", plan.ram_budget_bytes, "--ram-budget"
-    fix = fix or f'lower "width", "height" or "frames", or free some memory and raise {flag}'
+    fix = fix or f"lower {task.request.size_fields}, or free some memory and raise {flag}"
     return (
         f"This job does not fit: with offload {plan.offload}, its {phase.name} phase needs {needs}, "
         f"and the budget is {gib(has):.2f} GiB. To run it, {fix}."

@@ -70,7 +70,7 @@ class Runner:
                 "programs that use it, or lower the budget or the size."
             ) from error
         files = list(output.files)
-        if save_latents:
+        if save_latents and output.latents:
             files.append(out / "latents.safetensors")
             save_tensors(files[-1], output.latents)
         result = {
@@ -81,11 +81,12 @@ class Runner:
             "plan": plan.to_json()
             | {"kernels": engine.kernels.name, "attention": run.attention, "replayed": run.replayed},
             "seconds": {name: round(seconds, 3) for name, seconds in run.seconds.items()},
-            "peak_vram_gib": gib(max(run.peak_vram_bytes.values())),
+            "peak_vram_gib": gib(max(run.peak_vram_bytes.values(), default=0)),
             "phase_peak_vram_gib": {name: gib(peak) for name, peak in run.peak_vram_bytes.items()},
             "peak_ram_gib": gib(ram.peak_bytes),
             "lossy": list(plan.lossy),
             "warnings": [*job.notices, *engine.notices, *output.notices],
+            **output.facts,
         }
         write_json(out / "result.json", result)
         shutil.rmtree(resume, ignore_errors=True)

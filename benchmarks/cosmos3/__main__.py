@@ -34,8 +34,9 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
         nf4, bf16 = Path(name) / "nf4", Path(name) / "bf16"
-        if set(arguments.parts) - {"bf16"}:
-            call_in_own_process(f"{HERE}.folder:write_folder", nf4, True)
+        call_in_own_process(
+            f"{HERE}.folder:write_folders", {nf4: True} | ({bf16: False} if "bf16" in arguments.parts else {})
+        )
         if "steps" in arguments.parts:
             for contender in ("shoehorn", "stock"):
                 call_in_own_process(f"{HERE}.{contender}:time_cases", nf4, (SMALL, MEDIUM, LARGE))
@@ -45,7 +46,6 @@ def main() -> None:
         if "torch" in arguments.parts:
             call_in_own_process(f"{HERE}.shoehorn:time_cases", nf4, (SMALL, MEDIUM), environment=AS_ON_WINDOWS)
         if "bf16" in arguments.parts:
-            call_in_own_process(f"{HERE}.folder:write_folder", bf16, False)
             call_in_own_process(f"{HERE}.shoehorn:time_cases", bf16, (replace(LARGE, steps=2),))
 
 

@@ -18,7 +18,12 @@ NF4 = {
 }  # fmt: skip
 
 
-def write_folder(folder: Path, is_nf4: bool) -> None:
+def write_folders(folders: dict[Path, bool]) -> None:
+    for folder, is_nf4 in folders.items():
+        _write_folder(folder, is_nf4)
+
+
+def _write_folder(folder: Path, is_nf4: bool) -> None:
     geometry = Geometry()
     config = geometry.model_dump(exclude_none=True) | {"_class_name": "Cosmos3OmniTransformer"}
     config |= {"quantization_config": NF4} if is_nf4 else {}

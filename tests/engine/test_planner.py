@@ -30,7 +30,7 @@ def random_case(seed):
         return PhaseDemand(name, setups, 10 ** rng.uniform(11, 17), blocks, rng.choice([0, 300 * MIB]), sum(blocks))
 
     budget, ram = int(rng.uniform(0.5, 40) * GIB), int(rng.uniform(2, 64) * GIB)
-    machine = Machine("card", rng.random() < 0.8, "bfloat16", budget, ram, ram // 2, 2e13, 1.2e10)
+    machine = Machine("card", rng.random() < 0.8, "bfloat16", budget, ram, ram // 2, 2e13, 1.2e10, 3e11, True)
     return [phase(f"phase {number}") for number in range(rng.randint(1, 4))], machine
 
 
@@ -72,7 +72,8 @@ def test_streamed_blocks_are_spread_evenly():
 def plan_for(tmp_path, pictures):
     def plan(model, fields=None, **memory):
         options = MemoryOptions(**{"preset": "8gb"} | memory)
-        data = {"model": model, "prompt": "a fox"} | ({"image": pictures["image"]} if model == I2V else {})
+        data = {"model": model} | ({"style": "folk", "lyrics": "la la"} if model == "yue2-3b" else {"prompt": "a fox"})
+        data |= {"image": pictures["image"]} if model == I2V else {}
         task = prepare(parse_request(data | (fields or {}), tmp_path), options, Home(tmp_path))
         return plan_task(task, options, nominal_machine(options)).plan
 

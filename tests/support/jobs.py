@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from pathlib import Path
 from unittest import mock
 
@@ -72,13 +73,11 @@ class Shoehorn:
         return plan_task(task, options, this_machine(self.runner.engine.device.card(), options))
 
     def run(self, request, listener=None, out=None, tight_phase=None, **memory):
-        """With `tight_phase`, that phase is planned for its smallest budget, though others need more."""
+        """The phases that the pattern `tight_phase` names are planned for their smallest budgets."""
         if tight_phase:
-            tight = self.plan(request, **memory | {"budget_gib": 1e-9}).plan.phase(tight_phase)
-            job = self.plan(request, **memory)
-            plan = replace(
-                job.plan, phases=tuple(tight if each.name == tight_phase else each for each in job.plan.phases)
-            )
+            tight, job = self.plan(request, **memory | {"budget_gib": 1e-9}).plan, self.plan(request, **memory)
+            phases = (tight.phase(each.name) if fnmatch(each.name, tight_phase) else each for each in job.plan.phases)
+            plan = replace(job.plan, phases=tuple(phases))
             with mock.patch("backends.jobs.runner.plan_task", return_value=replace(job, plan=plan)):
                 return self.run(request, listener, out, **memory)
         out = out or self.folder / f"out{next(self._numbers)}"

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from backends.adapters.component import Component
 from backends.adapters.contract import Context, Download, HubFile, HubFolders
-from backends.adapters.cosmos3.geometry import Geometry, SoundGeometry
+from backends.adapters.cosmos3.geometry import LABEL, Geometry, SoundConfig
 from backends.adapters.cosmos3.request import MODEL, CosmosRequest
-from backends.adapters.wan.identify import Component, open_vae
+from backends.adapters.wan.identify import open_vae
 from backends.adapters.wan.variants import VAE_22
+from backends.engine.audio_vae.geometry import AudioVaeGeometry
 from backends.engine.vae.geometry import VaeGeometry
 from backends.engine.weights.quantized import as_if_quantized
 from backends.engine.weights.reader import open_weights, take_weights
@@ -30,7 +32,7 @@ NEGATIVE_PROMPT_CHARACTERS = 8400
 class Components:
     transformer: Component[Geometry]
     vae: Component[VaeGeometry]
-    sound: Component[SoundGeometry] | None
+    sound: Component[AudioVaeGeometry] | None
     folder: Path | None = None
     """None while the weights are stand-ins for a download."""
     index: dict[str, Any] = field(default_factory=dict)
@@ -52,7 +54,7 @@ def find_components(request: CosmosRequest, context: Context) -> Components:
     config = folder / "transformer/config.json"
     if read_json_object(config).get("_class_name", "Cosmos3OmniTransformer") != "Cosmos3OmniTransformer":
         raise BadInput(f'{folder} is another model, not {MODEL}. Change "model" or "checkpoint".')
-    geometry, weights = Geometry.read(config), request.files.transformer or folder / "transformer"
+    geometry, weights = Geometry.read(config, LABEL), request.files.transformer or folder / "transformer"
     sound = _sound(folder, weights, geometry) if request.sound else None
     transformer = _open(weights, geometry, geometry.shapes(request.sound))
     if transformer.weights["embed_tokens.weight"].nf4:
@@ -83,12 +85,12 @@ def _open(path: Path, geometry: Any, shapes: dict[str, Shape]) -> Component[Any]
     return Component(geometry, take_weights(path, file.weights, shapes), file)
 
 
-def _sound(folder: Path, transformer: Path, geometry: Geometry) -> Component[SoundGeometry]:
+def _sound(folder: Path, transformer: Path, geometry: Geometry) -> Component[AudioVaeGeometry]:
     has_layers = geometry.sound_gen and any(name.startswith("audio_") for name in open_weights(transformer).weights)
     if not has_layers or not (folder / "sound_tokenizer").is_dir():
         why = "it has no sound_tokenizer folder" if has_layers else "its transformer has no sound layers"
         raise BadInput(f'{folder} cannot make sound: {why}. Set "sound" to false, or use {NF4}.')
-    sound = SoundGeometry.read(folder / "sound_tokenizer/config.json")
+    sound = SoundConfig.read(folder / "sound_tokenizer/config.json", LABEL).decoder()
     return _open(folder / "sound_tokenizer", sound, sound.shapes())
 
 
@@ -106,5 +108,5 @@ def _stand_ins(request: CosmosRequest, is_nf4: bool, download: Download) -> Comp
     weights = {name: placeholder(shape, "BF16") for name, shape in geometry.shapes(request.sound).items()}
     if is_nf4:
         weights |= as_if_quantized({name: weights[name] for name in weights if name.startswith("layers.")}, "nf4")
-    sound = Component(SoundGeometry(), {}) if request.sound else None
+    sound = Component(SoundConfig().decoder(), {}) if request.sound else None
     return Components(Component(geometry, weights), Component(VAE_22, {}), sound, downloads=(download,))

@@ -16,18 +16,18 @@ from backends.adapters.contract import Output
 from backends.adapters.cosmos3.geometry import GENERATION
 from backends.adapters.cosmos3.prompts import as_caption
 from backends.adapters.cosmos3.settings import solver_of
-from backends.adapters.cosmos3.sound import decode_sound
 from backends.adapters.cosmos3.task import CosmosTask
 from backends.adapters.cosmos3.towers import Conditions, load_generation_tower, text_keys_and_values
-from backends.adapters.video import given
+from backends.adapters.request import given
 from backends.adapters.wan.preview import preview
+from backends.engine.audio_vae.decoder import decode_sound
 from backends.engine.prompt_cache import read_prompts
 from backends.engine.runtime import Phase, Run
 from backends.engine.schedule import make_schedule
 from backends.engine.solver import Solver
 from backends.engine.vae import codec
 from backends.engine.weights.stored import Weights
-from backends.media.audio import save_wav
+from backends.media.audio import save_sound
 from backends.media.images import open_image
 from backends.media.video import Frame, write_frames
 from backends.media.video_input import end_frames
@@ -49,7 +49,7 @@ def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
         with run.phase("sound") as phase:
             wave = decode_sound(phase, found.sound.geometry, found.sound.weights, sound)
         latents["sound_latents"] = sound
-        wav = save_wav(wave.numpy(), found.sound.geometry.sampling_rate, scratch / "sound.wav")
+        wav = save_sound(wave.numpy(), found.sound.geometry.sample_rate, scratch / "sound.wav")
 
     def save(frames: Iterable[Frame]) -> Path:
         return write_frames(frames, out, request.video_format, given(request.fps), wav)

@@ -9,7 +9,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
 from backends.adapters.cosmos3.request import CosmosRequest
-from backends.adapters.video import given
+from backends.adapters.request import given
 from backends.errors import BadInput
 from backends.files import fingerprint, read_json_object
 

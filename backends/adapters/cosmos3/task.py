@@ -13,8 +13,8 @@ from backends.adapters.cosmos3.components import Components, find_components
 from backends.adapters.cosmos3.geometry import GENERATION, PATCH, TEXT
 from backends.adapters.cosmos3.request import CosmosRequest
 from backends.adapters.cosmos3.settings import CONTINUED_FRAMES, check_mode, fill_in
-from backends.adapters.request import Request
-from backends.adapters.video import given
+from backends.adapters.request import Request, given
+from backends.engine.audio_vae.geometry import sound_demand
 from backends.engine.planning.demand import PhaseDemand
 from backends.engine.vae.demand import decode_demand, encode_demand
 from backends.engine.weights import quantized
@@ -72,7 +72,8 @@ class CosmosTask:
     @property
     def sound_frames(self) -> int:
         sound = self.components.sound
-        return sound.geometry.latent_frames(self.request.clip.frames, given(self.request.fps)) if sound else 0
+        seconds = self.request.clip.frames / given(self.request.fps)
+        return -(-int(seconds * sound.geometry.sample_rate) // sound.geometry.hop) if sound else 0
 
     def tower_weights(self, tower: int) -> dict[str, Weight]:
         model = self.components.transformer
@@ -108,7 +109,7 @@ class CosmosTask:
         weights = model.weights | quantized.as_if_quantized(tower, quantization)
         phases.append(demand.denoise_demand(model.geometry, weights, tokens, lengths, given(request.steps), type_name))
         if found.sound:
-            phases.append(demand.sound_demand(found.sound.geometry, self.sound_frames))
+            phases.append(sound_demand("sound", found.sound.geometry, self.sound_frames))
         phases.append(decode_demand("decode", vae, clip.frames, clip.height, clip.width, type_name))
         return [*phases, guardrail.demand("check_frames")] if request.guardrail else phases
 

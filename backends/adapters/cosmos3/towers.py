@@ -13,10 +13,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.adapters.cosmos3.demand import CAUSAL_QUERIES, tower_blocks
+from backends.adapters.cosmos3.demand import tower_blocks
 from backends.adapters.cosmos3.geometry import GENERATION, PATCH, TEXT, TIME_WIDTH, Geometry
-from backends.engine.kernels.attention import attend_grouped
-from backends.engine.kernels.plain import Kernels
+from backends.adapters.qwen_layer import Attention, feed_forward, rotary_rates, rotary_table, text_rotary
+from backends.engine.kernels.attention import attend_causally
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.streaming.block import Block
@@ -27,66 +27,37 @@ from backends.engine.weights.stored import Weights
 
 
 def _rotary_table(geometry: Geometry, positions: Tensor) -> Tensor:
-    """[tokens, pairs, (cos, sin)] from [tokens, (time, row, column)], in float32 as in training."""
-    sections = geometry.rope_axes_dim or geometry.rope_scaling.mrope_section
-    rates = 1.0 / geometry.rope_theta ** (torch.arange(0, geometry.head_dim, 2) / geometry.head_dim)
+    """From [tokens, (time, row, column)]."""
+    sections, rates = geometry.rope_axes_dim or geometry.rope_scaling.mrope_section, rotary_rates(geometry)
     axes = torch.zeros(len(rates), dtype=torch.long)  # The axes take turns until rows and columns have their share.
     for axis in (1, 2):
         axes[axis : 3 * sections[axis] : 3] = axis
-    angles = positions[:, axes] * rates
-    return torch.stack([angles.cos(), angles.sin()], dim=-1)
-
-
-def _norm(block: Block, name: str, x: Tensor, geometry: Geometry) -> Tensor:
-    return F.rms_norm(x, x.shape[1:], block.tensor(f"{name}.weight", x.dtype), geometry.rms_norm_eps)
-
-
-def _feed_forward(block: Block, parts: Sequence[Tensor], geometry: Geometry, kernels: Kernels) -> None:
-    gate, up, down = (block.linear(name, parts[0].dtype) for name in ("gate", "up", "down"))
-    for x in parts:
-        normed = _norm(block, "norm2", x, geometry)
-        down.add_to(x, kernels.silu_gate_(gate(normed), up(normed)))
+    return rotary_table(positions[:, axes] * rates)
 
 
 def text_keys_and_values(
     phase: Phase, geometry: Geometry, weights: Weights, prompts: Sequence[list[int]]
 ) -> list[Tensor]:
     """For each prompt, [layers, (keys, values), tokens, key width] on the host. One pass serves them all."""
-    dtype, kernels, eps = phase.dtype, phase.kernels, geometry.rms_norm_eps
+    dtype = phase.dtype
     states = [phase.rows(weights["embed_tokens.weight"], ids, dtype) for ids in prompts]
-    positions = torch.arange(max(map(len, prompts)), dtype=torch.float32)[:, None].expand(-1, 3)
-    rotary = _rotary_table(geometry, positions).to(phase.device.torch)
+    rotary = text_rotary(geometry, 0, max(map(len, prompts))).to(phase.device.torch)
     results = [torch.empty(geometry.num_hidden_layers, 2, len(ids), geometry.key_width, dtype=dtype) for ids in prompts]
     with phase.blocks(tower_blocks(geometry, weights, TEXT, TYPE_NAMES[dtype])) as store:
         for layer, (done, block) in enumerate(store.sweep(is_last=True)):
             is_last = layer == geometry.num_hidden_layers - 1
+            attention = Attention(block, geometry, phase.kernels, dtype)
             for x, result in zip(states, results, strict=True):
-                normed, turns = _norm(block, "norm1", x, geometry), rotary[: len(x)]
-                keys, values = (block.linear(name, dtype)(normed) for name in "kv")
-                kernels.head_rotate_(keys, block.tensor("norm_k.weight", dtype), eps, turns)
-                result[layer, 0], result[layer, 1] = keys, values
+                normed, turns = attention.normed(x), rotary[: len(x)]
+                keys, values = result[layer] = attention.keys_and_values(normed, turns)
                 if not is_last:
-                    queries = kernels.head_rotate_(
-                        block.linear("q", dtype)(normed), block.tensor("norm_q.weight", dtype), eps, turns
-                    )
-                    x += block.linear("out", dtype)(_attend_causally(queries, keys, values, geometry))
+                    queries = attention.queries(normed, turns)
+                    attention.add_to(x, attend_causally(queries, keys, values, geometry.num_key_value_heads))
+            del attention
             if not is_last:
-                _feed_forward(block, states, geometry, kernels)
+                feed_forward(block, states, geometry, phase.kernels)
             phase.report(done)
     return results
-
-
-def _attend_causally(queries: Tensor, keys: Tensor, values: Tensor, geometry: Geometry) -> Tensor:
-    """In place of the queries. It runs once for each prompt, so plain float32 serves, a few queries at a time."""
-    heads, width = geometry.num_key_value_heads, geometry.head_dim
-    k, v = (tensor.view(len(keys), heads, width).transpose(0, 1).float() for tensor in (keys, values))
-    order = torch.arange(len(keys), device=keys.device)
-    for part in chunks(0, len(queries), CAUSAL_QUERIES):
-        target = queries[part].view(part.stop - part.start, heads, -1, width).transpose(0, 1)
-        scores = (target.flatten(1, 2).float() * width**-0.5 @ k[:, : part.stop].mT).unflatten(1, target.shape[1:3])
-        scores.masked_fill_(order[: part.stop] > order[part, None, None], -math.inf)
-        target.copy_((scores.softmax(dim=-1).flatten(1, 2) @ v[:, : part.stop]).view(target.shape))
-    return queries
 
 
 @dataclass(frozen=True)
@@ -112,7 +83,7 @@ def load_generation_tower(
 ) -> Iterator["GenerationTower"]:
     tower = GenerationTower(phase, geometry, weights, conditions)
     blocks = tower_blocks(geometry, weights, GENERATION, TYPE_NAMES[phase.dtype])
-    with phase.repeating(blocks, tower.run_block) as tower.run_blocks:
+    with phase.blocks(blocks) as store, phase.repeating(store, tower.run_block) as tower.run_blocks:
         yield tower
 
 
@@ -162,7 +133,7 @@ class GenerationTower:
         """Attention is each branch's own, as their prompts differ in length. The feed-forward takes them together."""
         self._attend(block, layer)
         rows = self._states.flatten(0, 1).split(self._phase.settings["chunk_tokens"])
-        _feed_forward(block, rows, self._geometry, self._phase.kernels)
+        feed_forward(block, rows, self._geometry, self._phase.kernels)
 
     def _embed(self, picture: Tensor, sound: Tensor, step: int) -> None:
         frames, rows, columns = self._grid
@@ -176,23 +147,11 @@ class GenerationTower:
         self._states[1:] = x
 
     def _attend(self, block: Block, layer: int) -> None:
-        geometry, kernels, dtype = self._geometry, self._phase.kernels, self._phase.dtype
-        to_q, to_k, to_v, to_out = (block.linear(name, dtype) for name in ("q", "k", "v", "out"))
-        norm_q, norm_k = (block.tensor(f"norm_{name}.weight", dtype) for name in "qk")
+        attention = Attention(block, self._geometry, self._phase.kernels, self._phase.dtype)
         for x, text, rotary in zip(self._states, self._texts, self._rotary, strict=True):
-            keys, values = used = self._memory[:, : len(x) + text.shape[2]]
-            used[:, len(x) :] = text[layer]  # With no mask, their place among the keys does not matter.
-            for part in self._chunks:
-                normed = _norm(block, "norm1", x[part], geometry)
-                kernels.head_rotate_(to_k(normed, out=keys[part]), norm_k, geometry.rms_norm_eps, rotary[part])
-                to_v(normed, out=values[part])
-            for part in reversed(self._chunks):
-                if part is not self._chunks[-1]:
-                    normed = _norm(block, "norm1", x[part], geometry)
-                hidden = kernels.head_rotate_(to_q(normed), norm_q, geometry.rms_norm_eps, rotary[part])
-                hidden = attend_grouped(self._attention, hidden, keys, values, geometry.num_key_value_heads)
-                to_out.add_to(x[part], hidden)
-                del hidden
+            memory = self._memory[:, : len(x) + text.shape[2]]
+            memory[:, len(x) :] = text[layer]  # With no mask, their place among the keys does not matter.
+            attention.attend_unmasked(x, rotary, memory, self._chunks, self._attention)
 
     def _velocity(self, x: Tensor) -> Tensor:
         for part in self._chunks:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from backends.adapters.component import Component
 from backends.adapters.contract import Context, Download, HubFolders
 from backends.adapters.wan import catalogue, identify
 from backends.adapters.wan.geometry import TextGeometry, TransformerGeometry
-from backends.adapters.wan.identify import Component
 from backends.adapters.wan.names import noise_level
 from backends.adapters.wan.request import WanRequest
 from backends.adapters.wan.variants import VARIANTS, Variant

@@ -2,30 +2,22 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
+from backends.adapters.component import Component
 from backends.adapters.wan import names
 from backends.adapters.wan.geometry import PATCH, TextGeometry, TransformerGeometry
 from backends.adapters.wan.variants import VAES, VARIANTS, Variant
 from backends.engine.vae.geometry import VaeGeometry
 from backends.engine.weights.reader import WeightFile, open_weights, take_weights
-from backends.engine.weights.stored import Shape, Weight
+from backends.engine.weights.stored import Shape
 from backends.errors import BadInput
 from backends.files import read_json_object
 
 Geometry = TypeVar("Geometry")
 MAX_LAYERS = 1000
-
-
-@dataclass(frozen=True)
-class Component(Generic[Geometry]):
-    geometry: Geometry
-    weights: dict[str, Weight]
-    file: WeightFile | None = None
-    """None while the weights are stand-ins for a download."""
-    unused: tuple[str, ...] = ()
 
 
 class _Inspection:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from backends.adapters.contract import Output
-from backends.adapters.video import given
+from backends.adapters.request import given
 from backends.adapters.wan.geometry import TEXT_TOKENS
 from backends.adapters.wan.preview import preview
 from backends.adapters.wan.task import WanTask

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from backends.adapters.component import Component
 from backends.adapters.contract import Context, Download, Output
-from backends.adapters.request import Request
-from backends.adapters.video import given
+from backends.adapters.request import Request, given
 from backends.adapters.wan import demand
 from backends.adapters.wan.components import Components, find_components
 from backends.adapters.wan.geometry import PATCH
-from backends.adapters.wan.identify import Component
 from backends.adapters.wan.loras import attach_loras
 from backends.adapters.wan.request import WanRequest
 from backends.adapters.wan.settings import check_mode, fill_in, solver_of

@@ -21,6 +21,8 @@ class Device:
 
     is_gpu = False
     runs_triton = False
+    has_wide_products = False
+    """Whether a product of 16-bit matrices can return float32."""
 
     def __init__(self) -> None:
         self.torch = torch.device("cpu")
@@ -44,6 +46,10 @@ class Device:
         return 0
 
     def synchronize(self) -> None: ...
+
+    def full_precision(self) -> AbstractContextManager[object]:
+        """Float32 convolutions that repeat, and are not rounded to the ten bits that NVIDIA's default gives."""
+        return nullcontext()
 
     def pin(self, nbytes: int) -> torch.Tensor | None:
         """Page-locked bytes, or None if the system refuses."""
@@ -86,7 +92,7 @@ class Accelerator(Device):
         self._pinning_works = True
         self.torch = torch.device(kind, index)
         self.name = self._api.get_device_name(index)
-        self.runs_triton = kind == "cuda"
+        self.runs_triton = self.has_wide_products = kind == "cuda"
         self._recording_stream = self.new_stream()  # Always the same, as cuBLAS keeps a workspace for each.
 
     def card(self) -> Card:
@@ -121,6 +127,9 @@ class Accelerator(Device):
 
     def synchronize(self) -> None:
         self._api.synchronize(self.torch)
+
+    def full_precision(self) -> AbstractContextManager[object]:
+        return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
     def pin(self, nbytes: int) -> torch.Tensor | None:
         if self._pinning_works:

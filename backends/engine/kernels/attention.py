@@ -1,5 +1,6 @@
-"""Unmasked attention through the fastest backend that works, found by trying each."""
+"""Attention through the fastest backend that works, found by trying each."""
 
+import math
 import time
 import warnings
 from pathlib import Path
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from backends.engine.devices.device import Device
-from backends.engine.kernels.limits import SCORE_BYTES
+from backends.engine.kernels.limits import CAUSAL_QUERIES, SCORE_BYTES
 from backends.errors import BadInput
 from backends.files import digest, read_json_object, write_json
 
@@ -24,6 +25,7 @@ BACKENDS = {
     "vendor": SDPBackend.OVERRIDEABLE,
 }
 TAKE_GROUPS = ("cudnn", "flash")
+TAKE_MASKS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.OVERRIDEABLE, SDPBackend.MATH]
 
 
 def attend(backend: str, query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
@@ -46,6 +48,24 @@ def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_
     rows = query.view(shape).transpose(1, 2).reshape(-1, key.shape[1])
     attended = attend(backend, rows, key, value, key_heads)
     return attended.view(shape[0], shape[2], key_heads, -1).transpose(1, 2).reshape(query.shape)
+
+
+def attend_causally(query: Tensor, key: Tensor, value: Tensor, key_heads: int) -> Tensor:
+    """For queries that are the last of the keys' tokens. The result takes their place.
+
+    cuDNN is left out: it builds a plan for each new length, and its sums do not repeat.
+    """
+    width, before = key.shape[1] // key_heads, len(key) - len(query)
+    q = query.view(len(query), key_heads, -1, width).permute(1, 2, 0, 3)
+    k, v = (tensor.view(len(key), key_heads, 1, width).permute(1, 2, 0, 3) for tensor in (key, value))
+    with sdpa_kernel(TAKE_MASKS):
+        for start in range(0, len(query), CAUSAL_QUERIES):
+            part = q[:, :, start : start + CAUSAL_QUERIES]
+            seen = before + start + part.shape[2]
+            mask = query.new_full((part.shape[2], seen + -seen % 16), -math.inf).triu_(before + start + 1)[:, :seen]
+            keys, values = (tensor[:, :, :seen].expand(-1, q.shape[1], -1, -1) for tensor in (k, v))
+            part.copy_(F.scaled_dot_product_attention(part, keys, values, mask))
+    return query
 
 
 def _sliced(q: Tensor, k: Tensor, v: Tensor) -> Tensor:

@@ -1,18 +1,16 @@
 """Picks the fused kernels where they run and agree with the plain ones."""
 
-import importlib.util
-import os
-
 import torch
 
 from backends.engine.devices.device import Device
 from backends.engine.kernels.plain import Kernels
+from backends.engine.kernels.wanted import wants_triton
+from backends.engine.tokens.plain import TokenKernels
 
 
 def choose_kernels(device: Device) -> tuple[Kernels, list[str]]:
     """The kernels for this device, and a notice if Triton is installed but of no use."""
-    wanted = device.runs_triton and os.environ.get("SHOEHORN_KERNELS", "").lower() != "torch"
-    if not wanted or importlib.util.find_spec("triton") is None:
+    if not (device.runs_triton and wants_triton()):
         return Kernels(), []
     try:
         from backends.engine.kernels.fused import FusedKernels
@@ -24,3 +22,12 @@ def choose_kernels(device: Device) -> tuple[Kernels, list[str]]:
         reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
         return Kernels(), [f"Triton does not work here ({reason}), so plain torch kernels are used."]
     return FusedKernels(), []
+
+
+def token_kernels(kernels: Kernels, device: Device) -> TokenKernels:
+    """The decoding kernels of the same kind."""
+    if type(kernels) is Kernels:
+        return TokenKernels(kernels, device.has_wide_products)
+    from backends.engine.tokens.fused import FusedTokenKernels
+
+    return FusedTokenKernels(kernels, device.has_wide_products)

@@ -7,6 +7,8 @@ SLICE_VALUES = 1 << 23
 SLICE_BYTES_PER_VALUE = 12
 SCORE_BYTES = 96 * MIB
 """The most that sliced attention holds of the score matrix, its softmax included."""
+CAUSAL_QUERIES = 256
+"""Causal attention takes this many queries at a time, with a mask over all their keys."""
 
 
 def scratch_bytes(largest_tensor_values: int, scores: int) -> int:

@@ -28,6 +28,12 @@ class Setup:
     """Passes over the blocks."""
     slowdown: float = 1.0
     spill_traffic_bytes: int = 0
+    exact_bytes: int = 0
+    """Further working memory in a few large tensors of known size, which need no margin."""
+    traffic_bytes: float = 0
+    """What the phase reads and writes in device memory, where that takes longer than its arithmetic."""
+    plain_traffic_bytes: float = 0
+    """The same without the fused kernels."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,18 @@ class PhaseDemand:
     file_bytes: int = 0
     prelude_bytes: int = 0
     """Device memory that is needed only before the blocks load."""
+    shares: str = ""
+    """Phases that give the same name here use the same weights, and hand them on."""
+    is_token_by_token: bool = False
+
+    @classmethod
+    def of_nothing(cls, name: str) -> "PhaseDemand":
+        """A plan needs a phase, even if all its job's work has been kept."""
+        return cls(name, (Setup(0),), 0)
+
+    @property
+    def holder(self) -> str:
+        return self.shares or self.name
 
 
 def chunk_sizes(tokens: int) -> list[int]:

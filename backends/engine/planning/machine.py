@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import presets
 from backends.engine.devices import ram
 from backends.engine.devices.card import Card
+from backends.engine.kernels.wanted import wants_triton
 from backends.engine.planning.options import MemoryOptions
 from backends.units import GIB, gib
 
@@ -13,6 +14,7 @@ from backends.units import GIB, gib
 PEAK_SHARE = 0.8
 CPU_FLOPS_PER_CORE = 3e10
 CPU_COPY_BYTES_PER_SECOND = 5e9
+CPU_MEMORY_BYTES_PER_SECOND = 2e10
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Machine:
     pinnable_bytes: int
     flops: float
     link_bytes_per_second: float
+    memory_bytes_per_second: float
+    has_fused_kernels: bool
     notices: tuple[str, ...] = ()
 
 
@@ -40,6 +44,8 @@ def nominal_machine(options: MemoryOptions) -> Machine:
         pinnable_bytes=int(0.45 * preset.ram_gib * GIB),
         flops=preset.tflops * 1e12 * PEAK_SHARE,
         link_bytes_per_second=preset.link_gb_per_second * 1e9 * PEAK_SHARE,
+        memory_bytes_per_second=preset.memory_gb_per_second * 1e9 * PEAK_SHARE,
+        has_fused_kernels=preset.vendor == "nvidia" and wants_triton(),
     )
 
 
@@ -61,10 +67,13 @@ def this_machine(card: Card, options: MemoryOptions, worker_ram_bytes: int = 0) 
     if card.is_gpu:
         speeds = chosen or presets.class_of(card.vendor, card.total_bytes / GIB)
         flops, link = speeds.tflops * 1e12 * PEAK_SHARE, speeds.link_gb_per_second * 1e9 * PEAK_SHARE
+        memory = speeds.memory_gb_per_second * 1e9 * PEAK_SHARE
         dtype = "bfloat16" if card.has_bfloat16 else "float16"
     else:
         flops, link, dtype = CPU_FLOPS_PER_CORE * (os.cpu_count() or 1), CPU_COPY_BYTES_PER_SECOND, "float32"
+        memory = CPU_MEMORY_BYTES_PER_SECOND
     pinnable = ram.pinnable_bytes() if card.is_gpu else 0
     return Machine(
-        card.name, card.is_gpu, options.dtype or dtype, budget_bytes, ram_bytes, pinnable, flops, link, tuple(notices)
-    )
+        card.name, card.is_gpu, options.dtype or dtype, budget_bytes, ram_bytes, pinnable, flops, link, memory,
+        card.vendor == "nvidia" and wants_triton(), tuple(notices),
+    )  # fmt: skip

@@ -27,6 +27,13 @@ class PhasePlan:
     vram_bytes: int
     ram_bytes: int
     seconds: float
+    holder: str
+    is_token_by_token: bool
+
+    @property
+    def holding(self) -> tuple[str, Placement]:
+        """Phases with equal values here can use the same loaded weights."""
+        return self.holder, self.placement
 
 
 @dataclass(frozen=True)

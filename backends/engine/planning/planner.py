@@ -30,8 +30,8 @@ def make_plan(demands: Demands, machine: Machine, offload: str, quantization: st
         return _best_mode(demands(quantization), machine, offload, quantization)
     phases = demands("none")
     best = _best_mode(phases, machine, offload, "none")
-    arithmetic = sum(phase.flops for phase in phases) / machine.flops
-    if best.fits and not _much_faster(arithmetic, best.seconds):
+    floor = sum(max(phase.flops / machine.flops, _traffic_seconds(phase.setups[0], machine)) for phase in phases)
+    if best.fits and not _much_faster(floor, best.seconds):
         return best
     for method in ("int8", "nf4"):  # Mildest first.
         lossy = _best_mode(demands(method), machine, offload, method)
@@ -61,7 +61,7 @@ def _best_mode(phases: Sequence[PhaseDemand], machine: Machine, offload: str, qu
 
 
 def _plan_mode(phases: Sequence[PhaseDemand], machine: Machine, mode: str, quantization: str) -> Plan:
-    all_weights = sum(sum(phase.block_bytes) + phase.fixed_bytes for phase in phases)
+    all_weights = sum({phase.holder: sum(phase.block_bytes) + phase.fixed_bytes for phase in phases}.values())
     planned = []
     for phase in phases:
         others = all_weights - sum(phase.block_bytes) - phase.fixed_bytes if mode == "none" else 0
@@ -81,7 +81,7 @@ def _plan_mode(phases: Sequence[PhaseDemand], machine: Machine, mode: str, quant
 
 def _plan_setup(phase: PhaseDemand, setup: Setup, machine: Machine, mode: str, other_weights: int) -> PhasePlan:
     overhead = other_weights + (GPU_OVERHEAD_BYTES if machine.is_gpu else 0)
-    working = overhead + phase.fixed_bytes + int(setup.vram_bytes * (1 + FRAGMENTATION))
+    working = overhead + phase.fixed_bytes + setup.exact_bytes + int(setup.vram_bytes * (1 + FRAGMENTATION))
     base_ram = PROCESS_BYTES[machine.is_gpu] + setup.ram_bytes + (RING_SLABS * SLAB_BYTES if machine.is_gpu else 0)
     sizes = phase.block_bytes
     room = machine.budget_bytes if machine.is_gpu else min(machine.budget_bytes, machine.ram_bytes - base_ram)
@@ -94,7 +94,8 @@ def _plan_setup(phase: PhaseDemand, setup: Setup, machine: Machine, mode: str, o
     copies = [size + -size % SLAB_BYTES for size in streamed] if mode == "stream" and setup.sweeps > 1 else []
     in_ram = _count_within(copies, machine.ram_bytes - base_ram)
     placement = Placement(resident, len(streamed), in_ram, _count_within(copies[:in_ram], machine.pinnable_bytes))
-    plan = PhasePlan(phase.name, placement, setup.settings, vram, base_ram + sum(copies[:in_ram]), 0.0)
+    ram = base_ram + sum(copies[:in_ram])
+    plan = PhasePlan(phase.name, placement, setup.settings, vram, ram, 0.0, phase.holder, phase.is_token_by_token)
     return replace(plan, seconds=_seconds(phase, setup, plan, streamed, machine))
 
 
@@ -118,6 +119,11 @@ def _count_within(sizes: Sequence[int], room: int) -> int:
     return next((count for count in range(len(sizes), 0, -1) if sum(sizes[:count]) <= room), 0)
 
 
+def _traffic_seconds(setup: Setup, machine: Machine) -> float:
+    traffic = setup.traffic_bytes if machine.has_fused_kernels else setup.plain_traffic_bytes
+    return traffic / machine.memory_bytes_per_second
+
+
 def _seconds(phase: PhaseDemand, setup: Setup, plan: PhasePlan, streamed: list[int], machine: Machine) -> float:
     """Transfers overlap arithmetic, so each pass takes as long as the slowest of its three streams of work."""
     link = machine.link_bytes_per_second
@@ -125,7 +131,11 @@ def _seconds(phase: PhaseDemand, setup: Setup, plan: PhasePlan, streamed: list[i
     reread = sum(streamed[plan.placement.in_ram :]) * phase.file_bytes / max(held, 1)
     cached = reread <= machine.ram_bytes - plan.ram_bytes
     reading = reread / (PAGE_CACHE_BYTES_PER_SECOND if cached else DISK_BYTES_PER_SECOND)
-    arithmetic = phase.flops * setup.slowdown / machine.flops / max(setup.sweeps, 1)
+    working = max(phase.flops / machine.flops, _traffic_seconds(setup, machine))
+    arithmetic = working * setup.slowdown / max(setup.sweeps, 1)
     first = max(arithmetic, phase.file_bytes / DISK_BYTES_PER_SECOND) if setup.sweeps else 0.0
-    later = max(setup.sweeps - 1, 0) * max(arithmetic, sum(streamed) / link, reading)
+    sweep = max(arithmetic, sum(streamed) / link, reading)
+    if streamed and phase.is_token_by_token:  # A layer's turn is too short to hide a transfer, and no graph replays.
+        sweep = arithmetic + max(sum(streamed) / link, reading)
+    later = max(setup.sweeps - 1, 0) * sweep
     return first + later + setup.spill_traffic_bytes / (link / 2)

@@ -1,13 +1,16 @@
 """A block whose bytes are on the device: its weights stay packed until they are asked for."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from backends.engine.kernels.packed import Packed
 from backends.engine.kernels.plain import Kernels
 from backends.engine.weights.host import TORCH_TYPES, TYPE_NAMES
 from backends.engine.weights.layout import Layout
+from backends.engine.weights.quantized import NF4_BLOCK
 from backends.engine.weights.stored import GGML_TYPES, NF4, StoredTensor, Weight
 
 
@@ -55,6 +58,22 @@ class Block:
             ups = [self._values(update.up, torch.float32).flatten(1) * update.scale for update in weight.low_ranks]
             lora = torch.cat(downs), torch.cat(ups, dim=1).to(dtype)
         return Linear(self._values(weight, dtype).flatten(1), bias, lora)
+
+    def packed(self, name: str, dtype: torch.dtype) -> Packed:
+        """The bare matrix `name`: as it is held if a decoding kernel reads that form, or else as `dtype`."""
+        weight = self._layout.weights[f"{name}.weight"]
+        (rows, columns), nf4, expand = weight.shape, weight.nf4, partial(self._values, weight)
+        if nf4 and nf4.block_size == NF4_BLOCK:
+            parts = self._view(weight.data), self._nf4_scales(nf4), self._view(nf4.codebook).float()
+            return Packed(rows, columns, "NF4", *parts, expand)
+        if weight.scale and weight.scale.count == rows and weight.data.type in ("I8", "F8_E4M3"):
+            scale = self._view(weight.scale).float()
+            return Packed(rows, columns, weight.data.type, self._view(weight.data), scale, None, expand)
+        values = expand(dtype)
+        return Packed(rows, columns, TYPE_NAMES[dtype], values, None, None, values.to)
+
+    def has(self, name: str) -> bool:
+        return f"{name}.weight" in self._layout.weights
 
     def release(self) -> None:
         """Lets go of the bytes, which a loop variable would otherwise keep on the device."""

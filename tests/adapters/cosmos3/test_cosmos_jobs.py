@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from backends.adapters.cosmos3.geometry import GENERATION, Geometry, SoundGeometry
+from backends.adapters.cosmos3.geometry import GENERATION, Geometry, SoundConfig
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.files import trim_folder
 from backends.media.video import ffmpeg_path, write_frames
@@ -122,7 +122,7 @@ def test_full_size_shapes_give_the_published_parameter_counts():
     shapes = geometry.shapes(with_sound=True)
     tower = [shapes[name] for layer in geometry.block_names(GENERATION) for name in layer.values()]
     assert sum(torch.Size(shape).numel() for shape in tower) == 6_946_071_552
-    assert round(sum(torch.Size(shape).numel() for shape in SoundGeometry().shapes().values()) / 1e6) == 473
+    assert round(sum(torch.Size(shape).numel() for shape in SoundConfig().decoder().shapes().values()) / 1e6) == 473
 
 
 def test_the_guardrail_checks_the_prompt_first_and_the_frames_before_they_are_shown(guarded, shoehorn, ask):

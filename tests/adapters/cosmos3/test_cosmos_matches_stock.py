@@ -10,7 +10,7 @@ import torch
 from diffusers import UniPCMultistepScheduler
 from PIL import Image
 
-from backends.adapters.cosmos3 import demand
+from backends.engine.audio_vae import geometry
 from backends.media.video import write_frames
 from tests.support.cosmos import as_published_nf4, run_stock_cosmos, stock_cosmos
 from tests.support.jobs import Shoehorn, error
@@ -64,7 +64,7 @@ def test_every_mode(shoehorn, ask, pictures, clip, mode):
 
 
 def test_long_prompts_no_guidance_and_sound_in_pieces(shoehorn, ask, monkeypatch):
-    monkeypatch.setattr(demand, "SOUND_CHUNKS", (7,))
+    monkeypatch.setattr(geometry, "CHUNK_FRAMES", (7,))
     request = ask(prompt="一只猫, a red fox. " * 20, guidance=1, fps=10, frames=17, sound=True, steps=2)
     job, expected = shoehorn.run(request), run_stock_cosmos(stock_cosmos(request["checkpoint"]), request)
     assert error(job.latents, expected.video) < 1e-4

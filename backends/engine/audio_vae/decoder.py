@@ -4,14 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.adapters.cosmos3.geometry import SoundGeometry
+from backends.engine.audio_vae.geometry import DILATIONS, AudioVaeGeometry
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.weights.stored import Weights
 from backends.errors import JobFailed
 
 
-def decode_sound(phase: Phase, geometry: SoundGeometry, weights: Weights, latents: Tensor) -> Tensor:
+def decode_sound(phase: Phase, geometry: AudioVaeGeometry, weights: Weights, latents: Tensor) -> Tensor:
     """[channels, frames] to [speakers, samples] in -1..1, on the host."""
 
     def load() -> dict[str, Tensor]:
@@ -21,7 +21,7 @@ def decode_sound(phase: Phase, geometry: SoundGeometry, weights: Weights, latent
         return loaded
 
     frames, reach, pieces = latents.shape[1], geometry.reach(), []
-    with phase.holding(load) as loaded:
+    with phase.holding(load) as loaded, phase.device.full_precision():
         for part in chunks(0, frames, phase.settings["chunk_frames"]):
             first = max(0, part.start - reach)
             wave = _decode(loaded, geometry, latents[None, :, first : part.stop + reach].to(phase.device.torch))
@@ -33,7 +33,7 @@ def decode_sound(phase: Phase, geometry: SoundGeometry, weights: Weights, latent
     return wave.clamp_(-1, 1)
 
 
-def _decode(weights: dict[str, Tensor], geometry: SoundGeometry, x: Tensor) -> Tensor:
+def _decode(weights: dict[str, Tensor], geometry: AudioVaeGeometry, x: Tensor) -> Tensor:
     def snake(name: str, x: Tensor) -> Tensor:
         return (x * weights[f"{name}.alpha"].exp()).sin_().square_().div_(weights[f"{name}.beta"].exp() + 1e-9).add_(x)
 
@@ -47,8 +47,9 @@ def _decode(weights: dict[str, Tensor], geometry: SoundGeometry, x: Tensor) -> T
     for index, (*_, stride) in enumerate(geometry.stages()):
         block = f"block.{index}"
         kernel, bias = weights[f"{block}.conv_t1.weight_v"], weights[f"{block}.conv_t1.bias"]
-        x = F.conv_transpose1d(snake(f"{block}.snake1", x), kernel, bias, stride, (stride + 1) // 2, stride % 2)
-        for number, dilation in ((1, 1), (2, 3), (3, 9)):
+        padding = stride % 2 * geometry.pads_odd_strides
+        x = F.conv_transpose1d(snake(f"{block}.snake1", x), kernel, bias, stride, (stride + 1) // 2, padding)
+        for number, dilation in enumerate(DILATIONS, 1):
             unit = f"{block}.res_unit{number}"
             x += conv(
                 f"{unit}.conv2", snake(f"{unit}.snake2", conv(f"{unit}.conv1", snake(f"{unit}.snake1", x), dilation))

@@ -1,0 +1,82 @@
+"""The parts of a Qwen3 layer that several families are built from, over many tokens at once.
+
+A block's weights are named by their roles: norm1, q, k, v, norm_q, norm_k, out, norm2, gate, up and down.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from backends.adapters.qwen_geometry import QwenGeometry
+from backends.engine.kernels.attention import attend_grouped
+from backends.engine.kernels.plain import Kernels
+from backends.engine.streaming.block import Block
+
+
+def rotary_rates(geometry: QwenGeometry) -> Tensor:
+    rates: Tensor = 1.0 / geometry.rope_theta ** (torch.arange(0, geometry.head_dim, 2) / geometry.head_dim)
+    return rates
+
+
+def rotary_table(angles: Tensor) -> Tensor:
+    """[tokens, pairs, (cos, sin)], in float32 as in training."""
+    return torch.stack([angles.cos(), angles.sin()], dim=-1)
+
+
+def text_rotary(geometry: QwenGeometry, start: int, stop: int) -> Tensor:
+    return rotary_table(torch.arange(start, stop, dtype=torch.float32)[:, None] * rotary_rates(geometry))
+
+
+def norm(block: Block, name: str, x: Tensor, geometry: QwenGeometry) -> Tensor:
+    return F.rms_norm(x, x.shape[1:], block.tensor(f"{name}.weight", x.dtype), geometry.rms_norm_eps)
+
+
+def feed_forward(block: Block, parts: Sequence[Tensor], geometry: QwenGeometry, kernels: Kernels) -> None:
+    gate, up, down = (block.linear(name, parts[0].dtype) for name in ("gate", "up", "down"))
+    for x in parts:
+        normed = norm(block, "norm2", x, geometry)
+        down.add_to(x, kernels.silu_gate_(gate(normed), up(normed)))
+
+
+class Attention:
+    """A block's attention weights, expanded once for any number of sequences."""
+
+    def __init__(self, block: Block, geometry: QwenGeometry, kernels: Kernels, dtype: torch.dtype) -> None:
+        self._block, self._geometry, self._kernels = block, geometry, kernels
+        self._linears = {name: block.linear(name, dtype) for name in ("q", "k", "v", "out") if block.has(name)}
+
+    def normed(self, x: Tensor) -> Tensor:
+        return norm(self._block, "norm1", x, self._geometry)
+
+    def keys_and_values(self, normed: Tensor, rotary: Tensor, out: Tensor | None = None) -> Tensor:
+        """[(keys, values), tokens, key width]."""
+        if out is None:
+            out = normed.new_empty(2, len(normed), self._geometry.key_width)
+        self._turned("k", normed, rotary, out[0])
+        self._linears["v"](normed, out=out[1])
+        return out
+
+    def queries(self, normed: Tensor, rotary: Tensor) -> Tensor:
+        return self._turned("q", normed, rotary, None)
+
+    def add_to(self, x: Tensor, attended: Tensor) -> None:
+        self._linears["out"].add_to(x, attended)
+
+    def attend_unmasked(self, x: Tensor, rotary: Tensor, memory: Tensor, parts: Sequence[slice], backend: str) -> None:
+        """`memory` has room for the tokens' own keys and values, and after that holds a prefix's."""
+        for part in parts:
+            normed = self.normed(x[part])
+            self.keys_and_values(normed, rotary[part], memory[:, part])
+        for part in reversed(parts):
+            if part is not parts[-1]:
+                normed = self.normed(x[part])
+            hidden = self.queries(normed, rotary[part])
+            hidden = attend_grouped(backend, hidden, memory[0], memory[1], self._geometry.num_key_value_heads)
+            self.add_to(x[part], hidden)
+            del hidden
+
+    def _turned(self, name: str, normed: Tensor, rotary: Tensor, out: Tensor | None) -> Tensor:
+        weight = self._block.tensor(f"norm_{name}.weight", normed.dtype)
+        return self._kernels.head_rotate_(self._linears[name](normed, out), weight, self._geometry.rms_norm_eps, rotary)

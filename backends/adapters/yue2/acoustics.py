@@ -1,0 +1,89 @@
+"""YuE2's acoustic half: a velocity field over a chunk's latents, which attends to the token half's cache."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from backends.adapters.qwen_layer import Attention, feed_forward, text_rotary
+from backends.adapters.yue2.geometry import ACOUSTIC_HALF, LAST_NORM, PLACES, TIME_WIDTH
+from backends.adapters.yue2.weights import Model
+from backends.engine.planning.demand import chunks
+from backends.engine.runtime import Phase
+from backends.engine.streaming.store import BlockStore
+from backends.engine.tokens.cache import KeyValueCache
+from backends.engine.waves import timestep_waves
+from backends.engine.weights.host import TYPE_NAMES
+
+NEAREST_TO_ONE = 1 / (1 + math.exp(-20))
+"""The model takes its time as a logit that is clamped to 20."""
+
+
+def midpoint_times(steps: int) -> list[float]:
+    """The start and the middle of each step, from 1 down."""
+    return [1 - half / (2 * steps) for half in range(2 * steps)]
+
+
+@contextmanager
+def load_field(
+    phase: Phase, model: Model, cache: KeyValueCache, prefix_tokens: int, frames: int, times: Sequence[float]
+) -> Iterator["Field"]:
+    field = Field(phase, model, cache, prefix_tokens, frames, times)
+    with phase.blocks(model.blocks(ACOUSTIC_HALF, TYPE_NAMES[phase.dtype])) as field.store:
+        yield field
+
+
+class Field:
+    """Its rows are the chunk's frames, with a row of zeros before and after."""
+
+    store: BlockStore
+
+    def __init__(
+        self, phase: Phase, model: Model, cache: KeyValueCache, prefix_tokens: int, frames: int, times: Sequence[float]
+    ) -> None:
+        self._phase, self._geometry, self._cache, self._prefix = phase, model.geometry, cache, slice(prefix_tokens)
+        geometry, weights, device, dtype, rows = (
+            model.geometry,
+            model.weights,
+            phase.device.torch,
+            phase.dtype,
+            frames + 2,
+        )
+        self._backend = phase.attention_backend(geometry.head_dim)
+        shift, clamped = geometry.timestep_shift, (min(time, NEAREST_TO_ONE) for time in times)
+        waves = timestep_waves([shift * time / (1 + (shift - 1) * time) for time in clamped], TIME_WIDTH).to(device)
+        hidden = F.silu(phase.linear(weights, "time_embedder.mlp.0", torch.float32)(waves))
+        self._times = phase.linear(weights, "time_embedder.mlp.2", torch.float32)(hidden).to(dtype)
+        self._enter, self._leave = (phase.linear(weights, name, dtype) for name in ("vae2llm", "llm2vae"))
+        self._last_norm = phase.tensor(weights[LAST_NORM], dtype)
+        self._places = phase.tensor(weights[PLACES].rows(0, min(rows, geometry.max_latent_frames)), dtype)
+        self._rotary = text_rotary(geometry, prefix_tokens, prefix_tokens + rows).to(device)
+        self._memory = torch.empty(2, rows + prefix_tokens, geometry.key_width, dtype=dtype, device=device)
+        self._chunks = chunks(0, rows, phase.settings["chunk_tokens"])
+
+    def velocity(self, latents: Tensor, time: int, report: Callable[[float], None], is_last: bool = False) -> Tensor:
+        """For float32 [frames, channels] on the device, at the time with that index."""
+        phase, geometry = self._phase, self._geometry
+        x = self._enter(F.pad(latents.to(phase.dtype), (0, 0, 1, 1))).add_(self._times[time])
+        x[: len(self._places)] += self._places
+        x[len(self._places) :] += self._places[-1]
+        parts = [x[part] for part in self._chunks]
+        for cache, (done, block) in zip(self._cache.layers, self.store.sweep(is_last), strict=True):
+            cache.read(self._prefix, phase.dtype, out=self._memory[:, len(x) :])
+            attention = Attention(block, geometry, phase.kernels, phase.dtype)
+            attention.attend_unmasked(x, self._rotary, self._memory, self._chunks, self._backend)
+            del attention
+            feed_forward(block, parts, geometry, phase.kernels)
+            report(done)
+        normed = (F.rms_norm(part, x.shape[1:], self._last_norm, geometry.rms_norm_eps) for part in parts)
+        return torch.cat([self._leave(part) for part in normed])[1:-1].float()
+
+    def midpoint_step(self, latents: Tensor, step: int, report: Callable[[float], None]) -> Tensor:
+        """For a field that was given `midpoint_times`."""
+        steps = len(self._times) // 2
+        middle = latents - self.velocity(latents, 2 * step, lambda done: report(done / 2)) / (2 * steps)
+        slope = self.velocity(middle, 2 * step + 1, lambda done: report((1 + done) / 2), is_last=step == steps - 1)
+        return latents - slope / steps

@@ -1,0 +1,125 @@
+"""The memory, arithmetic and memory traffic of YuE2's phases, counted from the loops in `writer` and `acoustics`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from backends.adapters.qwen_geometry import expansion_bytes
+from backends.adapters.yue2.geometry import ACOUSTIC_HALF, TOKEN_HALF
+from backends.adapters.yue2.protocol import VOCABULARIES
+from backends.adapters.yue2.weights import Model
+from backends.engine.kernels.limits import CAUSAL_QUERIES, SLICE_VALUES
+from backends.engine.planning.demand import PhaseDemand, Setup
+from backends.engine.weights.layout import file_bytes, held_bytes
+from backends.engine.weights.stored import Weights, bytes_of
+
+READING_TOKENS = 512
+"""A prompt is read this many tokens at a time under any budget, as another size would round differently."""
+SPAN_TOKENS = 256
+"""The plain attention's view of the cache grows by this many rows at a time."""
+SOLVER_CHUNKS = (1 << 15, 4608, 2304, 1152, 512, 128)
+HOST_LOOKUP_SLOWDOWN = 1.05
+PLAIN_BYTES_PER_VALUE = {"int8": 5, "fp8": 5, "nf4": 24}
+"""What plain torch moves to use one packed weight, or one value of an 8-bit cache."""
+
+
+def span_rows(prompt_tokens: int, written: int) -> int:
+    """Rows that hold a branch once it has written so many tokens. No limit enters, so none can change a result."""
+    return prompt_tokens + 1 + -(prompt_tokens + 1) % 16 + written + -written % SPAN_TOKENS
+
+
+@dataclass(frozen=True)
+class Sizes:
+    model: Model
+    type_name: str
+    has_8_bit_cache: bool
+
+    def writing(self, name: str, stage: str, prompts: Sequence[int], most: int) -> PhaseDemand:
+        geometry, blocks = self.model.geometry, self.model.blocks(TOKEN_HALF, self.type_name)
+        head, choices = self.model.head(stage, self.type_name), len(VOCABULARIES[stage].ids)
+        rows = [span_rows(prompt, most) for prompt in prompts]
+        step = 96 * choices + max(rows) * (4 * geometry.head_dim + 16 * geometry.num_attention_heads)
+        step += self._bytes(2 * max(rows) * geometry.key_width) * self.has_8_bit_cache
+        if any(weight.packing for weight in blocks[0].values()):
+            step += expansion_bytes(blocks[0], self.type_name) + self._bytes(SLICE_VALUES)
+        reading = self._reading_bytes(max(prompts), blocks[0])
+        attended = self._cache_bytes(sum(prompts) + len(prompts) * most // 2)
+        plain_attended = attended * (PLAIN_BYTES_PER_VALUE["int8"] if self.has_8_bit_cache else 1)
+        matrices = [*blocks, head]
+        setups = []
+        for table_bytes in (self._bytes(choices * geometry.hidden_size), 0):
+            tables = held_bytes(head) + table_bytes  # They are loaded after the prompts are read.
+            setups.append(
+                Setup(
+                    max(step, reading - tables),
+                    {"small_step": 1, "table_on_card": int(table_bytes > 0)},
+                    ram_bytes=4 * self._cache_bytes(rows[0] if stage == "abc" else prompts[0]),
+                    sweeps=most + 1,
+                    slowdown=1 if table_bytes else HOST_LOOKUP_SLOWDOWN,
+                    exact_bytes=self._cache_bytes(sum(rows)) + tables,
+                    traffic_bytes=most * (sum(map(held_bytes, matrices)) + attended),
+                    plain_traffic_bytes=most * (sum(map(_plain_traffic, matrices)) + plain_attended),
+                )
+            )
+        flops = 2 * _values(blocks) * (sum(prompts) + len(prompts) * most)
+        return self._token_half(name, setups, flops, is_token_by_token=True)
+
+    def conditioning(self, tokens: int, chunks: int) -> PhaseDemand:
+        blocks, geometry = self.model.blocks(TOKEN_HALF, self.type_name), self.model.geometry
+        setup = Setup(self._reading_bytes(tokens, blocks[0]), exact_bytes=self._cache_bytes(tokens))
+        flops = 2 * tokens * (_values(blocks) + len(blocks) * tokens * geometry.query_width)
+        return self._token_half("condition", [setup], chunks * flops, is_token_by_token=False)
+
+    def solving(self, cache_rows: int, prefix: int, frames: int, passes: int) -> PhaseDemand:
+        geometry, blocks = self.model.geometry, self.model.blocks(ACOUSTIC_HALF, self.type_name)
+        rows, keys = frames + 2, prefix + 2 * frames + 3
+        steady = self._bytes((2 * rows + passes) * geometry.hidden_size + 2 * keys * geometry.key_width)
+        steady += 4 * rows * (geometry.head_dim + 6 * geometry.latent_dim)
+        groups = geometry.num_attention_heads // geometry.num_key_value_heads
+        setups = tuple(
+            Setup(
+                steady
+                + self._bytes(min(chunk, rows) * geometry.values_per_token())
+                + expansion_bytes(blocks[0], self.type_name, groups * min(chunk, rows) * keys),
+                {"chunk_tokens": chunk},
+                ram_bytes=32 * frames * geometry.latent_dim,
+                sweeps=passes,
+                slowdown=1 + 128 / min(chunk, rows),
+                exact_bytes=self._cache_bytes(cache_rows),
+            )
+            for chunk in SOLVER_CHUNKS
+        )
+        flops = passes * rows * (2 * _values(blocks) + 4 * len(blocks) * geometry.query_width * keys)
+        return PhaseDemand("solve", setups, flops, tuple(map(held_bytes, blocks)), 0, sum(map(file_bytes, blocks)))
+
+    def _token_half(self, name: str, setups: Sequence[Setup], flops: float, is_token_by_token: bool) -> PhaseDemand:
+        blocks = self.model.blocks(TOKEN_HALF, self.type_name)
+        sizes = tuple(map(held_bytes, blocks)), 0, sum(map(file_bytes, blocks))
+        return PhaseDemand(name, tuple(setups), flops, *sizes, shares="token half", is_token_by_token=is_token_by_token)
+
+    def _reading_bytes(self, tokens: int, block: Weights) -> int:
+        geometry = self.model.geometry
+        values = tokens * (
+            2 * geometry.hidden_size + 2 * CAUSAL_QUERIES + 2 * geometry.key_width * self.has_8_bit_cache
+        )
+        values += min(tokens, READING_TOKENS) * (geometry.values_per_token() + 10 * geometry.key_width)
+        # A looked-up row takes at least the alignment of a layout.
+        return self._bytes(values) + tokens * (256 + 4 * geometry.head_dim) + expansion_bytes(block, self.type_name)
+
+    def _cache_bytes(self, rows: int) -> int:
+        geometry = self.model.geometry
+        entry = geometry.head_dim + 4 if self.has_8_bit_cache else self._bytes(geometry.head_dim)
+        return 2 * geometry.num_hidden_layers * rows * geometry.num_key_value_heads * entry
+
+    def _bytes(self, values: int) -> int:
+        return bytes_of(self.type_name, values)
+
+
+def _values(blocks: Sequence[Weights]) -> int:
+    return sum(weight.count for block in blocks for weight in block.values())
+
+
+def _plain_traffic(weights: Weights) -> int:
+    return sum(
+        weight.count * PLAIN_BYTES_PER_VALUE.get(weight.packing, 24) if weight.packing else weight.data.held_bytes
+        for weight in weights.values()
+    )

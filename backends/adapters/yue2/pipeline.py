@@ -1,0 +1,175 @@
+"""A song from top to bottom: score, tokens, latents, sound."""
+
+import json
+import time
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from backends.adapters.contract import Output
+from backends.adapters.request import given
+from backends.adapters.yue2.acoustics import load_field, midpoint_times
+from backends.adapters.yue2.demand import span_rows
+from backends.adapters.yue2.protocol import FRAMES_PER_SECOND, MUSIC_END, VOCABULARIES, chunk_frames
+from backends.adapters.yue2.stages import Written, save_written
+from backends.adapters.yue2.task import SongTask
+from backends.adapters.yue2.writer import load_writer
+from backends.engine import solver
+from backends.engine.audio_vae.decoder import decode_sound
+from backends.engine.planning.demand import chunks
+from backends.engine.runtime import Run
+from backends.engine.savepoint import load_tensors, save_tensors
+from backends.engine.tokens.cache import KeyValueCache
+from backends.engine.tokens.sampler import Rules
+from backends.errors import JobFailed
+from backends.files import replacing
+from backends.media.audio import save_sound
+from backends.units import clock_time
+
+
+def generate(task: SongTask, run: Run, out: Path, scratch: Path) -> Output:
+    request, found, song = task.request, task.components, Song(task, run, scratch)
+    kept = task.kept(run.plan.quantization, run.plan.dtype)
+    score, files = kept.score or song.write_score(), []
+    if request.cot != "off":
+        files.append(out / "score.abc")
+        with replacing(files[0]) as partial:
+            partial.write_bytes((request.abc or given(found.tokenizer).decode(score.ids)).encode(errors="replace"))
+    if score.is_truncated:
+        song.notices.append(
+            f'The score was cut off at {len(score.ids):,} tokens. Raise its "max_tokens" to let it end.'
+        )
+    if request.stage == "plan":
+        return Output(files, {}, song.notices, {"truncated": {"abc": score.is_truncated, "semantic": False}})
+
+    codes = kept.codes or song.write_codes(score.ids)
+    if codes.is_truncated:
+        length = clock_time(len(codes.ids) / FRAMES_PER_SECOND)
+        song.notices.append(f"The song was cut off at {length}, its longest length. Raise that to let it end.")
+    prefix = task.prompts.positive(score.ids)
+    latents = song.kept(song.stages.latents)["latents"] if kept.has_latents else song.solve(prefix, codes.ids)
+    with run.phase("sound") as phase:
+        wave, rate = (
+            decode_sound(phase, found.vae.geometry, found.vae.weights, latents.T),
+            found.vae.geometry.sample_rate,
+        )
+        tag = json.dumps(request.model_dump(mode="json", exclude_none=True))
+        files.insert(0, save_sound(wave.numpy(), rate, out / f"audio.{request.format}", request.id, tag))
+    facts = {"sample_rate": rate, "audio_seconds": round(wave.shape[1] / rate, 3)}
+    truncated = {"abc": score.is_truncated, "semantic": codes.is_truncated}
+    return Output(files, {"latents": latents}, song.notices, facts | {"truncated": truncated})
+
+
+def rules_of(task: SongTask, stage: str) -> Rules:
+    vocabulary, is_song = VOCABULARIES[stage], stage == "semantic"
+    return Rules(
+        **task.sampling(stage).model_dump(),
+        end=vocabulary.end - vocabulary.ids.start,
+        forbidden=vocabulary.forbidden,
+        guidance=given(task.request.cfg_scale) if is_song else 1.0,
+        always_kept=3 if task.request.cot == "off" else 1,
+    )
+
+
+class Song:
+    """The three stages that use the transformer. Each keeps its output."""
+
+    def __init__(self, task: SongTask, run: Run, scratch: Path) -> None:
+        self._task, self._run, self._savepoint = task, run, scratch / "solver.safetensors"
+        self._model = task.model.replacing(run.quantized(task.quantizable(run.plan.quantization)))
+        self._seed, self._is_8_bit = given(task.request.seed), task.request.kv_cache == "int8"
+        self._left_by_codes: KeyValueCache | None = None
+        self.notices: list[str] = []
+        self.stages = task.stages(run.plan.quantization, run.plan.dtype)
+        self.stages.mark_used()
+        self.stages.trim()
+
+    def kept(self, path: Path) -> dict[str, Tensor]:
+        tensors = load_tensors(path)
+        if tensors is None:
+            path.unlink(missing_ok=True)
+            raise JobFailed("A kept stage of this song was damaged and has been removed. Run the job again.")
+        return tensors
+
+    def write_score(self) -> Written:
+        prompt, rules = self._task.prompts.score, rules_of(self._task, "abc")
+        capacities = [span_rows(len(prompt), rules.max_tokens)]
+        with self._run.phase("score") as phase, load_writer(phase, self._model, capacities, self._is_8_bit) as writer:
+            writer.read(prompt[:-1])
+            score = writer.write(
+                "abc",
+                [prompt],
+                rules,
+                self._seed,
+                lambda count: phase.report(count / rules.max_tokens, f"{count} tokens"),
+            )
+            save_tensors(self.stages.score_memory, writer.cache.state(len(prompt) + len(score.ids) - 1))
+        save_written(self.stages.score, score)
+        return score
+
+    def write_codes(self, score: list[int]) -> Written:
+        task = self._task
+        prompts, rules = task.branches(score), rules_of(task, "semantic")
+        capacities = [span_rows(len(prompt), rules.max_tokens) for prompt in prompts]
+
+        def report(count: int) -> None:
+            times = (clock_time(frames / FRAMES_PER_SECOND) for frames in (count, rules.max_tokens))
+            phase.report(count / rules.max_tokens, " of at most ".join(times))
+
+        with self._run.phase("tokens") as phase, load_writer(phase, self._model, capacities, self._is_8_bit) as writer:
+            known = writer.cache.restore(self.kept(self.stages.score_memory)) if task.supplied_score is None else 0
+            for branch, prompt in enumerate(prompts):
+                writer.read(prompt[:-1], 0 if branch else known, branch)
+            codes = writer.write("semantic", prompts, rules, self._seed, report)
+            if not codes.ids:
+                raise JobFailed('The song ended before its first note. Try another seed, or raise "min_tokens".')
+            if len(codes.ids) <= chunk_frames(len(prompts[0]), task.context):
+                # With the last code and the end token, this cache is the solver's conditioning.
+                whole = [*prompts[0], *codes.ids, MUSIC_END]
+                writer.read(whole, known=len(whole) - 2)
+                writer.cache.keep_first_branch(len(whole))
+                self._left_by_codes = writer.cache
+        save_written(self.stages.codes, codes)
+        return codes
+
+    def solve(self, prefix: list[int], codes: list[int]) -> Tensor:
+        steps, generator = given(self._task.request.config.ode_steps), torch.Generator("cpu").manual_seed(self._seed)
+        latents, done = torch.randn(len(codes), self._model.geometry.latent_dim, generator=generator), 0
+        parts = chunks(0, len(codes), chunk_frames(len(prefix), self._task.context))
+        if saved := load_tensors(self._savepoint):
+            latents, done = saved["latents"].clone(), int(saved["done"])
+            self.notices.append(f"Resumed after step {done} of {steps * len(parts)}.")
+        for number, part in enumerate(parts):
+            if left := range(max(done, number * steps), (number + 1) * steps):
+                self._solve_chunk(latents, part, [*prefix, *codes[part], MUSIC_END], left, steps * len(parts))
+        save_tensors(self.stages.latents, {"latents": latents})
+        return latents
+
+    def _solve_chunk(self, latents: Tensor, part: slice, ids: list[int], left: range, total: int) -> None:
+        cache, self._left_by_codes = self._left_by_codes or self._condition(ids), None
+        steps, saved_at = given(self._task.request.config.ode_steps), time.monotonic()
+
+        def report(fraction: float) -> None:
+            phase.report((step + fraction) / total, f"step {step + 1} of {total}")
+
+        sizes = len(ids), part.stop - part.start, midpoint_times(steps)
+        with self._run.phase("solve") as phase, load_field(phase, self._model, cache, *sizes) as field:
+            state = latents[part].to(phase.device.torch)
+            for step in left:
+                latents[part] = state = field.midpoint_step(state, step % steps, report)
+                if not latents[part].isfinite().all():
+                    raise JobFailed(
+                        f"Solver step {step + 1} gave NaN. Try --dtype bfloat16, or download the model again."
+                    )
+                if time.monotonic() - saved_at >= solver.SAVE_EVERY_SECONDS:
+                    save_tensors(self._savepoint, {"latents": latents, "done": torch.tensor(step + 1)})
+                    saved_at = time.monotonic()
+
+    def _condition(self, ids: list[int]) -> KeyValueCache:
+        with (
+            self._run.phase("condition") as phase,
+            load_writer(phase, self._model, [len(ids)], self._is_8_bit) as writer,
+        ):
+            writer.read(ids, report=phase.report)
+        return writer.cache

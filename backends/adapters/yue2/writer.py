@@ -1,0 +1,144 @@
+"""YuE2's token half. It reads a prompt many tokens at a time, and writes one token a step."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from backends.adapters.qwen_layer import Attention, feed_forward, text_rotary
+from backends.adapters.yue2.demand import READING_TOKENS, span_rows
+from backends.adapters.yue2.geometry import LAST_NORM, TOKEN_HALF, TOKEN_TABLE
+from backends.adapters.yue2.protocol import VOCABULARIES
+from backends.adapters.yue2.stages import Written
+from backends.adapters.yue2.weights import Model
+from backends.engine.kernels.attention import attend_causally
+from backends.engine.kernels.choice import token_kernels
+from backends.engine.planning.demand import chunks
+from backends.engine.runtime import Phase
+from backends.engine.streaming.block import Block
+from backends.engine.streaming.store import BlockStore
+from backends.engine.tokens.cache import Cursor, KeyValueCache
+from backends.engine.tokens.sampler import Rules, Sampler
+from backends.engine.weights.host import TYPE_NAMES
+from backends.errors import JobFailed
+
+LOOK_EVERY = 16
+"""Recorded steps run this many at a time before the host looks for the end token."""
+
+
+@contextmanager
+def load_writer(phase: Phase, model: Model, capacities: Sequence[int], is_8_bit: bool) -> Iterator["Writer"]:
+    geometry = model.geometry
+    with phase.blocks(model.blocks(TOKEN_HALF, TYPE_NAMES[phase.dtype])) as store:
+        sizes = geometry.num_hidden_layers, geometry.num_key_value_heads, geometry.head_dim
+        cache = KeyValueCache(*sizes, capacities, torch.int8 if is_8_bit else phase.dtype, phase.device.torch)
+        yield Writer(phase, model, store, cache)
+
+
+@dataclass(frozen=True)
+class Writer:
+    phase: Phase
+    model: Model
+    store: BlockStore
+    cache: KeyValueCache
+
+    def read(
+        self, ids: Sequence[int], known: int = 0, branch: int = 0, report: Callable[[float], None] | None = None
+    ) -> Tensor:
+        """Adds to the cache all but the first `known` tokens, which it holds, and returns their last hidden states."""
+        phase, geometry, start = self.phase, self.model.geometry, self.cache.starts[branch]
+        x = phase.rows(self.model.weights[TOKEN_TABLE], ids[known:], phase.dtype)
+        rotary, parts = text_rotary(geometry, known, len(ids)).to(x.device), chunks(0, len(x), READING_TOKENS)
+        for cache, (done, block) in zip(self.cache.layers, self.store.sweep(), strict=True):
+            attention = Attention(block, geometry, phase.kernels, phase.dtype)
+            for part in parts:
+                normed, stop = attention.normed(x[part]), start + known + part.stop
+                cache.write(slice(stop - len(normed), stop), attention.keys_and_values(normed, rotary[part]))
+                keys, values = cache.read(slice(start, stop), phase.dtype)
+                queries = attention.queries(normed, rotary[part])
+                attention.add_to(x[part], attend_causally(queries, keys, values, geometry.num_key_value_heads))
+                del keys, values
+            del attention
+            feed_forward(block, [x[part] for part in parts], geometry, phase.kernels)
+            if report:
+                report(done)
+        return x
+
+    def write(
+        self, stage: str, prompts: Sequence[list[int]], rules: Rules, seed: int, report: Callable[[int], None]
+    ) -> Written:
+        """Goes on from prompts that are in the cache but for their last token, which is the same in each."""
+        phase, first_id = self.phase, VOCABULARIES[stage].ids.start
+        step = _Step(self, stage, prompts, Sampler(rules, len(VOCABULARIES[stage].ids), seed, phase.device.torch))
+        step.take(prompts[0][-1])
+        rows: list[int] = []
+        with phase.repeating(self.store, step.run_block) as run_step:
+            for count in range(1, rules.max_tokens + 1):
+                if step.widen_spans(count):
+                    run_step.forget()
+                run_step()
+                if run_step.is_recorded and step.has_table and count % LOOK_EVERY and count < rules.max_tokens:
+                    continue
+                new = step.sampler.tokens(len(rows), count)
+                rows += new
+                if rules.end in new:
+                    break
+                if not step.has_table:
+                    step.take(first_id + rows[-1])
+                report(count)
+        if not math.isfinite(step.sampler.checksum):
+            raise JobFailed(
+                "The token model gave NaN. The usual causes are an overflow in float16 (try --dtype bfloat16) and a "
+                "damaged weight file."
+            )
+        length = rows.index(rules.end) if rules.end in rows else len(rows)
+        return Written([first_id + row for row in rows[:length]], is_truncated=length == len(rows))
+
+
+class _Step:
+    """One token through every layer, the head and the sampler, leaving the next token's embedding in its place."""
+
+    def __init__(self, writer: Writer, stage: str, prompts: Sequence[list[int]], sampler: Sampler) -> None:
+        phase, model, device = writer.phase, writer.model, writer.phase.device.torch
+        self._writer, self.sampler, self._lengths = writer, sampler, [len(prompt) for prompt in prompts]
+        self._kernels, type_name = token_kernels(phase.kernels, phase.device), TYPE_NAMES[phase.dtype]
+        phase.device.release_cached_memory()  # What reading the prompts left would stay under the tables.
+        self.has_table = bool(phase.settings["table_on_card"])
+        self._table = phase.tensor(model.table(stage, type_name), phase.dtype) if self.has_table else None
+        self._head = phase.load(model.head(stage, type_name)).packed("head", phase.dtype)
+        self._last_norm = phase.tensor(model.weights[LAST_NORM], phase.dtype)
+        self._x = torch.empty(len(prompts), model.geometry.hidden_size, dtype=phase.dtype, device=device)
+        rotary = text_rotary(model.geometry, 0, max(self._lengths) + sampler.rules.max_tokens).to(device)
+        starts, lengths = (torch.tensor(values, device=device) for values in (writer.cache.starts, self._lengths))
+        self._cursor = Cursor(starts, lengths - 1, rotary, [])
+
+    def take(self, token: int) -> None:
+        """Reads the next token's embedding from the file."""
+        self._x[:] = self._writer.phase.rows(self._writer.model.weights[TOKEN_TABLE], [token], self._x.dtype)
+
+    def widen_spans(self, count: int) -> bool:
+        """Returns whether the step's shapes changed."""
+        branches = zip(self._writer.cache.starts, self._lengths, strict=True)
+        spans = [slice(start, start + span_rows(length, count)) for start, length in branches]
+        has_changed, self._cursor.spans = spans != self._cursor.spans, spans
+        return has_changed and self._kernels.needs_spans
+
+    def run_block(self, layer: int, block: Block) -> None:
+        kernels, x, caches = self._kernels, self._x, self._writer.cache.layers
+        eps = self._writer.model.geometry.rms_norm_eps
+        norms = {
+            name: (block.tensor(f"{name}.weight", x.dtype), eps) for name in ("norm1", "norm2", "norm_q", "norm_k")
+        }
+        qkv = kernels.project(x, norms["norm1"], [block.packed(name, x.dtype) for name in "qkv"], x.dtype)
+        attended = kernels.attend(qkv, norms["norm_q"], norms["norm_k"], caches[layer], self._cursor)
+        kernels.add_product_(x, attended, block.packed("out", x.dtype))
+        hidden = kernels.gated(x, norms["norm2"], block.packed("gate", x.dtype), block.packed("up", x.dtype))
+        kernels.add_product_(x, hidden, block.packed("down", x.dtype))
+        if layer == len(caches) - 1:
+            token = self.sampler.choose(kernels.project(x, (self._last_norm, eps), [self._head], torch.float32))
+            self._cursor.positions += 1
+            if self._table is not None:
+                torch.index_select(self._table, 0, token.expand(len(x)), out=x)

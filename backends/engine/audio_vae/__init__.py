@@ -1,0 +1,1 @@
+"""The Oobleck decoder, which turns sound latents into a waveform."""

@@ -1,0 +1,19 @@
+"""A matrix on the device in the form it is held in, for kernels that decode it as they multiply."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Packed:
+    rows: int
+    columns: int
+    type: str
+    """"NF4" in blocks of 64, an 8-bit type with a scale for each row, or a float type."""
+    data: Tensor
+    scale: Tensor | None
+    codebook: Tensor | None
+    expand: Callable[[torch.dtype], Tensor]

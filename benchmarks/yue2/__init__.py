@@ -1,0 +1,1 @@
+"""YuE2 at full size, beside its floors and transformers."""
