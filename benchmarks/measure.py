@@ -39,7 +39,7 @@ def seconds_of(work: Callable[[], object], repeats: int = 1) -> float:
         if HAS_GPU:
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    return round(statistics.median(times), 4)
+    return round(statistics.median(times), 5)
 
 
 @contextmanager

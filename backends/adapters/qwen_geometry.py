@@ -9,6 +9,8 @@ from backends.engine.kernels.limits import scratch_bytes
 from backends.engine.weights.stored import Shape, Weights
 
 Layers = Annotated[int, Field(gt=0, le=1000)]
+QUERY_CHUNKS = 3
+"""Attention takes this many of the feed-forward's chunks at once: it needs less memory, and short calls idle cores."""
 
 
 class QwenGeometry(Config):
@@ -45,13 +47,17 @@ class QwenGeometry(Config):
         }  # fmt: skip
 
     def values_per_token(self) -> int:
-        """Alive for each token of a chunk. Plain torch's rotary passes through float32."""
-        return 2 * self.hidden_size + max(2 * self.intermediate_size, 7 * self.query_width)
+        """Alive for each token of a chunk."""
+        attention = max(self.hidden_size, 2 * self.query_width) + self.query_width
+        return max(2 * self.hidden_size + 2 * self.intermediate_size, QUERY_CHUNKS * attention)
 
 
-def expansion_bytes(block: Weights, type_name: str, scores: int = 0) -> int:
+def expansion_bytes(block: Weights, type_name: str, queries: int, scores: int = 0) -> int:
     """Attention's weights are expanded together, and then the feed-forward's. The kernels' scratch is included."""
     stages = ("q", "k", "v", "out"), ("gate", "up", "down")
     sizes = {name.removesuffix(".weight"): weight.expanded_bytes(type_name) for name, weight in block.items()}
     largest_packed = max((weight.count for weight in block.values() if weight.packing), default=0)
-    return max(sum(sizes.get(role, 0) for role in stage) for stage in stages) + scratch_bytes(largest_packed, scores)
+    turned = queries * block.get("q.weight", block["k.weight"]).shape[0]
+    return max(sum(sizes.get(role, 0) for role in stage) for stage in stages) + scratch_bytes(
+        max(largest_packed, turned), scores
+    )

@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.adapters.qwen_geometry import QwenGeometry
+from backends.adapters.qwen_geometry import QUERY_CHUNKS, QwenGeometry
 from backends.engine.kernels.attention import attend_grouped
 from backends.engine.kernels.plain import Kernels
+from backends.engine.planning.demand import chunks
 from backends.engine.streaming.block import Block
 
 
@@ -64,18 +65,20 @@ class Attention:
     def add_to(self, x: Tensor, attended: Tensor) -> None:
         self._linears["out"].add_to(x, attended)
 
-    def attend_unmasked(self, x: Tensor, rotary: Tensor, memory: Tensor, parts: Sequence[slice], backend: str) -> None:
+    def attend_unmasked(self, x: Tensor, rotary: Tensor, memory: Tensor, chunk_tokens: int, backend: str) -> None:
         """`memory` has room for the tokens' own keys and values, and after that holds a prefix's."""
+        parts, queries = chunks(0, len(x), QUERY_CHUNKS * chunk_tokens), None
         for part in parts:
             normed = self.normed(x[part])
             self.keys_and_values(normed, rotary[part], memory[:, part])
+            queries = self.queries(normed, rotary[part]) if part is parts[-1] else None
+            del normed
         for part in reversed(parts):
-            if part is not parts[-1]:
-                normed = self.normed(x[part])
-            hidden = self.queries(normed, rotary[part])
-            hidden = attend_grouped(backend, hidden, memory[0], memory[1], self._geometry.num_key_value_heads)
-            self.add_to(x[part], hidden)
-            del hidden
+            queries = self.queries(self.normed(x[part]), rotary[part]) if queries is None else queries
+            self.add_to(
+                x[part], attend_grouped(backend, queries, memory[0], memory[1], self._geometry.num_key_value_heads)
+            )
+            queries = None
 
     def _turned(self, name: str, normed: Tensor, rotary: Tensor, out: Tensor | None) -> Tensor:
         weight = self._block.tensor(f"norm_{name}.weight", normed.dtype)

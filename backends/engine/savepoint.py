@@ -5,17 +5,24 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
+from backends.engine.weights.host import TYPE_NAMES
+from backends.engine.weights.safetensors_file import safetensors_header
 from backends.files import replacing
 
 FORMAT_VERSION = 1
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    data = {name: tensor.cpu().clone().contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as partial:
-        partial.write_bytes(safetensors.torch.save(data, {"version": str(FORMAT_VERSION)}))
+    """Straight from each tensor's memory: the library's writer would copy all of them twice first."""
+    ordered = dict(sorted(tensors.items(), key=lambda item: -item[1].element_size()))  # Keeps each one aligned.
+    index = {name: (TYPE_NAMES[tensor.dtype], tuple(tensor.shape)) for name, tensor in ordered.items()}
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(safetensors_header(index, {"version": str(FORMAT_VERSION)}))
+        for tensor in ordered.values():
+            file.write(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
 
 
 def load_tensors(path: Path) -> dict[str, Tensor] | None:

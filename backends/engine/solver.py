@@ -7,6 +7,7 @@ job's start-up, and because they allocate a clip's worth of fresh memory some tw
 import math
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -51,22 +52,26 @@ class Solver:
             detail = f"step {self.done + 1} of {len(self.schedule.timesteps)}"
             phase.report((self.done - steps.start + fraction) / len(steps), detail)
 
-        saved_at = time.monotonic()
-        while self.done < steps.stop:
-            is_last = self.done == steps.stop - 1
-            velocity, *negative = predict(self.latents, self.done - steps.start, report, is_last)
-            if negative:
-                velocity = negative[0].lerp_(velocity, guidance)
-            if not velocity.sum().isfinite():
-                raise JobFailed(
-                    f"Step {self.done + 1} gave NaN. The usual causes are an overflow in float16 (try --dtype "
-                    "bfloat16), a LoRA that is too strong, and a damaged weight file."
-                )
-            show(self.step(velocity))
-            if self._savepoint and (is_last or time.monotonic() - saved_at >= SAVE_EVERY_SECONDS):
-                state = {"latents": self.latents, "done": torch.tensor(self.done)}
-                save_tensors(self._savepoint, state | self._history)
-                saved_at = time.monotonic()
+        saved_at, saving = time.monotonic(), None
+        with ThreadPoolExecutor(1) as saver:  # The state is only read while the model runs, so it is saved meanwhile.
+            while self.done < steps.stop:
+                is_last = self.done == steps.stop - 1
+                velocity, *negative = predict(self.latents, self.done - steps.start, report, is_last)
+                if negative:
+                    velocity = negative[0].lerp_(velocity, guidance)
+                if not velocity.sum().isfinite():
+                    raise JobFailed(
+                        f"Step {self.done + 1} gave NaN. The usual causes are an overflow in float16 (try --dtype "
+                        "bfloat16), a LoRA that is too strong, and a damaged weight file."
+                    )
+                if saving:
+                    saving.result()
+                show(self.step(velocity))
+                if self._savepoint and (is_last or time.monotonic() - saved_at >= SAVE_EVERY_SECONDS):
+                    state = {"latents": self.latents, "done": torch.tensor(self.done)} | self._history
+                    saved_at, saving = time.monotonic(), saver.submit(save_tensors, self._savepoint, state)
+        if saving:
+            saving.result()
 
     def step(self, velocity: Tensor) -> Tensor:
         """Moves `latents` in place. Returns the estimate of the clean latents, which a later step overwrites."""

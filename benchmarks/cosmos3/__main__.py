@@ -1,6 +1,6 @@
 """Step times, whole jobs under their caps, and the time from process start to file.
 
-python -m benchmarks.cosmos3 [steps start torch bf16] [--scratch DIR]
+python -m benchmarks.cosmos3 [steps start torch bf16] [--clips SIZE ...] [--scratch DIR]
 """
 
 import argparse
@@ -14,6 +14,7 @@ from benchmarks.cosmos3.cases import LARGE, MEDIUM, SMALL
 from benchmarks.measure import AS_ON_WINDOWS, call_in_own_process, recorded
 
 PARTS = ("steps", "start", "torch", "bf16")
+CASES = {case.label: case for case in (SMALL, MEDIUM, LARGE)}
 HERE = "benchmarks.cosmos3"
 
 
@@ -31,6 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--scratch", help="a folder with 45 GB free")
+    parser.add_argument("--clips", nargs="+", default=list(CASES), choices=list(CASES), help="for the steps")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
         nf4, bf16 = Path(name) / "nf4", Path(name) / "bf16"
@@ -39,7 +41,7 @@ def main() -> None:
         )
         if "steps" in arguments.parts:
             for contender in ("shoehorn", "stock"):
-                call_in_own_process(f"{HERE}.{contender}:time_cases", nf4, (SMALL, MEDIUM, LARGE))
+                call_in_own_process(f"{HERE}.{contender}:time_cases", nf4, [CASES[name] for name in arguments.clips])
         if "start" in arguments.parts:  # After "steps", so that kernels and bytecode are compiled.
             for contender in ("shoehorn", "stock"):
                 time_from_start(contender, nf4)

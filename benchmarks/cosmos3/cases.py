@@ -30,4 +30,4 @@ class Case:
 
 SMALL = Case(512, 512, 9, steps=20, guidance=4, budget_gib=5)
 MEDIUM = Case(832, 480, 121, steps=4, guidance=6, budget_gib=6)
-LARGE = Case(1280, 720, 189, steps=3, guidance=6, budget_gib=7, tokens=(2100, 2800))
+LARGE = Case(1280, 720, 189, steps=4, guidance=6, budget_gib=7, tokens=(2100, 2800))

@@ -1,6 +1,7 @@
 """The floors of a token and of a solver pass, and transformers' Qwen3 of the same shape replayed as a CUDA graph."""
 
 import math
+import warnings
 from contextlib import suppress
 
 import torch
@@ -44,7 +45,7 @@ def _floors(geometry: Geometry) -> None:
 
         times = []
         for backend in BACKENDS.values():
-            with suppress(RuntimeError), sdpa_kernel(backend):
+            with suppress(RuntimeError), warnings.catch_warnings(action="ignore"), sdpa_kernel(backend):
                 times.append(seconds_of(one_pass, 5))
         row["pass"] = min(times)
 
@@ -68,7 +69,7 @@ def _qwen3(geometry: Geometry) -> None:
         if HAS_GPU:
             with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
                 step()
-            row["token_ms"] = round(1000 * seconds_of(graph.replay, REPEATS), 1)
+            row["token_ms"] = round(1000 * seconds_of(graph.replay, REPEATS), 2)
 
 
 def measure() -> None:

@@ -9,12 +9,13 @@ from torch.utils._pytree import tree_leaves
 
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import FIVE_B, I2V, T2V, Recorder
+from tests.support.yue2 import song_request
 
 
 class LiveBytes(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.live, self.phase, self.peaks, self._sizes = 0, None, {}, {}
+        self.live, self.phase, self.peaks, self._sizes, self._before = 0, None, {}, {}, 0
 
     def enter(self, progress):
         if progress.phase != self.phase:
@@ -59,6 +60,20 @@ def test_each_phase_stays_within_its_plan(shoehorn, ask, cosmos, pictures, model
         if phase.name == "text":
             in_ram = sum(path.stat().st_size for path in shoehorn.home.cache.glob("text-towers/*"))
         assert 0 < counter.peaks[phase.name] <= phase.vram_bytes + in_ram
+
+
+@pytest.mark.parametrize(("quantization", "kv_cache", "tight"), [("none", "full", False), ("nf4", "int8", True)])
+def test_each_phase_of_a_song_stays_within_its_plan(shoehorn, yue2, quantization, kv_cache, tight):
+    """Counted from the job's start, since a song's phases hand weights and a cache on."""
+    request = song_request(yue2.folder, lyrics="la " * 300, cfg_scale=1.5, kv_cache=kv_cache)
+    memory = {"offload": "disk", "quantization": quantization}
+    memory |= {"budget_gib": shoehorn.smallest_budget(request, "", **memory) if tight else None}
+    plan = shoehorn.plan(request, **memory).plan
+    with LiveBytes() as counter:
+        shoehorn.run(request, Recorder(lambda progress: setattr(counter, "phase", progress.phase)), **memory)
+    score_memory = sum(path.stat().st_size for path in shoehorn.home.cache.glob("score-memories/*"))
+    for phase in plan.phases:
+        assert 0 < counter.peaks[phase.name] <= phase.vram_bytes + score_memory * (phase.name == "tokens")
 
 
 def test_nothing_stays_loaded_after_a_job_unless_nothing_is_offloaded(shoehorn, ask):

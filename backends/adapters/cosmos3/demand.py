@@ -23,9 +23,9 @@ def tower_blocks(geometry: Geometry, weights: Weights, tower: int, type_name: st
 def text_demand(geometry: Geometry, weights: Weights, lengths: Sequence[int], type_name: str) -> PhaseDemand:
     blocks, size, longest = tower_blocks(geometry, weights, TEXT, type_name), bytes_of(type_name, 1), max(lengths)
     states = (3 * sum(lengths) * geometry.hidden_size + longest * geometry.values_per_token()) * size
-    mask = 2 * CAUSAL_QUERIES * longest * size
+    mask = 2 * CAUSAL_QUERIES * (longest + geometry.query_width) * size
     cached = 2 * geometry.num_hidden_layers * geometry.key_width * sum(lengths) * size
-    setup = Setup(states + mask + expansion_bytes(blocks[0], type_name), ram_bytes=4 * cached)
+    setup = Setup(states + mask + expansion_bytes(blocks[0], type_name, longest), ram_bytes=4 * cached)
     return PhaseDemand(
         "text",
         (setup,),
@@ -53,7 +53,7 @@ def denoise_demand(
         Setup(
             steady
             + chunk * geometry.values_per_token() * size
-            + expansion_bytes(blocks[0], type_name, groups * chunk * keys),
+            + expansion_bytes(blocks[0], type_name, tokens, groups * tokens * keys),
             settings={"chunk_tokens": chunk, "small_step": int(is_small)},
             ram_bytes=64 * tokens * patch + 2 * geometry.key_width * geometry.num_hidden_layers * sum(lengths) * size,
             sweeps=steps,

@@ -53,6 +53,8 @@ def text_keys_and_values(
                 if not is_last:
                     queries = attention.queries(normed, turns)
                     attention.add_to(x, attend_causally(queries, keys, values, geometry.num_key_value_heads))
+                    del queries
+                del normed, keys, values
             del attention
             if not is_last:
                 feed_forward(block, states, geometry, phase.kernels)
@@ -151,7 +153,7 @@ class GenerationTower:
         for x, text, rotary in zip(self._states, self._texts, self._rotary, strict=True):
             memory = self._memory[:, : len(x) + text.shape[2]]
             memory[:, len(x) :] = text[layer]  # With no mask, their place among the keys does not matter.
-            attention.attend_unmasked(x, rotary, memory, self._chunks, self._attention)
+            attention.attend_unmasked(x, rotary, memory, self._phase.settings["chunk_tokens"], self._attention)
 
     def _velocity(self, x: Tensor) -> Tensor:
         for part in self._chunks:

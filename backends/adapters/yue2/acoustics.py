@@ -11,7 +11,6 @@ from torch import Tensor
 from backends.adapters.qwen_layer import Attention, feed_forward, text_rotary
 from backends.adapters.yue2.geometry import ACOUSTIC_HALF, LAST_NORM, PLACES, TIME_WIDTH
 from backends.adapters.yue2.weights import Model
-from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.streaming.store import BlockStore
 from backends.engine.tokens.cache import KeyValueCache
@@ -62,7 +61,7 @@ class Field:
         self._places = phase.tensor(weights[PLACES].rows(0, min(rows, geometry.max_latent_frames)), dtype)
         self._rotary = text_rotary(geometry, prefix_tokens, prefix_tokens + rows).to(device)
         self._memory = torch.empty(2, rows + prefix_tokens, geometry.key_width, dtype=dtype, device=device)
-        self._chunks = chunks(0, rows, phase.settings["chunk_tokens"])
+        self._chunk_tokens = phase.settings["chunk_tokens"]
 
     def velocity(self, latents: Tensor, time: int, report: Callable[[float], None], is_last: bool = False) -> Tensor:
         """For float32 [frames, channels] on the device, at the time with that index."""
@@ -70,11 +69,11 @@ class Field:
         x = self._enter(F.pad(latents.to(phase.dtype), (0, 0, 1, 1))).add_(self._times[time])
         x[: len(self._places)] += self._places
         x[len(self._places) :] += self._places[-1]
-        parts = [x[part] for part in self._chunks]
+        parts = x.split(self._chunk_tokens)
         for cache, (done, block) in zip(self._cache.layers, self.store.sweep(is_last), strict=True):
             cache.read(self._prefix, phase.dtype, out=self._memory[:, len(x) :])
             attention = Attention(block, geometry, phase.kernels, phase.dtype)
-            attention.attend_unmasked(x, self._rotary, self._memory, self._chunks, self._backend)
+            attention.attend_unmasked(x, self._rotary, self._memory, self._chunk_tokens, self._backend)
             del attention
             feed_forward(block, parts, geometry, phase.kernels)
             report(done)

@@ -16,7 +16,7 @@ READING_TOKENS = 512
 """A prompt is read this many tokens at a time under any budget, as another size would round differently."""
 SPAN_TOKENS = 256
 """The plain attention's view of the cache grows by this many rows at a time."""
-SOLVER_CHUNKS = (1 << 15, 4608, 2304, 1152, 512, 128)
+SOLVER_CHUNKS = (1 << 15, 4608, 3072, 1536, 512, 128)
 HOST_LOOKUP_SLOWDOWN = 1.05
 PLAIN_BYTES_PER_VALUE = {"int8": 5, "fp8": 5, "nf4": 24}
 """What plain torch moves to use one packed weight, or one value of an 8-bit cache."""
@@ -40,7 +40,7 @@ class Sizes:
         step = 96 * choices + max(rows) * (4 * geometry.head_dim + 16 * geometry.num_attention_heads)
         step += self._bytes(2 * max(rows) * geometry.key_width) * self.has_8_bit_cache
         if any(weight.packing for weight in blocks[0].values()):
-            step += expansion_bytes(blocks[0], self.type_name) + self._bytes(SLICE_VALUES)
+            step += expansion_bytes(blocks[0], self.type_name, 2) + self._bytes(SLICE_VALUES)
         reading = self._reading_bytes(max(prompts), blocks[0])
         attended = self._cache_bytes(sum(prompts) + len(prompts) * most // 2)
         plain_attended = attended * (PLAIN_BYTES_PER_VALUE["int8"] if self.has_8_bit_cache else 1)
@@ -52,7 +52,7 @@ class Sizes:
                 Setup(
                     max(step, reading - tables),
                     {"small_step": 1, "table_on_card": int(table_bytes > 0)},
-                    ram_bytes=4 * self._cache_bytes(rows[0] if stage == "abc" else prompts[0]),
+                    ram_bytes=2 * self._cache_bytes(prompts[0]),
                     sweeps=most + 1,
                     slowdown=1 if table_bytes else HOST_LOOKUP_SLOWDOWN,
                     exact_bytes=self._cache_bytes(sum(rows)) + tables,
@@ -79,7 +79,7 @@ class Sizes:
             Setup(
                 steady
                 + self._bytes(min(chunk, rows) * geometry.values_per_token())
-                + expansion_bytes(blocks[0], self.type_name, groups * min(chunk, rows) * keys),
+                + expansion_bytes(blocks[0], self.type_name, rows, groups * rows * keys),
                 {"chunk_tokens": chunk},
                 ram_bytes=32 * frames * geometry.latent_dim,
                 sweeps=passes,
@@ -103,7 +103,11 @@ class Sizes:
         )
         values += min(tokens, READING_TOKENS) * (geometry.values_per_token() + 10 * geometry.key_width)
         # A looked-up row takes at least the alignment of a layout.
-        return self._bytes(values) + tokens * (256 + 4 * geometry.head_dim) + expansion_bytes(block, self.type_name)
+        return (
+            self._bytes(values)
+            + tokens * (256 + 4 * geometry.head_dim)
+            + expansion_bytes(block, self.type_name, READING_TOKENS)
+        )
 
     def _cache_bytes(self, rows: int) -> int:
         geometry = self.model.geometry

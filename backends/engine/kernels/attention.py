@@ -45,8 +45,7 @@ def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_
         with sdpa_kernel(BACKENDS[backend]):
             return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2).reshape(query.shape)
     shape = (len(query), key_heads, query.shape[1] // key.shape[1], -1)
-    rows = query.view(shape).transpose(1, 2).reshape(-1, key.shape[1])
-    attended = attend(backend, rows, key, value, key_heads)
+    attended = attend(backend, query.view(shape).transpose(1, 2).reshape(-1, key.shape[1]), key, value, key_heads)
     return attended.view(shape[0], shape[2], key_heads, -1).transpose(1, 2).reshape(query.shape)
 
 

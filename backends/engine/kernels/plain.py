@@ -31,11 +31,12 @@ class Kernels:
 
     def head_rotate_(self, x: Tensor, weight: Tensor, eps: float, rotary: Tensor) -> Tensor:
         """RMS norm within each head, then its two halves turned against each other by [tokens, pairs, (cos, sin)]."""
-        heads = x.view(len(x), -1, len(weight))
-        first, second = F.rms_norm(heads, weight.shape, weight.to(x.dtype), eps).chunk(2, dim=2)
-        (cos, sin), (low, high) = rotary[:, None].unbind(3), heads.chunk(2, dim=2)
-        torch.addcmul(first * cos, second, sin, value=-1, out=low)
-        torch.addcmul(first * sin, second, cos, out=high)
+        step = max(1, SLICE_VALUES // x.shape[1])
+        for heads, turns in zip(x.view(len(x), -1, len(weight)).split(step), rotary.split(step), strict=True):
+            first, second = F.rms_norm(heads, weight.shape, weight.to(x.dtype), eps).chunk(2, dim=2)
+            (cos, sin), (low, high) = turns[:, None].unbind(3), heads.chunk(2, dim=2)
+            torch.addcmul(first * cos, second, sin, value=-1, out=low)
+            torch.addcmul(first * sin, second, cos, out=high)
         return x
 
     def silu_gate_(self, gate: Tensor, x: Tensor) -> Tensor:

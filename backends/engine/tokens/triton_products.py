@@ -22,6 +22,14 @@ def _input(x: tl.tensor, norm: tl.tensor, column: tl.tensor) -> tuple[tl.tensor,
 
 
 @triton.jit
+def _every_other(codes: tl.tensor, codebook: tl.tensor) -> tl.tensor:
+    """The values of the low halves of a word's four bytes, in two new dimensions of two."""
+    first, second = tl.load(codebook + (codes & 15)), tl.load(codebook + (codes >> 8 & 15))
+    third, fourth = tl.load(codebook + (codes >> 16 & 15)), tl.load(codebook + (codes >> 24 & 15))
+    return tl.join(tl.join(first, third), tl.join(second, fourth))
+
+
+@triton.jit
 def _products(
     x: tl.tensor,
     norm: tl.tensor,
@@ -38,28 +46,24 @@ def _products(
     one, two = tl.zeros((RUNS, row.shape[0]), tl.float32), tl.zeros((RUNS, row.shape[0]), tl.float32)
     one_squares, two_squares = tl.zeros((RUNS, 1), tl.float32), tl.zeros((RUNS, 1), tl.float32)
     for start in tl.static_range(0, COLUMNS // 8, RUNS):
+        run = start + tl.arange(0, RUNS)[:, None]
+        column, scale = run[:, :, None] * 8 + tl.arange(0, 8)[None, None, :], 1.0
         if TYPE == "NF4":
-            run = start + tl.arange(0, RUNS)[:, None]
             codes = tl.load(tl.max_contiguous(data + (row[None, :] * (COLUMNS // 8) + run), [1, 1]))
             scale = tl.load(scales + row[None, :] * (COLUMNS // 64) + run // 8)
-            for lane in tl.static_range(8):
-                weight = tl.load(codebook + (codes >> (lane ^ 1) * 4 & 15)) * scale
-                value, square = _input(x, norm, run * 8 + lane)
-                one, one_squares = one + weight * value, one_squares + square
-                if BRANCHES == 2:
-                    value, square = _input(x + COLUMNS, norm, run * 8 + lane)
-                    two, two_squares = two + weight * value, two_squares + square
+            # A byte's high half comes first.
+            weight = tl.join(_every_other(codes >> 4, codebook), _every_other(codes, codebook))
+            weight = tl.reshape(weight, (RUNS, row.shape[0], 8))
         else:
-            column = (start + tl.arange(0, RUNS))[:, None, None] * 8 + tl.arange(0, 8)[None, None, :]
             weight = tl.load(data + row[None, :, None] * COLUMNS + column, eviction_policy="evict_first")
             if TYPE == "F8_E4M3":  # Through the bits of a float16, which gives 1/256 of the value on any card.
                 weight = (weight.to(tl.int16) << 7 & -16512).to(tl.float16, bitcast=True)
             weight = weight.to(tl.float32)
-            value, square = _input(x, norm, column)
-            one, one_squares = one + tl.sum(weight * value, 2), one_squares + tl.sum(square, 2)
-            if BRANCHES == 2:
-                value, square = _input(x + COLUMNS, norm, column)
-                two, two_squares = two + tl.sum(weight * value, 2), two_squares + tl.sum(square, 2)
+        value, square = _input(x, norm, column)
+        one, one_squares = one + tl.sum(weight * value, 2) * scale, one_squares + tl.sum(square, 2)
+        if BRANCHES == 2:
+            value, square = _input(x + COLUMNS, norm, column)
+            two, two_squares = two + tl.sum(weight * value, 2) * scale, two_squares + tl.sum(square, 2)
     first, second = tl.sum(one, 0), tl.sum(two, 0)
     if TYPE == "I8" or TYPE == "F8_E4M3":
         factor = tl.load(scales + row) * (256.0 if TYPE == "F8_E4M3" else 1.0)
