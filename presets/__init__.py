@@ -1,4 +1,4 @@
-"""GPU classes and generation recipes, kept as TOML beside this loader."""
+"""GPU classes, generation recipes and examples, kept as TOML beside this loader."""
 
 import tomllib
 from dataclasses import dataclass
@@ -48,3 +48,7 @@ def recipe(family: str, name: str, case: str) -> dict[str, Any]:
     table = _read(FOLDER / "recipes" / f"{family}.toml")[name]
     shared = {key: value for key, value in table.items() if not isinstance(value, dict)}
     return shared | dict(table.get(case, {}))
+
+
+def song_examples() -> dict[str, dict[str, str]]:
+    return _read(FOLDER / "song_examples.toml")

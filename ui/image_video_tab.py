@@ -1,63 +1,56 @@
-"""The Image / Video tab. Its handlers only check, submit and read; the worker does the work."""
+"""The Image / Video tab: its form, and the newest result."""
 
 from typing import Any
 
 import gradio as gr
 
-from backends.errors import BadInput
 from backends.jobs.studio import Studio
-from ui import markup
-from ui.job_view import JobView
-from ui.video_form import VideoForm
-from ui.vram_panel import VramPanel
-from ui.wording import plan_headline, plan_notes
+from ui.job_status import JobStatus, summary_html
+from ui.tab import QUIET, Request, Values, Wiring
+from ui.video_form import VIDEO_MODELS, VideoForm
 
 
 class ImageVideoTab:
+    label = "Image / Video"
+
     def __init__(self, studio: Studio) -> None:
         self._studio = studio
         with gr.Row():
             with gr.Column(min_width=320):
                 self._form = VideoForm(studio.preferences)
             with gr.Column(min_width=320):
-                self._view = JobView(studio)
+                self._status = JobStatus("status")
+                media = {"interactive": False, "show_label": False, "buttons": ["download"]}
+                self._video = gr.Video(autoplay=True, loop=True, elem_id="video", **media)
+                self._image = gr.Image(visible=False, elem_id="picture", **media)
+                self._summary = gr.HTML(elem_id="summary")
+                self._shown = gr.Number(0, visible=False)  # So that a tick does not send the same result again.
 
-    def connect(self, page: gr.Blocks, timer: gr.Timer, panel: VramPanel) -> None:
-        form, studio = self._form, self._studio
+    def connect(self, wiring: Wiring) -> None:
+        form = self._form
 
-        def judge(values: dict[Any, Any]) -> str:
-            try:
-                request = form.request(values)
-                job = studio.plan(request | {"prompt": request["prompt"] or "…"}, panel.options(values))
-            except BadInput as error:
-                return markup.card(markup.line(str(error)), tone="bad")
-            tone = "bad" if job.problem else "good"
-            return markup.card(markup.heading(plan_headline(job)), markup.bullets(plan_notes(job)), tone=tone)
+        def draft(values: Values) -> Request:
+            request = form.request(values)
+            return request | {"prompt": request["prompt"] or "…"}
 
-        def submit(values: dict[Any, Any]) -> str:
-            try:
-                studio.submit(form.request(values, is_submitted=True), panel.options(values))
-            except BadInput as error:
-                return markup.card(markup.line(str(error)), tone="bad")
-            return ""
+        triggers = [wiring.page.load, *(switch.change for switch in form.switches)]
+        gr.on(triggers, form.adjust, form.switches, form.adjusted, trigger_mode="always_last", **QUIET)
+        wiring.judge(form.controls, draft)
+        wiring.submit(form.generate, form.controls, lambda values: [form.request(values, True)], form.refusal)
+        wiring.poll(self._refresh, [self._shown], [self._video, self._image, self._summary, self._shown])
+        self._status.connect(wiring)
 
-        inputs = {*form.controls, *panel.controls}
-        quiet = {"show_progress": "hidden", "api_visibility": "private"}
-        gr.on(
-            [page.load, *(switch.change for switch in form.switches)],
-            form.adjust,
-            form.switches,
-            form.adjusted,
-            trigger_mode="always_last",
-            **quiet,
-        )
-        gr.on(
-            [page.load, *(control.change for control in inputs)],
-            judge,
-            inputs,
-            panel.verdict,
-            trigger_mode="always_last",
-            **quiet,
-        )
-        form.generate.click(submit, inputs, form.refusal, **quiet)
-        self._view.connect(page, timer)
+    def _refresh(self, shown_job: int) -> Any:
+        job = next(iter(self._studio.queue.done(list(VIDEO_MODELS), 1)), None)
+        if job is None or job.result is None or job.id == shown_job:
+            return gr.skip()
+        path, request = self._studio.home.output_of(job.id) / job.result["outputs"][0], job.result["request"]
+        shown = min(path.glob("*.png"), default=path) if path.is_dir() else path
+        is_video, value = shown.suffix == ".mp4", str(shown) if shown.is_file() else None
+        facts = [f"{request['width']}x{request['height']}", f"{request['frames']} frame{'s' * (request['frames'] > 1)}"]
+        return {
+            self._video: gr.update(value=value if is_video else None, visible=is_video),
+            self._image: gr.update(value=None if is_video else value, visible=not is_video),
+            self._summary: summary_html(job, job.result, facts, path),
+            self._shown: job.id,
+        }

@@ -1,16 +1,20 @@
 """The page: a tab for each kind of job, and the VRAM panel beside them."""
 
+import json
 from pathlib import Path
 
 import gradio as gr
 
 from backends.jobs.studio import Studio
 from ui.image_video_tab import ImageVideoTab
+from ui.music_tab import MusicTab
+from ui.tab import Wiring
 from ui.vram_panel import VramPanel
 
 STYLE = (Path(__file__).parent / "style.css").read_text(encoding="utf-8")
 THEME = gr.themes.Default(primary_hue="teal", font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"])
 THEME.set(body_text_color_subdued="*neutral_500", body_text_color_subdued_dark="*neutral_400")
+TABS = (ImageVideoTab, MusicTab)
 TICK_SECONDS = 0.7
 DAY_SECONDS = 86400
 
@@ -19,12 +23,16 @@ def build_page(studio: Studio) -> gr.Blocks:
     # No gr.State anywhere: each tab would hold a connection open, and a browser allows six.
     with gr.Blocks(title="Shoehorn", analytics_enabled=False, fill_width=True, delete_cache=(DAY_SECONDS,) * 2) as page:
         gr.HTML("<h1>Shoehorn</h1><p>Large generative models on the card you own.</p>", elem_id="masthead")
-        timer = gr.Timer(TICK_SECONDS)
+        timer, open_tab, tabs = gr.Timer(TICK_SECONDS), gr.Textbox(TABS[0].label, visible=False), {}
         with gr.Row():
-            with gr.Column(scale=7, min_width=340), gr.Tabs(), gr.Tab("Image / Video"):
-                tab = ImageVideoTab(studio)
+            with gr.Column(scale=7, min_width=340), gr.Tabs():
+                for kind in TABS:
+                    with gr.Tab(kind.label) as tab:
+                        tabs[tab] = kind(studio)
             with gr.Column(scale=2, min_width=290):
                 panel = VramPanel(studio)
         panel.connect(page, timer)
-        tab.connect(page, timer, panel)
+        for tab, content in tabs.items():
+            tab.select(None, outputs=open_tab, js=f"() => {json.dumps(tab.label)}")
+            content.connect(Wiring(studio, page, timer, panel, tab, open_tab))
     return page

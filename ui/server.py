@@ -24,6 +24,7 @@ def serve(home: Home, options: MemoryOptions, port: int | None, open_browser: bo
     os.environ.setdefault("GRADIO_TEMP_DIR", str(home.cache / "page"))
     studio = Studio(home, options)
     with Supervisor(home, studio.queue, options.device):
+        from ui.music_tab import NOTATION_SCRIPT
         from ui.page import STYLE, THEME, build_page
 
         page = build_page(studio)
@@ -32,6 +33,7 @@ def serve(home: Home, options: MemoryOptions, port: int | None, open_browser: bo
                 server_name=HOST, server_port=port, share=False, inbrowser=open_browser, prevent_thread_lock=True,
                 quiet=True, theme=THEME, css=STYLE, footer_links=[], allowed_paths=[str(home.outputs)],
                 max_file_size=MAX_UPLOAD_BYTES, run_history=False, enable_monitoring=False, ssr_mode=False,
+                head=NOTATION_SCRIPT,
             )  # fmt: skip
         except OSError as error:
             raise BadInput(f"Port {port or 7860} is in use. Choose another with --port.") from error

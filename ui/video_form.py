@@ -11,7 +11,9 @@ from backends.adapters.request import given
 from backends.adapters.wan.request import Files, WanRequest
 from backends.jobs.preferences import Preferences
 from ui.guardrail_choice import OFF, GuardrailChoice
+from ui.tab import filled, number_box
 
+VIDEO_MODELS = {name: label for name, label in MODELS.items() if adapter_for(name).defaults}
 LORA_ROWS = 4
 NUMBERS = ("width", "height", "frames", "fps", "steps", "guidance", "guidance_2", "shift", "seed")
 VIDEO, IMAGE = "Video", "Image"
@@ -38,10 +40,7 @@ def _choice(name: str) -> gr.Dropdown:
 
 
 def _number(name: str) -> gr.Textbox:
-    # Text, because it can be empty, which means the recipe's value, and because browsers round long seeds.
-    return gr.Textbox(
-        min_width=80, max_lines=1, placeholder="random" if name == "seed" else None, **_described(name) | {"info": None}
-    )
+    return number_box(FIELDS[name].title, name, "random" if name == "seed" else None)
 
 
 class VideoForm:
@@ -51,7 +50,7 @@ class VideoForm:
             lines=3, placeholder="A red fox runs through deep snow at dawn", **_described("prompt")
         )
         with gr.Row():
-            models = [(label, name) for name, label in MODELS.items() if adapter_for(name).defaults]
+            models = [(label, name) for name, label in VIDEO_MODELS.items()]
             fields["model"] = gr.Dropdown(models, value=models[0][1], scale=2, min_width=200, **_described("model"))
             fields["recipe"] = _choice("recipe")
         self._kind = gr.Radio([VIDEO, IMAGE], value=VIDEO, label="Make", container=False)
@@ -118,11 +117,10 @@ class VideoForm:
     def request(self, values: Mapping[Any, Any], is_submitted: bool = False) -> dict[str, Any]:
         applies = {*ALWAYS, *_defaults(*(values[switch] for switch in self.switches))}
 
-        def filled(controls: Mapping[str, Any]) -> dict[str, Any]:
-            shown = {name: values[control] for name, control in controls.items() if name in applies}
-            return {name: value for name, value in shown.items() if value and str(value).strip()}
+        def shown(controls: Mapping[str, Any]) -> dict[str, Any]:
+            return filled({name: control for name, control in controls.items() if name in applies}, values)
 
-        fields = {"prompt": ""} | filled(self._fields) | {"files": filled(self._files)}
+        fields = {"prompt": ""} | shown(self._fields) | {"files": shown(self._files)}
         if values[self._kind] == IMAGE:
             fields["frames"] = 1
         if "loras" in applies:

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -95,8 +95,11 @@ class Queue:
     def newest(self) -> Job | None:
         return self._one("SELECT * FROM jobs ORDER BY id DESC LIMIT 1")
 
-    def newest_done(self) -> Job | None:
-        return self._one("SELECT * FROM jobs WHERE status = 'done' ORDER BY id DESC LIMIT 1")
+    def done(self, models: Sequence[str], count: int) -> list[Job]:
+        """The newest finished jobs of these models, newest first."""
+        of_models = "json_extract(request, '$.model') IN (SELECT value FROM json_each(?))"
+        statement = f"SELECT * FROM jobs WHERE status = 'done' AND {of_models} ORDER BY id DESC LIMIT ?"
+        return [_job(row) for row in self._run(statement, json.dumps(list(models)), count)]
 
     def claim(self) -> Job | None:
         oldest = "SELECT min(id) FROM jobs WHERE status = 'queued'"
@@ -156,12 +159,14 @@ class Queue:
             return database.execute(statement, values).fetchall()
 
     def _one(self, statement: str, *values: object) -> Job | None:
-        for row in self._run(statement, *values):
-            request, options, progress, result = (
-                row[name] and json.loads(row[name]) for name in ("request", "options", "progress", "result")
-            )
-            return Job(
-                row["id"], row["status"], request, options, bool(row["cancel_asked"]),
-                progress and Progress(**progress), row["preview"], result, row["error"],
-            )  # fmt: skip
-        return None
+        return next(map(_job, self._run(statement, *values)), None)
+
+
+def _job(row: sqlite3.Row) -> Job:
+    request, options, progress, result = (
+        row[name] and json.loads(row[name]) for name in ("request", "options", "progress", "result")
+    )
+    return Job(
+        row["id"], row["status"], request, options, bool(row["cancel_asked"]),
+        progress and Progress(**progress), row["preview"], result, row["error"],
+    )  # fmt: skip

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -36,8 +37,13 @@ class Studio:
         task = prepare(parse_request(fields, Path.cwd()), options, self.home)
         return plan_task(task, options, self._machine(options))
 
-    def submit(self, fields: dict[str, Any], options: MemoryOptions) -> int:
-        self.plan(fields, options).require_runnable()
+    def submit(self, requests: Sequence[dict[str, Any]], options: MemoryOptions) -> list[int]:
+        """Queues none of them unless all can run."""
+        for fields in requests:
+            self.plan(fields, options).require_runnable()
+        return [self._add(fields, options) for fields in requests]
+
+    def _add(self, fields: dict[str, Any], options: MemoryOptions) -> int:
         request = parse_request(fields, Path.cwd())
         # An upload lives in a temporary folder, and the job may run long after that is cleared.
         kept = {name: self._keep(value) for name, value in request if isinstance(value, Path)}

@@ -22,7 +22,7 @@ def test_jobs_run_in_order_through_a_cancel_a_failure_and_a_killed_worker(tmp_pa
     queue, upload = studio.queue, shutil.copy(pictures["image"], tmp_path / "upload.png")
     doomed = shutil.copytree(ask()["checkpoint"], tmp_path / "doomed")
     requests = [ask(steps=1000), ask(checkpoint=str(doomed)), ask(steps=40), ask(image=str(upload))]
-    cancelled, failed, killed, last = (studio.submit(request, ON_CPU) for request in requests)
+    cancelled, failed, killed, last = studio.submit(requests, ON_CPU)
     shutil.rmtree(doomed)
     upload.unlink()
 

@@ -30,7 +30,8 @@ def _launch(x: Tensor, matrices: Sequence[Packed]) -> dict[str, Any] | None:
     kinds = {matrix.type for matrix in matrices}
     if len(kinds) > 1 or x.shape[1] % 64 or any(matrix.rows % ROWS for matrix in matrices[:-1]):
         return None
-    runs = math.gcd(x.shape[1] // 8, 128)
+    # NF4's table lookup makes the threads wait for each other, so it loads more at a time.
+    runs = math.gcd(x.shape[1] // 8, 256 if "NF4" in kinds else 128)
     return {"TYPE": kinds.pop(), "COLUMNS": x.shape[1], "BRANCHES": len(x), "ROWS": ROWS, "RUNS": runs, "num_warps": 4}
 
 

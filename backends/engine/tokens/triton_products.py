@@ -22,14 +22,6 @@ def _input(x: tl.tensor, norm: tl.tensor, column: tl.tensor) -> tuple[tl.tensor,
 
 
 @triton.jit
-def _every_other(codes: tl.tensor, codebook: tl.tensor) -> tl.tensor:
-    """The values of the low halves of a word's four bytes, in two new dimensions of two."""
-    first, second = tl.load(codebook + (codes & 15)), tl.load(codebook + (codes >> 8 & 15))
-    third, fourth = tl.load(codebook + (codes >> 16 & 15)), tl.load(codebook + (codes >> 24 & 15))
-    return tl.join(tl.join(first, third), tl.join(second, fourth))
-
-
-@triton.jit
 def _products(
     x: tl.tensor,
     norm: tl.tensor,
@@ -45,15 +37,16 @@ def _products(
     data, scales, codebook = matrix
     one, two = tl.zeros((RUNS, row.shape[0]), tl.float32), tl.zeros((RUNS, row.shape[0]), tl.float32)
     one_squares, two_squares = tl.zeros((RUNS, 1), tl.float32), tl.zeros((RUNS, 1), tl.float32)
+    if TYPE == "NF4":
+        table = tl.load(codebook + tl.arange(0, 16))  # A load for each weight would cost what the packing saves.
     for start in tl.static_range(0, COLUMNS // 8, RUNS):
         run = start + tl.arange(0, RUNS)[:, None]
         column, scale = run[:, :, None] * 8 + tl.arange(0, 8)[None, None, :], 1.0
         if TYPE == "NF4":
             codes = tl.load(tl.max_contiguous(data + (row[None, :] * (COLUMNS // 8) + run), [1, 1]))
             scale = tl.load(scales + row[None, :] * (COLUMNS // 64) + run // 8)
-            # A byte's high half comes first.
-            weight = tl.join(_every_other(codes >> 4, codebook), _every_other(codes, codebook))
-            weight = tl.reshape(weight, (RUNS, row.shape[0], 8))
+            codes = codes[:, :, None] >> (tl.arange(0, 8)[None, None, :] ^ 1) * 4 & 15  # High halves come first.
+            weight = tl.reshape(tl.gather(table, tl.ravel(codes), 0), codes.shape)
         else:
             weight = tl.load(data + row[None, :, None] * COLUMNS + column, eviction_policy="evict_first")
             if TYPE == "F8_E4M3":  # Through the bits of a float16, which gives 1/256 of the value on any card.

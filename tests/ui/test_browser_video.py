@@ -1,80 +1,19 @@
-"""`python app.py`, in a real browser."""
+"""The Image / Video tab, in a real browser."""
 
 import json
 import re
-import shutil
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from PIL import Image
-from playwright.sync_api import Error, expect, sync_playwright
+from playwright.sync_api import expect
 
 from backends.media.video import write_frames
 from tests.support.jobs import FIVE_B, I2V
-from tests.support.processes import APP, wait_until
 
-expect.set_options(timeout=90_000)
 PLAYABLE = "() => document.querySelector('#video video')?.readyState >= 2"
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    home = tmp_path_factory.mktemp("home")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    with (home / "log").open("w") as log:
-        process = subprocess.Popen(
-            [*APP, "--port", str(port), "--no-browser", "--home", str(home), "--device", "cpu"], stderr=log
-        )
-    process.home, process.address = home, f"http://127.0.0.1:{port}/"
-    try:
-        wait_until(lambda: process.address in (home / "log").read_text() or process.poll() is not None)
-        assert process.poll() is None, (home / "log").read_text()
-        yield process
-    finally:
-        workers = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
-        process.kill()
-        process.wait()
-    wait_until(
-        lambda: not any(worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE for worker in workers), 20
-    )
-    assert "Traceback" not in (home / "log").read_text()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    quiet = {"args": ["--disable-background-networking", "--disable-component-update"]}
-    with sync_playwright() as playwright:
-        installed = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-        for choice in [{"executable_path": installed}] if installed else [{"channel": "chrome"}, {"channel": "msedge"}]:
-            try:
-                launched = playwright.chromium.launch(**choice, **quiet)
-                break
-            except Error:
-                continue
-        else:
-            subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
-            launched = playwright.chromium.launch(**quiet)
-        yield launched
-        launched.close()
-
-
-@pytest.fixture
-def page(browser, server):
-    tab, requested = browser.new_page(viewport={"width": 1400, "height": 1000}), []
-    tab.set_default_timeout(90_000)
-    tab.on("request", lambda request: requested.append(request.url))
-    tab.goto(server.address)
-    expect(tab.locator("#verdict")).not_to_be_empty()
-    yield tab
-    tab.close()
-    assert [url for url in requested if not url.startswith((server.address, "data:", "blob:"))] == []
 
 
 def fill(page, checkpoint, **fields):

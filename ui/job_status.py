@@ -1,0 +1,73 @@
+"""The running job's progress, preview and Cancel button, and a finished job's summary. All are read from the server."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from backends.engine.progress import Progress
+from backends.jobs.queue import Job, Queue
+from backends.units import duration
+from ui import markup
+from ui.tab import QUIET, Wiring
+from ui.wording import progress_text
+
+SHOWN_PROMPT_CHARACTERS = 300
+
+
+class JobStatus:
+    def __init__(self, elem_id: str) -> None:
+        self._status = gr.HTML(elem_id=elem_id)
+        self._cancel = gr.Button("Cancel", variant="stop", visible=False)
+        self._shown_job = gr.Number(0, visible=False)
+
+    def connect(self, wiring: Wiring) -> None:
+        queue = wiring.studio.queue
+        outputs = [self._status, self._cancel, self._shown_job]
+        wiring.poll(lambda shown: self._refresh(queue, shown), [self._shown_job], outputs)
+        # The job that the user sees, not the one that may have started since.
+        self._cancel.click(lambda job: queue.cancel(int(job or 0)), self._shown_job, **QUIET)
+
+    def _refresh(self, queue: Queue, shown_job: int) -> dict[Any, Any]:
+        current = queue.current()
+        html = _progress_html(current, queue.waiting()) if current else _ending_html(queue.newest())
+        updates: dict[Any, Any] = {self._status: html}
+        if (job := current.id if current else 0) != shown_job:
+            updates |= {self._cancel: gr.update(visible=bool(job)), self._shown_job: job}
+        return updates
+
+
+def summary_html(job: Job, result: dict[str, Any], facts: Sequence[str], path: Path) -> str:
+    facts = [*facts, f"seed {result['request']['seed']}", f"made in {duration(sum(result['seconds'].values()))}"]
+    facts += [f"peak VRAM {result['peak_vram_gib']:.1f} GiB"] if result["peak_vram_gib"] else []
+    return markup.card(
+        markup.heading(" · ".join(facts)),
+        _prompt_line(job),
+        markup.line(str(path) if path.exists() else f"{path} is missing.", quiet=True),
+        markup.bullets([*result["warnings"], *(f"Lossy: {entry}." for entry in result["lossy"])]),
+    )
+
+
+def _prompt_line(job: Job) -> str:
+    prompt = job.request.get("style") or job.request.get("prompt") or ""
+    return markup.line(prompt[:SHOWN_PROMPT_CHARACTERS] + "…" * (len(prompt) > SHOWN_PROMPT_CHARACTERS))
+
+
+def _progress_html(job: Job, waiting: int) -> str:
+    progress, behind = job.progress or Progress("start"), waiting - (job.status == "queued")
+    return markup.card(
+        markup.heading("Cancelling" if job.cancel_asked else progress_text(progress)),
+        markup.meter("Progress", progress.fraction),
+        _prompt_line(job),
+        markup.line(f"{behind} more waiting", quiet=True) if behind > 0 else "",
+        markup.picture(job.preview, "Preview") if job.preview else "",
+    )
+
+
+def _ending_html(job: Job | None) -> str:
+    if job is None or job.status == "done":
+        return ""
+    if job.status == "cancelled":
+        return markup.card(markup.heading("Cancelled"))
+    return markup.card(markup.heading("Failed"), markup.line(job.error or ""), tone="bad")

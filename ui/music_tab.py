@@ -1,0 +1,104 @@
+"""The Music tab: its form, the latest takes, and a score to read and edit."""
+
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from backends.adapters.yue2.request import MODEL
+from backends.jobs.queue import Job
+from backends.jobs.studio import Studio
+from backends.units import clock_time
+from ui import markup
+from ui.job_status import JobStatus, summary_html
+from ui.song_form import MAX_TAKES, SongForm
+from ui.tab import QUIET, Wiring
+
+VENDOR = Path(__file__).parent / "vendor"
+NOTATION_SCRIPT = f"<script>{(VENDOR / 'abcjs-basic-min.js').read_text('utf-8')}</script>"
+# The score reaches the page as a property and is drawn as SVG, so none of it is ever read as HTML.
+DRAW = """
+const draw = () => window.ABCJS
+    ? ABCJS.renderAbc(element.querySelector(".sheet"), props.value || "", {responsive: "resize", staffwidth: 560,
+        wrap: {minSpacing: 1.6, maxSpacing: 2.7, preferredMeasuresPerLine: 4}})
+    : setTimeout(draw, 100);
+draw();
+watch("value", draw);
+"""
+
+
+class MusicTab:
+    label = "Music"
+
+    def __init__(self, studio: Studio) -> None:
+        self._studio = studio
+        with gr.Row():
+            with gr.Column(min_width=320):
+                self._form = SongForm()
+            with gr.Column(min_width=320):
+                self._status = JobStatus("song-status")
+                self._player = gr.Audio(interactive=False, show_label=False, buttons=["download"], elem_id="player")
+                self._take = gr.Dropdown([], label="Latest takes", allow_custom_value=True, elem_id="take")
+                self._summary = gr.HTML(elem_id="song-summary")
+                self._edit = gr.Button("Edit this take's score", size="sm", visible=False)
+                self._notation = gr.HTML(
+                    html_template='<div class="sheet"></div>', js_on_load=DRAW, max_height=480, elem_id="notation"
+                )
+                hint = '"Score first" puts one here. You can also paste your own.'
+                self._score = gr.Textbox(
+                    label="Score in ABC notation", info=hint, lines=3, max_lines=14, elem_id="score"
+                )
+                self._score_notes = gr.HTML(elem_id="score-notes")
+                self._render = gr.Button("Render from this score")
+                self._score_refusal = gr.HTML(elem_id="score-refusal")
+                self._shown = gr.Number(0, visible=False)  # The newest job that this browser tab has seen.
+
+    def connect(self, wiring: Wiring) -> None:
+        form, controls = self._form, self._form.controls
+        wiring.judge(controls, form.request)
+        wiring.submit(form.generate, controls, form.takes, form.refusal)
+        wiring.submit(form.score_first, controls, lambda values: form.takes(values, stage="plan")[:1], form.refusal)
+        wiring.submit(
+            self._render,
+            [*controls, self._score],
+            lambda values: form.takes(values, abc=values[self._score] or ""),
+            self._score_refusal,
+        )
+        wiring.poll(self._refresh, [self._shown], [self._take, self._score, self._score_notes, self._shown])
+        self._take.change(self._play, self._take, [self._player, self._summary, self._edit], **QUIET)
+        self._edit.click(lambda take: self._score_of(self._job(take)), self._take, self._score, **QUIET)
+        self._score.change(None, self._score, self._notation, js="(score) => score")
+        self._status.connect(wiring)
+
+    def _refresh(self, shown_job: int) -> Any:
+        jobs = self._studio.queue.done([MODEL], 2 * MAX_TAKES)
+        if not jobs or jobs[0].id == shown_job:
+            return gr.skip()
+        updates: dict[Any, Any] = {self._shown: jobs[0].id}
+        songs = [(_label(job), str(job.id)) for job in jobs if job.request["stage"] == "audio"]
+        if songs:
+            updates[self._take] = gr.update(choices=songs, value=songs[0][1])
+        for job in reversed(jobs):
+            if job.result and job.id > (shown_job or jobs[0].id - 1) and job.request["stage"] == "plan":
+                updates |= {self._score: self._score_of(job), self._score_notes: markup.bullets(job.result["warnings"])}
+        return updates
+
+    def _job(self, take: str | None) -> Job | None:
+        return next((job for job in self._studio.queue.done([MODEL], 8 * MAX_TAKES) if str(job.id) == take), None)
+
+    def _score_of(self, job: Job | None) -> Any:
+        path = job and self._studio.home.output_of(job.id) / "score.abc"
+        return path.read_text("utf-8", errors="replace") if path and path.is_file() else gr.skip()
+
+    def _play(self, take: str | None) -> Any:
+        job = self._job(take)
+        if job is None or job.result is None or job.request["stage"] != "audio":
+            return gr.skip()
+        path = self._studio.home.output_of(job.id) / job.result["outputs"][0]
+        summary = summary_html(job, job.result, [clock_time(job.result["audio_seconds"])], path)
+        return str(path) if path.is_file() else None, summary, gr.update(visible="score.abc" in job.result["outputs"])
+
+
+def _label(job: Job) -> str:
+    seconds = (job.result or {}).get("audio_seconds", 0)
+    return f"Job {job.id} · {clock_time(seconds)} · seed {job.request['seed']}"

@@ -1,0 +1,95 @@
+"""The form of a song request."""
+
+import secrets
+from pathlib import Path
+from typing import Any, get_args
+
+import gradio as gr
+
+import presets
+from backends.adapters import parse_request
+from backends.adapters.request import MAX_SEED, given
+from backends.adapters.yue2.components import LICENCE
+from backends.adapters.yue2.request import MODEL, Sampling, SongRequest
+from backends.adapters.yue2.settings import default_sampling, default_steps
+from backends.errors import BadInput
+from ui import markup
+from ui.tab import QUIET, Request, Values, filled, number_box
+
+MAX_TAKES = 8
+SCORES = [("Melody and chords", "full"), ("Melody", "melody"), ("No score", "off")]
+STAGES = {"abc": "Sampling of the score", "semantic": "Sampling of the song"}
+LYRICS_HELP = (
+    "Start each section with a tag on its own line: [Intro], [Verse], [Pre-Chorus], [Chorus], [Bridge] or [Outro]. "
+    "Leave a blank line between sections. More lyrics make a longer song."
+)
+
+
+def _choice(name: str, **described: Any) -> gr.Dropdown:
+    field = SongRequest.model_fields[name]
+    choices = list(get_args(field.annotation))
+    return gr.Dropdown(choices, value=field.default, label=field.title, min_width=120, **described)
+
+
+class SongForm:
+    def __init__(self) -> None:
+        fields: dict[str, Any] = {}
+        fields["style"] = gr.Textbox(
+            label="Style", info="Language, genre, instruments, voice and tempo.", elem_id="style"
+        )
+        fields["lyrics"] = gr.Textbox(label="Lyrics", info=LYRICS_HELP, lines=8, max_lines=24, elem_id="lyrics")
+        with gr.Row():
+            for name, example in presets.song_examples().items():
+                texts = example["style"], example["lyrics"]
+                button = gr.Button(f"Example: {name}", size="sm", min_width=90)
+                button.click(lambda texts=texts: texts, outputs=[fields["style"], fields["lyrics"]], **QUIET)
+        with gr.Row():
+            fields["max_minutes"] = gr.Slider(
+                0.25, 12, 6, step=0.25, label="Longest length, minutes", elem_id="minutes"
+            )
+            self._takes = gr.Slider(1, MAX_TAKES, 1, step=1, label="Takes", elem_id="takes")
+        fields["cot"] = gr.Radio(SCORES, value="full", label="Score", info="The model composes one before it sings.")
+        with gr.Row():
+            self.generate = gr.Button("Make a song", variant="primary")
+            self.score_first = gr.Button("Score first")
+        self.refusal = gr.HTML(elem_id="song-refusal")
+        gr.HTML(markup.line(LICENCE, quiet=True), elem_id="song-licence")
+
+        with gr.Accordion("Sound and memory", open=False):
+            with gr.Row():
+                self._seed = number_box("Seed", "song-seed", "random")
+                fields["cfg_scale"] = number_box("Guidance", "cfg_scale", "1 (1.01 with no score)")
+                self._steps = number_box("Solver steps", "ode_steps", default_steps())
+            with gr.Row():
+                fields["format"] = _choice("format", info="FLAC and WAV are lossless.")
+                fields["kv_cache"] = _choice("kv_cache", info="int8 halves it, and is lossy.")
+        self._sampling = {stage: self._sampling_boxes(stage) for stage in STAGES}
+        with gr.Accordion("Your own YuE2 weights", open=False):
+            fields["checkpoint"] = gr.Textbox(label="Model folder", max_lines=1, elem_id="song-checkpoint")
+            self._files = {"vae": gr.Textbox(label="VAE folder", max_lines=1, placeholder="YuE2-Vae beside the model")}
+        self._fields = fields
+        self.controls = [self._takes, self._seed, self._steps, *fields.values(), *self._files.values()]
+        self.controls += [box for boxes in self._sampling.values() for box in boxes.values()]
+
+    @staticmethod
+    def _sampling_boxes(stage: str) -> dict[str, Any]:
+        defaults = default_sampling(stage)
+        if stage == "semantic":
+            del defaults["max_tokens"]  # The longest length sets it.
+        with gr.Accordion(STAGES[stage], open=False), gr.Row():
+            titles = {name: field.title for name, field in Sampling.model_fields.items()}
+            return {name: number_box(titles[name], f"{stage}-{name}", value) for name, value in defaults.items()}
+
+    def request(self, values: Values) -> Request:
+        config: Request = {stage: filled(boxes, values) for stage, boxes in self._sampling.items()}
+        config |= filled({"ode_steps": self._steps}, values)
+        fields = {"model": MODEL, "style": "", "lyrics": "", "config": config, "files": filled(self._files, values)}
+        return fields | filled(self._fields | {"seed": self._seed}, values)
+
+    def takes(self, values: Values, **fields: Any) -> list[Request]:
+        """One request for each take, with seeds that count up."""
+        request = {"seed": secrets.randbits(32)} | self.request(values) | fields
+        if not request["style"] and not request["lyrics"]:
+            raise BadInput("Describe the style and write some lyrics, or click an example.")
+        seed, count = given(parse_request(request, Path.cwd()).seed), int(values[self._takes] or 1)
+        return [request | {"seed": (seed + take) % (MAX_SEED + 1)} for take in range(min(count, MAX_TAKES))]

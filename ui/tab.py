@@ -1,0 +1,85 @@
+"""What every tab does with its form: keep the verdict current, and queue what it asks for."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gradio as gr
+
+from backends.errors import BadInput
+from backends.jobs.studio import Studio
+from ui import markup
+from ui.vram_panel import VramPanel
+from ui.wording import plan_headline, plan_notes
+
+QUIET = {"show_progress": "hidden", "api_visibility": "private"}
+Values = Mapping[Any, Any]
+Request = dict[str, Any]
+
+
+def refusal_html(error: BadInput) -> str:
+    return markup.card(markup.line(str(error)), tone="bad")
+
+
+def filled(controls: Mapping[str, Any], values: Values) -> Request:
+    """The controls' values by field name, without those that are empty."""
+    return {name: values[control] for name, control in controls.items() if str(values[control] or "").strip()}
+
+
+def number_box(label: str | None, name: str, placeholder: object = None) -> gr.Textbox:
+    """Text, because it can be empty, which means the default, and because browsers round long seeds."""
+    hint = None if placeholder is None else str(placeholder)
+    return gr.Textbox(label=label, min_width=80, max_lines=1, placeholder=hint, elem_id=name)
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """One tab's connection to the rest of the page. Handlers only check, submit and read; the worker does the work."""
+
+    studio: Studio
+    page: gr.Blocks
+    timer: gr.Timer
+    panel: VramPanel
+    tab: gr.Tab
+    open_tab: gr.Textbox
+    """Hidden. It holds the label of the tab that is open."""
+
+    def judge(self, controls: Iterable[Any], request: Callable[[Values], Request]) -> None:
+        def verdict(values: Values) -> Any:
+            if values[self.open_tab] != self.tab.label:
+                return gr.skip()
+            try:
+                job = self.studio.plan(request(values), self.panel.options(values))
+            except BadInput as error:
+                return refusal_html(error)
+            tone = "bad" if job.problem else "good"
+            return markup.card(markup.heading(plan_headline(job)), markup.bullets(plan_notes(job)), tone=tone)
+
+        inputs = {*controls, *self.panel.controls, self.open_tab}
+        triggers = [self.page.load, *(control.change for control in inputs)]
+        gr.on(triggers, verdict, inputs, self.panel.verdict, trigger_mode="always_last", **QUIET)
+
+    def submit(
+        self,
+        button: gr.Button,
+        controls: Iterable[Any],
+        requests: Callable[[Values], Sequence[Request]],
+        refusal: gr.HTML,
+    ) -> None:
+        def submit(values: Values) -> str:
+            try:
+                self.studio.submit(requests(values), self.panel.options(values))
+            except BadInput as error:
+                return refusal_html(error)
+            return ""
+
+        button.click(submit, {*controls, *self.panel.controls}, refusal, **QUIET)
+
+    def poll(self, refresh: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Only while the tab is open."""
+
+        def if_open(label: str, *values: Any) -> Any:
+            return refresh(*values) if label == self.tab.label else gr.skip()
+
+        triggers = [self.page.load, self.timer.tick, self.open_tab.change]
+        gr.on(triggers, if_open, [self.open_tab, *inputs], list(outputs), **QUIET)
