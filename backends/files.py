@@ -4,9 +4,10 @@ import codecs
 import hashlib
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,14 +75,19 @@ def digest(*values: object) -> str:
 
 
 def fingerprint(paths: Iterable[Path]) -> str:
-    """Changes when any of the files is replaced, without reading gigabytes."""
-    stats = ((str(path.resolve()), path.stat()) for path in sorted(set(paths)))
+    """Changes when any of the files, or of a folder's files, is replaced, without reading gigabytes."""
+    files = (file for path in set(paths) for file in (path.glob("[!.]*") if path.is_dir() else [path]))
+    stats = ((str(path.resolve()), path.stat()) for path in sorted(files))
     return digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
 
 
-def trim_folder(folder: Path, limit_bytes: int) -> None:
-    """Deletes a cache's oldest files until the rest are within the limit."""
-    for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime_ns):
-        limit_bytes -= path.stat().st_size
-        if limit_bytes < 0:
-            path.unlink(missing_ok=True)
+def trim_folder(folder: Path, limit_bytes: int, keep: Collection[Path] = ()) -> None:
+    """Deletes a cache's oldest files, or folders of files, until the rest are within the limit."""
+    with suppress(FileNotFoundError):  # Another worker is trimming it too.
+        for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime_ns):
+            limit_bytes -= sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+            if limit_bytes < 0 and path not in keep:
+                if path.is_dir():
+                    shutil.rmtree(path.rename(path.with_name(f".{uuid.uuid4().hex}")))  # It is never seen in part.
+                else:
+                    path.unlink()

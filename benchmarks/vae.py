@@ -57,7 +57,7 @@ def _run(engine: Engine, folder: Path, variant: Variant, clip: Clip, name: str, 
     kept = []
     with engine.run(plan, Silent()) as run, run.phase(name) as phase:
         if name == "encode":
-            codec.encode(phase, vae.geometry, vae.weights, pictures)
+            codec.encode(phase, vae.geometry, vae.weights, pictures, len(pictures))
         else:
             for frame in codec.decode(phase, vae.geometry, vae.weights, latents):
                 codec.to_pixels(frame)

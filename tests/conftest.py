@@ -13,7 +13,9 @@ if not torch.cuda.is_available():
 
 from tests.support.checkpoints import build_checkpoint, random_picture
 from tests.support.cosmos import build_cosmos
+from tests.support.estimators import build_estimators
 from tests.support.jobs import FIVE_B, I2V, SMALL, T2V, Shoehorn
+from tests.support.transfer import build_transfer
 from tests.support.yue2 import build_yue2
 
 
@@ -31,6 +33,16 @@ def cosmos(tmp_path_factory):
 @pytest.fixture(scope="session")
 def yue2(tmp_path_factory):
     return build_yue2(tmp_path_factory.mktemp("yue2"))
+
+
+@pytest.fixture(scope="session")
+def transfer(tmp_path_factory):
+    return build_transfer(tmp_path_factory.mktemp("transfer"))
+
+
+@pytest.fixture(scope="session")
+def estimators(tmp_path_factory):
+    return build_estimators(tmp_path_factory.mktemp("estimators"))
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ import torch
 from backends.engine.kernels import attention
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import FIVE_B, I2V, SMALL, Shoehorn, error
+from tests.support.transfer import moving_blocks, save_frames, transfer_request
 from tests.support.yue2 import song_request
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -73,3 +74,12 @@ def test_a_song_equals_the_cpus_and_repeats_in_16_bits(shoehorn, yue2, tmp_path,
     assert found == expected
     assert error(job.latents, on_cpu.latents) < 1e-4
     assert song("longer", most=600)[0][:280] == song("streamed", offload="disk", tight_phase="*")[0]
+
+
+def test_a_transfer_job_equals_the_cpus(shoehorn, on_gpu, transfer, estimators, pictures, tmp_path):
+    video = save_frames(tmp_path / "frames", moving_blocks(14))
+    request = transfer_request(transfer, video, controls={"edge": {"mask": video}, "depth": {"video": video}})
+    request |= {"estimators": estimators, "style_image": pictures["image"]}
+    expected = shoehorn.run(request).latents
+    assert error(on_gpu.run(request, dtype="float32", offload="disk", tight_phase="denoise").latents, expected) < 1e-3
+    assert error(on_gpu.run(request).latents, expected) < 0.15

@@ -60,5 +60,11 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     plan.add_argument("request", type=Path, metavar="REQUEST.json")
     plan.add_argument("--json", action="store_true", help="print the plan as JSON")
 
+    batch = commands.add_parser("batch", parents=[_shared_flags()], help="run many requests, on every GPU")
+    batch.add_argument("source", type=Path, metavar="REQUESTS.jsonl|FOLDER")
+    batch.add_argument("--out", type=Path, required=True, metavar="DIR", help="for a folder each, and the manifest")
+    batch.add_argument("--template", type=Path, metavar="REQUEST.json", help="fields that every request starts from")
+    batch.add_argument("--ray", nargs="?", const="", metavar="ADDRESS", help="run on a Ray cluster, or start one here")
+
     commands.add_parser("test", help="run the tests; further arguments go to pytest").set_defaults(pytest=[])
     return parser.parse_args(argv)

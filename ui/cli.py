@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import json
 import os
 import subprocess
@@ -33,7 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
         names = {field.name for field in dataclasses.fields(MemoryOptions)}
         options = MemoryOptions(**{name: value for name, value in vars(arguments).items() if name in names})
         home = Home.find(getattr(arguments, "home", None))
-        {"run": _run, "plan": _plan, None: _serve}[arguments.command](arguments, options, home)
+        {"run": _run, "plan": _plan, "batch": _batch, None: _serve}[arguments.command](arguments, options, home)
     except (BadInput, JobFailed, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, BadInput) else 1
@@ -73,6 +74,24 @@ def _run(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> N
     _warn(*(warning for warning in result["warnings"] if warning not in task.notices))
     _warn(*(f"Lossy: {entry}." for entry in result["lossy"]))
     print(out / result["outputs"][0])
+
+
+def _batch(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from backends.jobs.batch.driver import run_batch
+    from backends.jobs.batch.items import read_items
+    from backends.jobs.batch.manifest import FILE_NAME
+    from backends.jobs.batch.worker import Assignment
+
+    items, out = read_items(arguments.source, arguments.template), arguments.out.absolute()
+    say = functools.partial(print, file=sys.stderr, flush=True)
+    outcomes = run_batch(items, Assignment(home, options, out, progress_text), say, arguments.ray)
+    print(out / FILE_NAME)
+    summary = ", ".join(f"{count} {status}" for status, count in sorted(outcomes.items()))
+    if outcomes.keys() - {"done", "skipped"}:
+        raise (BadInput if outcomes.keys() == {"refused"} else JobFailed)(
+            f"{summary}. The same command tries those again."
+        )
+    say(f"{summary}.")
 
 
 def _serve(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:

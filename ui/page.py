@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import gradio as gr
 
@@ -9,12 +10,13 @@ from backends.jobs.studio import Studio
 from ui.image_video_tab import ImageVideoTab
 from ui.music_tab import MusicTab
 from ui.tab import Wiring
+from ui.transfer_tab import TransferTab
 from ui.vram_panel import VramPanel
 
 STYLE = (Path(__file__).parent / "style.css").read_text(encoding="utf-8")
 THEME = gr.themes.Default(primary_hue="teal", font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"])
 THEME.set(body_text_color_subdued="*neutral_500", body_text_color_subdued_dark="*neutral_400")
-TABS = (ImageVideoTab, MusicTab)
+TABS = (ImageVideoTab, TransferTab, MusicTab)
 TICK_SECONDS = 0.7
 DAY_SECONDS = 86400
 
@@ -23,7 +25,8 @@ def build_page(studio: Studio) -> gr.Blocks:
     # No gr.State anywhere: each tab would hold a connection open, and a browser allows six.
     with gr.Blocks(title="Shoehorn", analytics_enabled=False, fill_width=True, delete_cache=(DAY_SECONDS,) * 2) as page:
         gr.HTML("<h1>Shoehorn</h1><p>Large generative models on the card you own.</p>", elem_id="masthead")
-        timer, open_tab, tabs = gr.Timer(TICK_SECONDS), gr.Textbox(TABS[0].label, visible=False), {}
+        timer, open_tab = gr.Timer(TICK_SECONDS), gr.Textbox(TABS[0].label, visible=False)
+        tabs: dict[gr.Tab, Any] = {}
         with gr.Row():
             with gr.Column(scale=7, min_width=340), gr.Tabs():
                 for kind in TABS:

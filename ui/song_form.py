@@ -88,7 +88,7 @@ class SongForm:
 
     def takes(self, values: Values, **fields: Any) -> list[Request]:
         """One request for each take, with seeds that count up."""
-        request = {"seed": secrets.randbits(32)} | self.request(values) | fields
+        request: Request = {"seed": secrets.randbits(32)} | self.request(values) | fields
         if not request["style"] and not request["lyrics"]:
             raise BadInput("Describe the style and write some lyrics, or click an example.")
         seed, count = given(parse_request(request, Path.cwd()).seed), int(values[self._takes] or 1)

@@ -17,7 +17,7 @@ Values = Mapping[Any, Any]
 Request = dict[str, Any]
 
 
-def refusal_html(error: BadInput) -> str:
+def refusal_html(error: Exception) -> str:
     return markup.card(markup.line(str(error)), tone="bad")
 
 

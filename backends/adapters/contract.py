@@ -19,6 +19,7 @@ class HubFile:
     repo: str
     name: str
     nbytes: int = 0
+    revision: str = "main"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class HubFolders:
     repo: str
     patterns: tuple[str, ...]
     nbytes: int = 0
+    revision: str = "main"
 
 
 Download = HubFile | HubFolders
@@ -48,7 +50,8 @@ class Context:
 class Output:
     files: Sequence[Path]
     """The main one first."""
-    latents: Mapping[str, "Tensor"]
+    latents: Callable[[], Mapping[str, "Tensor"]]
+    """Called only if they are to be saved, since a long video's are not kept in RAM."""
     notices: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
     """Further keys of `result.json`."""
@@ -90,3 +93,7 @@ class Adapter:
     defaults: Callable[[str, str, bool], dict[str, Any]] | None = None
     """For the Image / Video tab's models: from a model, a recipe and whether one image is wanted, to a value (or
     None) for each field that applies."""
+    own_field: str | None = None
+    """The maker's own request files name no model. One that has this field is meant for this adapter's first."""
+    work_ahead: Callable[[Task], None] | None = None
+    """Caches what the CPU can make of a task while the GPU is busy with another."""

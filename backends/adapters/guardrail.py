@@ -2,9 +2,9 @@
 
 import importlib.metadata
 import importlib.util
+import itertools
 import sys
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from backends.engine.planning.demand import PhaseDemand, Setup
 from backends.errors import BadInput, JobFailed
+from backends.media.spool import Spool
 from backends.media.video import Frame
 from backends.units import GIB
 
@@ -33,12 +34,10 @@ def how_to_get() -> str:
     )
 
 
-def require_package(double: Callable[[], Any] | None) -> None:
+def require_package(double: Callable[[], Any] | None, licence: str) -> None:
+    """`licence` says whether the model's lets it be switched off."""
     if double is None and importlib.util.find_spec("cosmos_guardrail") is None:
-        raise BadInput(
-            f'The guardrail is on, but it is not installed. {how_to_get()} Or set "guardrail" to false, which this '
-            "model's licence allows."
-        )
+        raise BadInput(f"The guardrail is on, but it is not installed. {how_to_get()} {licence}")
 
 
 def demand(name: str) -> PhaseDemand:
@@ -71,31 +70,21 @@ def check_text(prompt: str, double: Callable[[], Any] | None) -> None:
             raise BadInput(f'The guardrail blocked the "prompt": {reason[:500]}. Change the prompt.')
 
 
-class HeldFrames:
-    """Frames that wait for their check in a nameless file, so that neither RAM nor the output folder holds them."""
-
-    def __init__(self, frames: Iterable[Frame]) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._count, self._shape = 0, (0, 0, 0)
-        for frame in frames:
-            self._file.write(frame.tobytes())
-            self._count, self._shape = self._count + 1, frame.shape
-
-    def checked(self, double: Callable[[], Any] | None, report: Callable[[float], None]) -> Iterator[Frame]:
-        """Faces come back pixelated."""
+def check_frames(
+    held: Spool, double: Callable[[], Any] | None, report: Callable[[float], None], before: int = 0
+) -> Iterator[Frame]:
+    """Faces come back pixelated. `before` is how many of the video's frames precede these."""
+    with _failing_closed():
+        checker = _checker(double)
+    waiting = iter(held)
+    for start in range(0, held.count, SLICE_FRAMES):
+        frames = np.stack(list(itertools.islice(waiting, SLICE_FRAMES)))
         with _failing_closed():
-            checker = _checker(double)
-        with self._file as file:
-            file.seek(0)
-            for start in range(0, self._count, SLICE_FRAMES):
-                frames = np.empty((min(SLICE_FRAMES, self._count - start), *self._shape), np.uint8)
-                file.readinto(frames.data)
-                with _failing_closed():
-                    passed = checker.check_video_safety(frames)
-                if passed is None:
-                    raise JobFailed(
-                        f"The guardrail's frame check blocked frames {start + 1} to {start + len(frames)}, so nothing "
-                        "was saved. Change the prompt or the seed."
-                    )
-                yield from passed
-                report((start + len(frames)) / self._count)
+            passed = checker.check_video_safety(frames)
+        if passed is None:
+            raise JobFailed(
+                f"The guardrail's frame check blocked frames {before + start + 1} to {before + start + len(frames)}, "
+                "so no video was saved. Change the prompt or the seed."
+            )
+        yield from passed
+        report((start + len(frames)) / held.count)

@@ -1,6 +1,7 @@
-"""The parts of a Qwen3 layer that several families are built from, over many tokens at once.
+"""The parts of a Qwen layer that several families are built from, over many tokens at once.
 
 A block's weights are named by their roles: norm1, q, k, v, norm_q, norm_k, out, norm2, gate, up and down.
+Qwen2 has no norm_q and norm_k.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from backends.adapters.qwen_geometry import QUERY_CHUNKS, QwenGeometry
 from backends.engine.kernels.attention import attend_grouped
-from backends.engine.kernels.plain import Kernels
+from backends.engine.kernels.plain import Kernels, turn_halves
 from backends.engine.planning.demand import chunks
 from backends.engine.streaming.block import Block
 
@@ -81,5 +82,10 @@ class Attention:
             queries = None
 
     def _turned(self, name: str, normed: Tensor, rotary: Tensor, out: Tensor | None) -> Tensor:
-        weight = self._block.tensor(f"norm_{name}.weight", normed.dtype)
-        return self._kernels.head_rotate_(self._linears[name](normed, out), weight, self._geometry.rms_norm_eps, rotary)
+        x = self._linears[name](normed, out)
+        if self._block.has(f"norm_{name}"):
+            weight = self._block.tensor(f"norm_{name}.weight", x.dtype)
+            return self._kernels.head_rotate_(x, weight, self._geometry.rms_norm_eps, rotary)
+        heads = x.view(len(x), -1, self._geometry.head_dim)
+        turn_halves(heads.clone(), rotary, out=heads)
+        return x

@@ -68,6 +68,7 @@ def _word(value: object) -> object:
 
 
 FilePath = Annotated[Path, BeforeValidator(_path)]
+FolderOrHubId = Annotated[str, BeforeValidator(_folder_or_hub_id)]
 Whole = Annotated[int, BeforeValidator(_not_bool)]
 Number = Annotated[float, BeforeValidator(_not_bool)]
 AnyCase = BeforeValidator(_word)
@@ -92,13 +93,19 @@ class Fields(BaseModel):
             named[name] = value
         return {name: value for name, value in named.items() if value is not None}
 
+    def inputs(self) -> list[Path]:
+        """The pictures, videos and other files that it reads, but not weights."""
+        values = [value for name, value in self if name != "files"]
+        nested = [path for value in values if isinstance(value, Fields) for path in value.inputs()]
+        return [value for value in values if isinstance(value, Path)] + nested
+
 
 class Request(Fields):
     size_fields: ClassVar[str] = '"width", "height" or "frames"'
     """What to lower when a job does not fit."""
 
     model: Annotated[str, AnyCase] = Field(title="Model")
-    checkpoint: Annotated[str, BeforeValidator(_folder_or_hub_id)] | None = Field(
+    checkpoint: FolderOrHubId | None = Field(
         None, title="Checkpoint", description="A diffusers folder or a hub id. Empty: the default weights."
     )
     seed: Whole | None = Field(None, ge=0, le=MAX_SEED, title="Seed", description="Empty: a random one.")

@@ -55,20 +55,26 @@ class Clip:
         return frames, -(-rows // patch), -(-columns // patch)
 
 
-def round_clip(values: dict[str, Any], multiple: int, stride: int) -> list[str]:
-    """Rounds the size and length in `values` to what the model takes, and says so."""
+def round_sides(values: dict[str, Any], multiple: int) -> list[str]:
+    """Rounds the size in `values` to what the model takes, and says so."""
     notices, model = [], values["model"]
     for side in ("width", "height"):
         asked, values[side] = values[side], max(multiple, values[side] // multiple * multiple)
         if values[side] != asked:
             notices.append(f"The {side} is {values[side]}, not {asked}: {model} needs a multiple of {multiple}.")
+    return notices
+
+
+def round_clip(values: dict[str, Any], multiple: int, stride: int) -> list[str]:
+    """The same with the length."""
+    notices, model = round_sides(values, multiple), values["model"]
     asked, values["frames"] = values["frames"], values["frames"] // stride * stride + 1
     if values["frames"] != asked:
         notices.append(f"The length is {values['frames']} frames, not {asked}: {model} makes {stride}n+1 frames.")
     return notices
 
 
-def size_from_picture(request: VideoRequest, picture: tuple[int, int], area: int, multiple: int) -> dict[str, int]:
+def size_from_picture(request: Any, picture: tuple[int, int], area: int, multiple: int) -> dict[str, int]:
     """The sides that the request leaves out follow the picture's proportions."""
     aspect = picture[0] / picture[1]
     height = request.height or (request.width / aspect if request.width else math.sqrt(area / aspect))

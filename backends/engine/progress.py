@@ -42,12 +42,17 @@ class Tracker:
     def __init__(self, planned_seconds: Mapping[str, float], clock: Callable[[], float] = time.monotonic) -> None:
         self._planned, self._clock = planned_seconds, clock
         self._total = sum(planned_seconds.values()) or 1.0
+        self._done = dict.fromkeys(planned_seconds, 0.0)
         self._spent = self._covered = 0.0
         self._last: tuple[str, float, float] | None = None
 
-    def at(self, phase: str, fraction: float, detail: str = "") -> Progress:
+    def at(self, phase: str, fraction: float, detail: str = "", piece: int = 0, pieces: int = 1) -> Progress:
+        """A job in pieces goes through some of its phases once for each."""
         names, now = list(self._planned), self._clock()
-        position = sum(self._planned[name] for name in names[: names.index(phase)]) + fraction * self._planned[phase]
+        for name in names[: names.index(phase)]:
+            self._done[name] = max(self._done[name], (piece + 1) / pieces)
+        self._done[phase] = (piece + fraction) / pieces
+        position = sum(self._planned[name] * done for name, done in self._done.items())
         # Only the pace inside a phase counts: a resumed job jumps ahead, and loading is not typical.
         if self._last and self._last[0] == phase and position > self._last[1]:
             self._covered += position - self._last[1]

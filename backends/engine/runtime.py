@@ -101,7 +101,7 @@ class Run:
         return {name: read_quantized(weights, method, cache) for name, weights in parts.items()}
 
     @contextmanager
-    def phase(self, name: str) -> Iterator["Phase"]:
+    def phase(self, name: str, piece: int = 0, pieces: int = 1) -> Iterator["Phase"]:
         """A job that works in pieces may enter a phase once for each."""
         device, plan = self.engine.device, self.plan.phase(name)
         if self.plan.offload != "none":
@@ -109,7 +109,7 @@ class Run:
         device.release_cached_memory()
         device.take_peak_bytes()
         start = time.perf_counter()
-        phase = Phase(self, plan)
+        phase = Phase(self, plan, piece, pieces)
         phase.report(0.0)
         yield phase
         device.synchronize()
@@ -120,13 +120,15 @@ class Run:
 class Phase:
     """Loads weights as the plan says. An adapter never asks which offload mode it runs in."""
 
-    def __init__(self, run: Run, plan: PhasePlan) -> None:
-        self._run, self._engine, self._plan = run, run.engine, plan
+    def __init__(self, run: Run, plan: PhasePlan, piece: int, pieces: int) -> None:
+        self._run, self._engine, self._plan, self._piece = run, run.engine, plan, (piece, pieces)
         self.device, self.kernels, self.settings = run.engine.device, run.engine.kernels, plan.settings
         self.dtype: torch.dtype = getattr(torch, run.plan.dtype)
 
     def report(self, fraction: float, detail: str = "") -> None:
-        self._run.listener.progress(self._run.tracker.at(self._plan.name, fraction, detail))
+        piece, pieces = self._piece
+        detail += f", part {piece + 1} of {pieces}" * (bool(detail) and pieces > 1)
+        self._run.listener.progress(self._run.tracker.at(self._plan.name, fraction, detail, piece, pieces))
 
     def attention_backend(self, head_width: int) -> str:
         backend = self._run.attention[self._plan.name] = self._engine.attention_backend(self.dtype, head_width)

@@ -43,6 +43,11 @@ class Solver:
         self._history = {name: state[name].clone() for name in self._history}
         return [f"Resumed after step {self.done} of {len(self.schedule.timesteps)}."]
 
+    def forget(self) -> None:
+        """Frees the disk of a state whose result has been stored."""
+        if self._savepoint:
+            self._savepoint.unlink(missing_ok=True)
+
     def advance(
         self, phase: Phase, steps: range, predict: Predict, guidance: float, show: Callable[[Tensor], object]
     ) -> None:

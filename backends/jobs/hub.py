@@ -20,7 +20,7 @@ def find(download: Download) -> Path | None:
     """A file's path, or a repository's folder if it has all the parts asked for."""
     name = download.name if isinstance(download, HubFile) else download.patterns[0]
     try:
-        cached = try_to_load_from_cache(download.repo, name)
+        cached = try_to_load_from_cache(download.repo, name, revision=download.revision)
     except errors.HFValidationError as error:
         raise BadInput(f'{download.repo} is neither a folder nor a hub id. Correct the field "checkpoint".') from error
     if not isinstance(cached, str):
@@ -57,10 +57,11 @@ def fetch(downloads: Sequence[Download], listener: Listener) -> None:
         for index, file in enumerate(files):
             repo = file.repo
             done, total = (sum(other.nbytes for other in some) for some in (files[:index], files))
-            hf_hub_download(file.repo, file.name, tqdm_class=_reporting_bar(listener, file, done, max(total, 1)))
+            bar = _reporting_bar(listener, file, done, max(total, 1))
+            hf_hub_download(file.repo, file.name, revision=file.revision, tqdm_class=bar)
     except errors.GatedRepoError as error:
         raise BadInput(f"{repo} is gated. Accept its terms on huggingface.co, then set HF_TOKEN.") from error
-    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError) as error:
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.RemoteEntryNotFoundError) as error:
         raise BadInput(
             f'The hub has no {repo}, or not the file needed from it. Check "checkpoint", set HF_TOKEN if it is '
             'private, or name your own files in "files".'
@@ -77,14 +78,14 @@ def fetch(downloads: Sequence[Download], listener: Listener) -> None:
 def _files_of(download: Download) -> list[HubFile]:
     if isinstance(download, HubFile):
         return [download]
-    listed = HfApi().model_info(download.repo, files_metadata=True).siblings or []
+    listed = HfApi().model_info(download.repo, revision=download.revision, files_metadata=True).siblings or []
     for pattern in download.patterns:
         if not fnmatch.filter((file.rfilename for file in listed), pattern):
             raise BadInput(f'{download.repo} has no {pattern}. Set "checkpoint" to this model\'s diffusers edition.')
     wanted = [file for file in listed if any(fnmatch.fnmatch(file.rfilename, pattern) for pattern in download.patterns)]
     # For `find` to see that a download was cut short, indexes come before their shards and the first pattern last.
     wanted.sort(key=lambda file: (file.rfilename == download.patterns[0], file.size or 0))
-    return [HubFile(download.repo, file.rfilename, file.size or 0) for file in wanted]
+    return [HubFile(download.repo, file.rfilename, file.size or 0, download.revision) for file in wanted]
 
 
 def _free_bytes(folder: Path) -> int:

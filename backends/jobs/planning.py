@@ -49,15 +49,16 @@ class PlannedJob:
 
 
 def read_request(path: Path, overrides: Mapping[str, Any] | None = None) -> Request:
-    return parse_request(_overlaid(read_json_object(path, MAX_REQUEST_BYTES), overrides or {}), path.absolute().parent)
+    return parse_request(overlaid(read_json_object(path, MAX_REQUEST_BYTES), overrides or {}), path.absolute().parent)
 
 
-def _overlaid(fields: Any, overrides: Any, depth: int = 3) -> Any:
+def overlaid(fields: Any, overrides: Any, depth: int = 3) -> Any:
+    """Objects are merged, whatever the letter case of their names."""
     if not (depth and isinstance(fields, dict) and isinstance(overrides, Mapping)):
         return overrides
     spellings = {name.strip().lower(): name for name in fields}
     named = ((spellings.get(name.strip().lower(), name), value) for name, value in overrides.items())
-    return fields | {name: _overlaid(fields.get(name), value, depth - 1) for name, value in named}
+    return fields | {name: overlaid(fields.get(name), value, depth - 1) for name, value in named}
 
 
 def prepare(request: Request, options: MemoryOptions, home: Home, guardrail: Callable[[], Any] | None = None) -> Task:

@@ -57,7 +57,7 @@ class Runner:
 
         task, plan, engine = job.task, job.plan, self.engine
         weights_key = task.weights_key()
-        inputs = fingerprint(value for _, value in task.request if isinstance(value, Path))
+        inputs = fingerprint(filter(Path.exists, task.request.inputs()))
         scratch = resume / digest(
             RESUME_VERSION, task.request.model_dump(), weights_key, inputs, plan.quantization, plan.dtype
         )
@@ -70,9 +70,9 @@ class Runner:
                 "programs that use it, or lower the budget or the size."
             ) from error
         files = list(output.files)
-        if save_latents and output.latents:
+        if save_latents and (latents := output.latents()):
             files.append(out / "latents.safetensors")
-            save_tensors(files[-1], output.latents)
+            save_tensors(files[-1], latents)
         result = {
             "version": RESULT_VERSION,
             "status": "done",

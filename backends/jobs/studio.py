@@ -46,8 +46,8 @@ class Studio:
     def _add(self, fields: dict[str, Any], options: MemoryOptions) -> int:
         request = parse_request(fields, Path.cwd())
         # An upload lives in a temporary folder, and the job may run long after that is cleared.
-        kept = {name: self._keep(value) for name, value in request if isinstance(value, Path)}
-        return self.queue.add(request.model_copy(update=kept).model_dump(mode="json"), asdict(options))
+        kept = {str(path): str(self._keep(path)) for path in request.inputs() if path.is_file()}
+        return self.queue.add(_with_paths(request.model_dump(mode="json"), kept), asdict(options))
 
     def _keep(self, path: Path) -> Path:
         with path.open("rb") as file:
@@ -66,3 +66,9 @@ class Studio:
             return this_machine(card, options)
         held = usage.reserved_bytes + CONTEXT_BYTES if usage.is_gpu else usage.ram_bytes
         return this_machine(replace(card, usable_bytes=card.usable_bytes + held), options, usage.ram_bytes)
+
+
+def _with_paths(value: Any, paths: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_paths(inner, paths) for name, inner in value.items()}
+    return paths.get(value, value) if isinstance(value, str) else value

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +26,17 @@ CODECS = {
     "h264": ("-c:v", "libx264", "-crf", "16", "-preset", "medium"),
     "h265": ("-c:v", "libx265", "-crf", "18", "-tag:v", "hvc1", "-x265-params", "log-level=error"),
 }
+# Playlists and the like would make ffmpeg open other files or the network.
+ONLY_MEDIA_FILES = (
+    "-protocol_whitelist",
+    "file",
+    "-format_whitelist",
+    "mov,matroska,avi,gif,mpegts,mpeg,asf,flv,ogg,wav",
+)
+EVEN_SIDES = "pad=ceil(iw/2)*2:ceil(ih/2)*2,"
 # Players guess the colour matrix from the picture's size unless it is stated.
 COLOUR = (
-    "-vf", "scale=out_color_matrix=bt709:out_range=tv:flags=accurate_rnd+full_chroma_int,format=yuv420p",
+    "-vf", EVEN_SIDES + "scale=out_color_matrix=bt709:out_range=tv:flags=accurate_rnd+full_chroma_int,format=yuv420p",
     "-colorspace", "bt709", "-color_primaries", "bt709", "-color_trc", "bt709", "-color_range", "tv",
 )  # fmt: skip
 
@@ -47,16 +56,50 @@ def check_format(video_format: str | None) -> None:
         ffmpeg_path()
 
 
+@dataclass(frozen=True)
+class Sound:
+    """Part of a sound or video file's first sound track."""
+
+    path: Path
+    start: float = 0.0
+    seconds: float | None = None
+
+    def as_input(self) -> list[str]:
+        length = ["-t", f"{self.seconds:.6f}"] if self.seconds else []
+        return [*ONLY_MEDIA_FILES, "-ss", f"{self.start:.6f}", *length, "-i", f"file:{self.path}"]
+
+
 def write_frames(
-    frames: Iterable[Frame], folder: Path, video_format: str | None, fps: float, sound: Path | None = None
-) -> Path:
+    frames: Iterable[Frame], folder: Path, video_format: str | None, fps: float, sound: Sound | None = None,
+    name: str | None = None,
+) -> Path:  # fmt: skip
     """With no format, one frame becomes an image. The result appears under its name only when it is whole."""
     if video_format is None:
         [picture] = frames
         return save_image(picture, folder / "image.png")
     if video_format == "png":
-        return _write_pngs(frames, folder / FRAMES_FOLDER)
-    return _write_mp4(iter(frames), folder / "video.mp4", video_format, fps, sound)
+        return _write_pngs(frames, folder / (name or FRAMES_FOLDER))
+    return _write_mp4(iter(frames), folder / f"{name or 'video'}.mp4", video_format, fps, sound)
+
+
+def extract_sound(sound: Sound, path: Path) -> Path:
+    with replacing(path) as partial:
+        command = [
+            ffmpeg_path(),
+            "-nostdin",
+            "-v",
+            "error",
+            *sound.as_input(),
+            "-map",
+            "0:a:0",
+            "-f",
+            "wav",
+            f"file:{partial}",
+        ]
+        done = subprocess.run(command, capture_output=True)
+        if done.returncode:
+            raise JobFailed(f"ffmpeg could not write {path}: {done.stderr.decode(errors='replace').strip()[-500:]}")
+    return path
 
 
 def _pump(frames: Iterable[Frame], write: Callable[[int, Frame], object], threads: int) -> None:
@@ -71,11 +114,11 @@ def _pump(frames: Iterable[Frame], write: Callable[[int, Frame], object], thread
             pending.result()
 
 
-def _write_mp4(frames: Iterator[Frame], path: Path, video_format: str, fps: float, sound: Path | None) -> Path:
+def _write_mp4(frames: Iterator[Frame], path: Path, video_format: str, fps: float, sound: Sound | None) -> Path:
     first = next(frames)
     height, width, _ = first.shape
     source = ("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", f"{fps:g}", "-i", "pipe:0")
-    audio = ("-i", f"file:{sound}", "-c:a", "aac", "-b:a", "192k") if sound else ()
+    audio = (*sound.as_input(), "-map", "0:v", "-map", "1:a:0", "-c:a", "aac", "-b:a", "192k") if sound else ()
     with replacing(path) as partial, tempfile.TemporaryFile() as log:
         target = (*audio, *COLOUR, *CODECS[video_format], "-movflags", "+faststart", "-f", "mp4", f"file:{partial}")
         process = subprocess.Popen(

@@ -10,10 +10,8 @@ from PIL import Image
 
 from backends.errors import BadInput
 from backends.files import fingerprint
-
-MAX_PIXELS = 40_000_000
-# Playlists and the like would make ffmpeg open other files or the network.
-ONLY_VIDEO_FILES = ["-protocol_whitelist", "file", "-format_whitelist", "mov,matroska,avi,gif,mpegts,mpeg,asf,flv,ogg"]
+from backends.media.footage import MAX_PIXELS
+from backends.media.video import ONLY_MEDIA_FILES
 
 
 def end_frames(path: Path, count: int, end: str, field: str) -> list[Image.Image]:
@@ -40,7 +38,7 @@ def _end_frames(path: Path, _fingerprint: str, count: int, end: str) -> list[Ima
 def _read(path: Path, keep: int, stop_after: int | None, seek: list[str]) -> list[Image.Image]:
     import imageio_ffmpeg
 
-    options = {"input_params": [*ONLY_VIDEO_FILES, *seek], "output_params": ["-fps_mode", "passthrough"]}
+    options = {"input_params": [*ONLY_MEDIA_FILES, *seek], "output_params": ["-fps_mode", "passthrough"]}
     try:
         with closing(imageio_ffmpeg.read_frames(str(path), **options)) as reader:
             size = next(reader)["size"]

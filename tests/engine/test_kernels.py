@@ -100,6 +100,7 @@ def test_kernels_of_a_qwen_block(kernels, heads, width):
     cos, sin = angles.cos()[:, None], angles.sin()[:, None]
     turned = torch.cat([first * cos - second * sin, first * sin + second * cos], dim=2).flatten(1)
     assert_close(kernels.head_rotate_(x.clone(), weight, 1e-6, torch.stack([angles.cos(), angles.sin()], -1)), turned)
+    assert_close(kernels.head_rotate_(x.clone(), weight, 1e-6), torch.cat([first, second], dim=2).flatten(1))
     assert_close(kernels.silu_gate_(x.clone(), x + 1), F.silu(x.double()) * (x + 1))
 
 

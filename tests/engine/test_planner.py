@@ -74,6 +74,7 @@ def plan_for(tmp_path, pictures):
         options = MemoryOptions(**{"preset": "8gb"} | memory)
         data = {"model": model} | ({"style": "folk", "lyrics": "la la"} if model == "yue2-3b" else {"prompt": "a fox"})
         data |= {"image": pictures["image"]} if model == I2V else {}
+        data |= {"video": pictures["image"]} if model == "cosmos-transfer25" else {}
         task = prepare(parse_request(data | (fields or {}), tmp_path), options, Home(tmp_path))
         return plan_task(task, options, nominal_machine(options)).plan
 

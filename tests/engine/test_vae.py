@@ -12,7 +12,7 @@ from tests.support.jobs import FIVE_B, T2V, Recorder
 
 
 def plan_with(**settings):
-    phase = PhasePlan("vae", Placement(), settings, 0, 0, 1.0)
+    phase = PhasePlan("vae", Placement(), settings, 0, 0, 1.0, "vae", False)
     return Plan("stream", "none", "float32", "CPU", 1 << 30, 1 << 30, (phase,))
 
 
@@ -32,7 +32,7 @@ def test_bands_and_spills_leave_no_seams(shoehorn, checkpoints, model, band_byte
 
     plan = plan_with(band_bytes=band_bytes, spill_bytes=spill_bytes)
     with shoehorn.runner.engine.run(plan, Recorder()) as run, run.phase("vae") as phase:
-        encoded = codec.encode(phase, vae.geometry, vae.weights, list(frames))
+        encoded = codec.encode(phase, vae.geometry, vae.weights, list(frames), len(frames))
         decoded = torch.stack(list(codec.decode(phase, vae.geometry, vae.weights, latents)))
     expected = (stock.encode(frames.permute(3, 0, 1, 2)[None]).latent_dist.mode()[0] - mean) / std
     torch.testing.assert_close(encoded, expected, atol=1e-4, rtol=1e-4)
@@ -50,8 +50,8 @@ def test_repeated_frames_are_skipped_without_changing_the_result(shoehorn, check
     )
     plan = plan_with(band_bytes=1 << 30, spill_bytes=0)
     with shoehorn.runner.engine.run(plan, Recorder()) as run, run.phase("vae") as phase:
-        skipping = codec.encode(phase, vae.geometry, vae.weights, frames)
+        skipping = codec.encode(phase, vae.geometry, vae.weights, frames, len(frames))
         fewer = len(calls)
-        in_full = codec.encode(phase, vae.geometry, vae.weights, [frame.clone() for frame in frames])
+        in_full = codec.encode(phase, vae.geometry, vae.weights, [frame.clone() for frame in frames], len(frames))
     assert torch.equal(skipping, in_full)
     assert fewer < 0.8 * (len(calls) - fewer)

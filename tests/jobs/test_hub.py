@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
@@ -16,7 +17,9 @@ from tests.support import files
 from tests.support.checkpoints import stock_pipeline
 from tests.support.jobs import FIVE_B, Recorder
 
-COMMIT = "a" * 40
+
+def commit_of(repo):
+    return hashlib.sha1(repo.encode()).hexdigest()
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -27,14 +30,16 @@ class Hub(BaseHTTPRequestHandler):
         path, served = unquote(urlsplit(self.path).path), self.server.files
         self.server.requests.append((self.command, path))
         if path.startswith("/api/models/"):
-            repo = path.removeprefix("/api/models/")
+            repo = path.removeprefix("/api/models/").removesuffix("/revision/main").replace("/revision/", "@")
             listed = [{"rfilename": name, "size": len(body)} for (owner, name), body in served.items() if owner == repo]
-            body = listed and json.dumps({"id": repo, "sha": COMMIT, "siblings": listed}).encode()
+            body = listed and json.dumps({"id": repo, "sha": commit_of(repo), "siblings": listed}).encode()
         else:
-            body = served.get(tuple(path[1:].split("/resolve/main/")))
+            repo, branch, name = re.fullmatch("/(.*)/resolve/([^/]*)/(.*)", urlsplit(self.path).path).groups()
+            repo += "" if branch == "main" else f"@{unquote(branch)}"
+            body = served.get((repo, unquote(name)))
         self.send_response(200 if body else 404)
         headers = (
-            {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
+            {"X-Repo-Commit": commit_of(repo), "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
             if body
             else {"X-Error-Code": "RepoNotFound"}
         )

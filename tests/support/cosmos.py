@@ -15,7 +15,8 @@ from tests.support.jobs import FIVE_B
 
 COSMOS = "cosmos3-nano"
 TEMPLATE = (
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
+    "{{ message.content if message.content is string else message.content[0].text }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 
@@ -29,9 +30,9 @@ def byte_tokenizer():
     return tokenizer
 
 
-def karras_scheduler():
+def karras_scheduler(sigma_min=0.147):
     flow = {"prediction_type": "flow_prediction", "use_flow_sigmas": True}
-    return UniPCMultistepScheduler(**flow, use_karras_sigmas=True, sigma_min=0.147, sigma_max=200.0)
+    return UniPCMultistepScheduler(**flow, use_karras_sigmas=True, sigma_min=sigma_min, sigma_max=200.0)
 
 
 def build_cosmos(folder):

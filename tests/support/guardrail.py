@@ -20,6 +20,12 @@ class GuardrailDouble:
     def _language_model(self, prompt):
         return True, "Unexpected error occurred when running Qwen3Guard guardrail." if self.fault == "text" else ""
 
+    def to(self, device):
+        """The stock pipelines move it."""
+
+    def check_text_safety(self, prompt):
+        return all(model.is_safe(prompt)[0] for model in self.text_guardrail.safety_models)
+
     def check_video_safety(self, frames):
         self.slices.append(frames.shape)
         if self.fault == "frames raise":

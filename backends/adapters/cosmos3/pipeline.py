@@ -29,7 +29,8 @@ from backends.engine.vae import codec
 from backends.engine.weights.stored import Weights
 from backends.media.audio import save_sound
 from backends.media.images import open_image
-from backends.media.video import Frame, write_frames
+from backends.media.spool import Spool
+from backends.media.video import Frame, Sound, write_frames
 from backends.media.video_input import end_frames
 
 
@@ -52,15 +53,15 @@ def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
         wav = save_sound(wave.numpy(), found.sound.geometry.sample_rate, scratch / "sound.wav")
 
     def save(frames: Iterable[Frame]) -> Path:
-        return write_frames(frames, out, request.video_format, given(request.fps), wav)
+        return write_frames(frames, out, request.video_format, given(request.fps), Sound(wav) if wav else None)
 
     with run.phase("decode") as phase:
         frames = map(codec.to_pixels, codec.decode(phase, found.vae.geometry, found.vae.weights, picture))
-        decoded = guardrail.HeldFrames(frames) if request.guardrail else save(frames)
-    if isinstance(decoded, guardrail.HeldFrames):
+        decoded = Spool(frames) if request.guardrail else save(frames)
+    if isinstance(decoded, Spool):
         with run.phase("check_frames") as phase:
-            decoded = save(decoded.checked(task.guardrail_double, phase.report))
-    return Output([decoded, *([wav.replace(out / wav.name)] if wav else [])], latents, notices)
+            decoded = save(guardrail.check_frames(decoded, task.guardrail_double, phase.report))
+    return Output([decoded, *([wav.replace(out / wav.name)] if wav else [])], lambda: latents, notices)
 
 
 def _read_prompts(task: CosmosTask, run: Run) -> list[Tensor]:
@@ -88,7 +89,7 @@ def _encode_given_frames(task: CosmosTask, run: Run) -> Tensor | None:
     else:
         return None
     with run.phase("encode") as phase:
-        return codec.encode(phase, vae.geometry, vae.weights, [frame / 127.5 - 1 for frame in frames])
+        return codec.encode(phase, vae.geometry, vae.weights, [frame / 127.5 - 1 for frame in frames], len(frames))
 
 
 def _cover(picture: Image.Image, width: int, height: int) -> Tensor:

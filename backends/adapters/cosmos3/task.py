@@ -87,7 +87,9 @@ class CosmosTask:
 
     def require_tools(self) -> None:
         if self.request.guardrail:
-            guardrail.require_package(self.guardrail_double)
+            guardrail.require_package(
+                self.guardrail_double, 'Or set "guardrail" to false, which this model\'s licence allows.'
+            )
 
     def weights_key(self) -> str:
         found = self.components

@@ -43,7 +43,7 @@ def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
     with run.phase("decode") as phase:
         frames = map(codec.to_pixels, codec.decode(phase, found.vae.geometry, found.vae.weights, latents))
         path = write_frames(frames, out, request.video_format, given(request.fps))
-    return Output([path], {"latents": latents[None]}, notices)
+    return Output([path], lambda: {"latents": latents[None]}, notices)
 
 
 def _embed_prompts(task: WanTask, run: Run) -> tuple[list[Tensor], list[str]]:
@@ -80,7 +80,7 @@ def _encode_images(task: WanTask, run: Run) -> Tensor:
     if request.last_image:
         frames[-1] = pixels(request.last_image)
     with run.phase("encode") as phase:
-        latents = codec.encode(phase, vae.geometry, vae.weights, frames)
+        latents = codec.encode(phase, vae.geometry, vae.weights, frames, len(frames))
     if not task.variant.needs_image:
         return latents
     mask = torch.zeros(vae.geometry.time_stride, *latents.shape[1:])  # A channel for each frame of a latent frame.

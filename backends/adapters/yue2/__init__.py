@@ -5,5 +5,4 @@ from backends.adapters.yue2.geometry import LABEL
 from backends.adapters.yue2.request import MODEL, SongRequest
 from backends.adapters.yue2.task import prepare
 
-__all__ = ["ADAPTER", "MODEL"]
-ADAPTER = Adapter({MODEL: LABEL}, SongRequest, prepare)
+ADAPTER = Adapter({MODEL: LABEL}, SongRequest, prepare, own_field="lyrics")

@@ -41,7 +41,7 @@ def generate(task: SongTask, run: Run, out: Path, scratch: Path) -> Output:
             f'The score was cut off at {len(score.ids):,} tokens. Raise its "max_tokens" to let it end.'
         )
     if request.stage == "plan":
-        return Output(files, {}, song.notices, {"truncated": {"abc": score.is_truncated, "semantic": False}})
+        return Output(files, dict, song.notices, {"truncated": {"abc": score.is_truncated, "semantic": False}})
 
     codes = kept.codes or song.write_codes(score.ids)
     if codes.is_truncated:
@@ -58,7 +58,7 @@ def generate(task: SongTask, run: Run, out: Path, scratch: Path) -> Output:
         files.insert(0, save_sound(wave.numpy(), rate, out / f"audio.{request.format}", request.id, tag))
     facts = {"sample_rate": rate, "audio_seconds": round(wave.shape[1] / rate, 3)}
     truncated = {"abc": score.is_truncated, "semantic": codes.is_truncated}
-    return Output(files, {"latents": latents}, song.notices, facts | {"truncated": truncated})
+    return Output(files, lambda: {"latents": latents}, song.notices, facts | {"truncated": truncated})
 
 
 def rules_of(task: SongTask, stage: str) -> Rules:

@@ -95,3 +95,16 @@ def survey(device: str | None = None) -> Card | None:
     major = _optional(lambda: pynvml.nvmlDeviceGetCudaComputeCapability(_handle(device))[0])
     usable = reading.total_bytes - reading.used_bytes - CONTEXT_BYTES - MARGIN_BYTES
     return Card(f"cuda:{index}", reading.name, reading.total_bytes, max(0, usable), (major or 8) >= 8)
+
+
+def worker_environments() -> list[dict[str, str]]:
+    """For each GPU, the variables under which a process sees that card alone."""
+    if installed_build() == "xpu":
+        import torch  # Only torch can count Arcs.
+
+        name, count = "ZE_AFFINITY_MASK", torch.xpu.device_count()
+    else:
+        name = "CUDA_VISIBLE_DEVICES"
+        count = pynvml.nvmlDeviceGetCount() if installed_build() != "cpu" and _nvml_starts() else 0
+    visible = os.environ[name].split(",") if name in os.environ else map(str, range(count))
+    return [{name: entry.strip()} for entry in visible if entry.strip() not in ("", "-1")][:count]

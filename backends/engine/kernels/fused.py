@@ -31,7 +31,7 @@ class FusedKernels(Kernels):
         triton_rows.rms_rotate[(len(x),)](x, weight, rotary, eps, HEAD=head, **_row_launch(x.shape[1]))
         return x
 
-    def head_rotate_(self, x: Tensor, weight: Tensor, eps: float, rotary: Tensor) -> Tensor:
+    def head_rotate_(self, x: Tensor, weight: Tensor, eps: float, rotary: Tensor | None = None) -> Tensor:
         heads, half = x.shape[1] // len(weight), len(weight) // 2
         tile = {"ROWS": next_power_of_2(heads), "BLOCK": next_power_of_2(half)}
         triton_rows.head_rotate[(len(x),)](x, weight, rotary, eps, HEADS=heads, HALF=half, **tile)

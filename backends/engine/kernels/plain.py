@@ -12,6 +12,13 @@ from backends.engine.kernels.limits import SLICE_VALUES
 from backends.engine.weights.stored import GGML_TYPES
 
 
+def turn_halves(heads: Tensor, rotary: Tensor, out: Tensor) -> None:
+    """Each head's two halves turned against each other by [tokens, pairs, (cos, sin)]."""
+    (first, second), (low, high), (cos, sin) = heads.chunk(2, dim=2), out.chunk(2, dim=2), rotary[:, None].unbind(3)
+    torch.addcmul(first * cos, second, sin, value=-1, out=low)
+    torch.addcmul(first * sin, second, cos, out=high)
+
+
 class Kernels:
     name = "torch"
 
@@ -29,14 +36,16 @@ class Kernels:
         pairs.mul_(torch.view_as_complex(rotary)[:, None])
         return x.copy_(normed)
 
-    def head_rotate_(self, x: Tensor, weight: Tensor, eps: float, rotary: Tensor) -> Tensor:
-        """RMS norm within each head, then its two halves turned against each other by [tokens, pairs, (cos, sin)]."""
+    def head_rotate_(self, x: Tensor, weight: Tensor, eps: float, rotary: Tensor | None = None) -> Tensor:
+        """RMS norm within each head, then `turn_halves`."""
         step = max(1, SLICE_VALUES // x.shape[1])
-        for heads, turns in zip(x.view(len(x), -1, len(weight)).split(step), rotary.split(step), strict=True):
-            first, second = F.rms_norm(heads, weight.shape, weight.to(x.dtype), eps).chunk(2, dim=2)
-            (cos, sin), (low, high) = turns[:, None].unbind(3), heads.chunk(2, dim=2)
-            torch.addcmul(first * cos, second, sin, value=-1, out=low)
-            torch.addcmul(first * sin, second, cos, out=high)
+        for start in range(0, len(x), step):
+            heads = x[start : start + step].unflatten(1, (-1, len(weight)))
+            normed = F.rms_norm(heads, weight.shape, weight.to(x.dtype), eps)
+            if rotary is None:
+                heads.copy_(normed)
+            else:
+                turn_halves(normed, rotary[start : start + step], out=heads)
         return x
 
     def silu_gate_(self, gate: Tensor, x: Tensor) -> Tensor:

@@ -66,10 +66,12 @@ def head_rotate(
     scale = tl.rsqrt(tl.sum(first * first + second * second, axis=1) / (2 * HALF) + eps)[:, None]
     first *= scale * tl.load(weight + pair, pair < HALF, 0.0).to(tl.float32)
     second *= scale * tl.load(weight + HALF + pair, pair < HALF, 0.0).to(tl.float32)
-    turn = rotary + (token * HALF + pair) * 2
-    cos, sin = tl.load(turn, pair < HALF, 0.0), tl.load(turn + 1, pair < HALF, 0.0)
-    tl.store(low, first * cos - second * sin, inside)
-    tl.store(low + HALF, first * sin + second * cos, inside)
+    if rotary is not None:
+        turn = rotary + (token * HALF + pair) * 2
+        cos, sin = tl.load(turn, pair < HALF, 0.0), tl.load(turn + 1, pair < HALF, 0.0)
+        first, second = first * cos - second * sin, first * sin + second * cos
+    tl.store(low, first, inside)
+    tl.store(low + HALF, second, inside)
 
 
 @triton.jit

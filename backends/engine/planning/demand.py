@@ -51,6 +51,8 @@ class PhaseDemand:
     shares: str = ""
     """Phases that give the same name here use the same weights, and hand them on."""
     is_token_by_token: bool = False
+    host_seconds: float = 0
+    """Of work on the CPU, whatever the card."""
 
     @classmethod
     def of_nothing(cls, name: str) -> "PhaseDemand":

@@ -138,4 +138,4 @@ def _seconds(phase: PhaseDemand, setup: Setup, plan: PhasePlan, streamed: list[i
     if streamed and phase.is_token_by_token:  # A layer's turn is too short to hide a transfer, and no graph replays.
         sweep = arithmetic + max(sum(streamed) / link, reading)
     later = max(setup.sweeps - 1, 0) * sweep
-    return first + later + setup.spill_traffic_bytes / (link / 2)
+    return phase.host_seconds + first + later + setup.spill_traffic_bytes / (link / 2)

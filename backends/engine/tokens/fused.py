@@ -15,6 +15,8 @@ from backends.engine.tokens.plain import Norm, TokenKernels
 
 ROWS = 4
 """Of a matrix, for each program."""
+RUNS, NF4_RUNS = 128, 256
+"""Of eight columns, at a time. NF4's table lookup makes the threads wait for each other, so it loads more."""
 SPLITS = 32
 """Programs that share one head's keys."""
 
@@ -30,8 +32,7 @@ def _launch(x: Tensor, matrices: Sequence[Packed]) -> dict[str, Any] | None:
     kinds = {matrix.type for matrix in matrices}
     if len(kinds) > 1 or x.shape[1] % 64 or any(matrix.rows % ROWS for matrix in matrices[:-1]):
         return None
-    # NF4's table lookup makes the threads wait for each other, so it loads more at a time.
-    runs = math.gcd(x.shape[1] // 8, 256 if "NF4" in kinds else 128)
+    runs = math.gcd(x.shape[1] // 8, NF4_RUNS if "NF4" in kinds else RUNS)
     return {"TYPE": kinds.pop(), "COLUMNS": x.shape[1], "BRANCHES": len(x), "ROWS": ROWS, "RUNS": runs, "num_warps": 4}
 
 

@@ -1,6 +1,6 @@
 """The autoencoder as two phases of a run. Latents are [channels, frames, height, width], normalised, on the host."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -19,20 +19,35 @@ from backends.engine.weights.stored import Shape, Weights
 from backends.errors import JobFailed
 
 
-def encode(phase: Phase, geometry: VaeGeometry, weights: Weights, frames: Sequence[Tensor]) -> Tensor:
-    """Frames are [height, width, 3] in -1..1. Repeating one tensor object costs less than copies of it."""
+def encode(
+    phase: Phase, geometry: VaeGeometry, weights: Weights, frames: Iterable[Tensor | NDArray[np.uint8]], count: int,
+    noise: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """The posterior's mean, or with `noise` in the latents' shape a sample of it.
+
+    Frames are [height, width, 3]: pixels, or tensors in -1..1. Repeating one object costs less than copies of it.
+    """
     mean, std = torch.tensor(geometry.latents_mean), torch.tensor(geometry.latents_std)
-    latents = []
-    width = geometry.encoder_stages()[-1].channels
-    with _layers(phase, weights, geometry.encoder_shapes(), width, len(frames) > 1) as layers:
+    latents: list[Tensor] = []
+    width, last = geometry.encoder_stages()[-1].channels, None
+    with _layers(phase, weights, geometry.encoder_shapes(), width, count > 1) as layers:
         encoder = Encoder(geometry, layers)
         for index, frame in enumerate(frames):
-            if index == 0 or frame is not frames[index - 1]:
-                on_device = frame.to(phase.dtype).to(phase.device.torch).contiguous()
-            if (latent := encoder.latent(on_device)) is not None:
-                latents.append((latent.cpu().float() - mean) / std)
-            phase.report((index + 1) / len(frames))
+            if frame is not last:
+                last, on_device = frame, _on_device(frame, phase)
+            if (moments := encoder.moments(on_device)) is not None:
+                latent, log_variance = moments.cpu().float().chunk(2, dim=2)
+                if noise is not None:
+                    latent = latent + (log_variance.clamp(-30, 20) / 2).exp() * noise[:, len(latents)].permute(1, 2, 0)
+                latents.append((latent - mean) / std)
+            phase.report((index + 1) / count)
     return torch.stack(latents).permute(3, 0, 1, 2)
+
+
+def _on_device(frame: Tensor | NDArray[np.uint8], phase: Phase) -> Tensor:
+    if isinstance(frame, Tensor):
+        return frame.to(phase.dtype).to(phase.device.torch).contiguous()
+    return torch.from_numpy(frame).to(phase.device.torch).div(127.5).sub_(1).to(phase.dtype)
 
 
 def decode(phase: Phase, geometry: VaeGeometry, weights: Weights, latents: Tensor) -> Iterator[Tensor]:

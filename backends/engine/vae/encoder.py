@@ -75,8 +75,8 @@ class Encoder:
         self._descents = [_Descent(stage, layers, geometry.has_shortcuts) for stage in geometry.encoder_stages()]
         self._middle = layers.middle("encoder.mid_block")
 
-    def latent(self, frame: Tensor) -> Tensor | None:
-        """The posterior's mean, when this [height, width, 3] frame completes a latent frame."""
+    def moments(self, frame: Tensor) -> Tensor | None:
+        """The posterior's mean and log variance, when this [height, width, 3] frame completes a latent frame."""
         x = self._enter(frame)
         for descent in self._descents:
             lower = descent(x)
@@ -84,7 +84,7 @@ class Encoder:
                 return None
             x = lower
         moments = self._leave(self._layers.activate("encoder.norm_out", self._middle(x)))
-        return self._layers.convolve("quant_conv", [moments])[:, :, : self._geometry.latent_channels]
+        return self._layers.convolve("quant_conv", [moments])
 
     def _patch(self, frame: Tensor) -> Tensor:
         (height, width, _), patch = frame.shape, self._geometry.patch

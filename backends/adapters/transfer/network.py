@@ -1,0 +1,228 @@
+"""Transfer's transformer with its controlnets. All of them are stacks of the same block."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from backends.adapters.qwen_layer import rotary_table
+from backends.adapters.transfer.geometry import LATENT_CHANNELS, PATCH, Geometry
+from backends.adapters.transfer.weights import MAIN, Nets
+from backends.engine.kernels.attention import attend
+from backends.engine.planning.demand import chunks
+from backends.engine.runtime import Phase
+from backends.engine.streaming.block import Block
+from backends.engine.streaming.store import BlockStore
+from backends.engine.waves import timestep_waves
+from backends.engine.weights.host import TYPE_NAMES
+from backends.engine.weights.stored import Weights
+
+EPS, HEAD_EPS = 1e-6, 1e-5
+ROPE_THETA = 10000.0
+
+
+@dataclass(frozen=True)
+class Context:
+    """What one net has made of the prompts and the style image."""
+
+    texts: Sequence[Tensor]
+    style: Tensor
+    """A single token if there is no image."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    grid: tuple[int, int, int]
+    given_frames: int
+    """Latent frames at the start that come from the chunk before."""
+    times: Sequence[tuple[float, float]]
+    """For each step, the time of the given frames and of the others."""
+    controls: Mapping[str, Tensor]
+    """Each control's latents. One that is missing here does not run."""
+    strengths: Mapping[str, Tensor]
+    """Each control's weight for each token."""
+
+
+def project_contexts(phase: Phase, nets: Nets, prompts: Sequence[Tensor], style: Tensor | None) -> dict[str, Context]:
+    """On the host. The prompts shrink a hundredfold, so one projection serves every chunk."""
+    features = torch.zeros(1, nets.geometry.img_context_dim_in) if style is None else style
+
+    def project(weights: Weights, name: str, inputs: Sequence[Tensor]) -> list[Tensor]:
+        linear = phase.linear(weights, name, phase.dtype)
+        return [F.gelu(linear(each.to(phase.device.torch, phase.dtype))).cpu() for each in inputs]
+
+    return {
+        net: Context(
+            project(weights, "crossattn_proj.0", prompts), project(weights, "img_context_proj.0", [features])[0]
+        )
+        for net, weights in nets.weights.items()
+    }
+
+
+@contextmanager
+def load_network(
+    phase: Phase, nets: Nets, contexts: Mapping[str, Context], conditions: Conditions, has_style: bool
+) -> Iterator["Network"]:
+    network = Network(phase, nets, contexts, conditions)
+    with phase.blocks(nets.blocks(TYPE_NAMES[phase.dtype], has_style)) as network.store:
+        yield network
+
+
+def _rotary(geometry: Geometry, grid: tuple[int, int, int]) -> Tensor:
+    side = geometry.attention_head_dim // 6 * 2
+    positions, angles = torch.cartesian_prod(*(torch.arange(length, dtype=torch.float32) for length in grid)), []
+    for axis, (width, scale) in enumerate(
+        zip((geometry.attention_head_dim - 2 * side, side, side), geometry.rope_scale, strict=True)
+    ):
+        theta = ROPE_THETA * scale ** (width / (width - 2))
+        angles.append(positions[:, axis, None] * (1.0 / theta ** (torch.arange(0, width, 2) / width)))
+    return rotary_table(torch.cat(angles, dim=1))
+
+
+class _Net:
+    """A net's own small weights, with its time embeddings for every step."""
+
+    def __init__(self, phase: Phase, weights: Weights, context: Context, waves: Tensor, is_main: bool) -> None:
+        device, inputs = phase.device.torch, (LATENT_CHANNELS + 1) * PATCH**2
+        self.texts, self.style = [text.to(device) for text in context.texts], context.style.to(device)
+        hidden = F.silu(phase.linear(weights, "time_embed.t_embedder.linear_1", torch.float32)(waves))
+        self.offsets = phase.linear(weights, "time_embed.t_embedder.linear_2", torch.float32)(hidden)
+        self.times = F.silu(F.rms_norm(waves, waves.shape[1:], phase.tensor(weights["time_embed.norm.weight"]), EPS))
+        # Every input channel but the latents and the mark of the given frames is zero.
+        embed = phase.tensor(weights["patch_embed.proj.weight"], phase.dtype)
+        self.embed_latents = (embed if is_main else phase.tensor(weights["patch_embed_base.proj.weight"], phase.dtype))[
+            :, :inputs
+        ].clone()
+        self.embed_control = torch.cat([embed[:, : inputs - PATCH**2], embed[:, -2 * PATCH**2 : -(PATCH**2)]], dim=1)
+
+
+class Network:
+    store: BlockStore
+
+    def __init__(self, phase: Phase, nets: Nets, contexts: Mapping[str, Context], conditions: Conditions) -> None:
+        self._phase, self._geometry, self._order, self._conditions = phase, nets.geometry, nets.order(), conditions
+        device, main = phase.device.torch, nets.weights[MAIN]
+        self._backend = phase.attention_backend(nets.geometry.attention_head_dim)
+        waves = timestep_waves(torch.tensor(conditions.times).flatten(), nets.geometry.width).to(device)
+        self._nets = {
+            name: _Net(phase, nets.weights[name], contexts[name], waves, name == MAIN)
+            for name in (MAIN, *conditions.controls)
+        }
+        hidden = phase.linear(main, "norm_out.linear_1", torch.float32)(self._nets[MAIN].times)
+        self._last_modulation = phase.linear(main, "norm_out.linear_2", torch.float32)(hidden)
+        self._last_modulation += self._nets[MAIN].offsets[:, : 2 * nets.geometry.width]
+        self._leave = phase.linear(main, "proj_out", phase.dtype)
+        self._rotary = _rotary(nets.geometry, conditions.grid).to(device)
+        self._controls = {name: self._patches(latents) for name, latents in conditions.controls.items()}
+        self._strengths = {name: conditions.strengths[name].to(device, phase.dtype)[:, None] for name in self._controls}
+        given, size = conditions.given_frames * math.prod(conditions.grid[1:]), phase.settings["chunk_tokens"]
+        # Each part with the row of its time.
+        self._parts = [(part, 0) for part in chunks(0, given, size)] + [
+            (part, 1) for part in chunks(given, len(self._rotary), size)
+        ]
+
+    def predict(self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool) -> list[Tensor]:
+        """Each guidance branch's velocity, on the host in float32."""
+        patches, branches, times = self._patches(latents), len(self._nets[MAIN].texts), slice(2 * step, 2 * step + 2)
+        velocities = []
+        for branch in range(branches):
+            states = {name: patches @ net.embed_latents.T for name, net in self._nets.items()}
+            memory = patches.new_empty(2, *states[MAIN].shape)
+            for (name, _), (done, block) in zip(
+                self._order, self.store.sweep(is_last and branch == branches - 1), strict=True
+            ):
+                if name in states:
+                    self._run_block(block, name, states, memory, times, branch)
+                report((branch + done) / branches)
+            del memory
+            velocities.append(self._velocity(states.pop(MAIN), times))
+            del states
+        return velocities
+
+    def _patches(self, latents: Tensor) -> Tensor:
+        frames, rows, columns = self._conditions.grid
+        marked = F.pad(latents.to(self._phase.device.torch).to(self._phase.dtype), (0, 0, 0, 0, 0, 0, 0, 1))
+        marked[-1, : self._conditions.given_frames] = 1
+        return marked.view(-1, frames, rows, PATCH, columns, PATCH).permute(1, 2, 4, 0, 3, 5).flatten(3).flatten(0, 2)
+
+    def _run_block(
+        self, block: Block, name: str, states: Mapping[str, Tensor], memory: Tensor, times: slice, branch: int
+    ) -> None:
+        net, x, dtype = self._nets[name], states[name], self._phase.dtype
+
+        def modulation(norm: str) -> Tensor:
+            """[time, (shift, scale, gate), width]."""
+            hidden = block.linear(f"{norm}.linear_1", torch.float32)(net.times[times])
+            rows = block.linear(f"{norm}.linear_2", torch.float32)(hidden).add_(net.offsets[times]).view(2, 3, -1)
+            rows[:, 1] += 1
+            return rows
+
+        if block.has("before_proj"):
+            before = block.linear("before_proj", dtype)
+            for part, _ in self._parts:
+                before.add_to(x[part], self._controls[name][part] @ net.embed_control.T)
+        self._self_attention(block, x, memory, modulation("norm1"))
+        self._update(x, modulation("norm2"), self._cross_attention(block, net.texts[branch], net.style))
+        self._update(x, modulation("norm3"), self._feed_forward(block))
+        if name != MAIN:
+            after = block.linear("after_proj", dtype)
+            for part, _ in self._parts:
+                states[MAIN][part].addcmul_(after(x[part]), self._strengths[name][part])
+
+    def _normed(self, x: Tensor, modulation: Tensor) -> Tensor:
+        return self._phase.kernels.norm_modulate(x, modulation[1], modulation[0], EPS)
+
+    def _update(self, x: Tensor, modulation: Tensor, layer: Callable[[Tensor, slice], Tensor]) -> None:
+        for part, row in self._parts:
+            self._phase.kernels.add_gated_(
+                x[part], layer(self._normed(x[part], modulation[row]), part), modulation[row, 2]
+            )
+
+    def _self_attention(self, block: Block, x: Tensor, memory: Tensor, modulation: Tensor) -> None:
+        kernels, dtype, (keys, values) = self._phase.kernels, self._phase.dtype, memory
+        to_q, to_k, to_v, to_out = (block.linear(f"attn1.to_{name}", dtype) for name in ("q", "k", "v", "out.0"))
+        norm_q, norm_k = (block.tensor(f"attn1.norm_{name}.weight", dtype) for name in "qk")
+        for part, row in self._parts:
+            normed = self._normed(x[part], modulation[row])
+            kernels.head_rotate_(to_k(normed, out=keys[part]), norm_k, HEAD_EPS, self._rotary[part])
+            to_v(normed, out=values[part])
+        del normed
+
+        def layer(normed: Tensor, part: slice) -> Tensor:
+            queries = kernels.head_rotate_(to_q(normed), norm_q, HEAD_EPS, self._rotary[part])
+            return to_out(attend(self._backend, queries, keys, values, self._geometry.num_attention_heads))
+
+        self._update(x, modulation, layer)
+
+    def _cross_attention(self, block: Block, text: Tensor, style: Tensor) -> Callable[[Tensor, slice], Tensor]:
+        kernels, dtype = self._phase.kernels, self._phase.dtype
+
+        def attention_to(tokens: Tensor, names: Sequence[str], eps: float) -> Callable[[Tensor], Tensor]:
+            to_q, to_k, to_v = (block.linear(f"attn2.{name}", dtype) for name in names[:3])
+            norm_q, norm_k = (block.tensor(f"attn2.{name}.weight", dtype) for name in names[3:])
+            memory = kernels.head_rotate_(to_k(tokens), norm_k, eps), to_v(tokens)
+            heads = self._geometry.num_attention_heads
+            return lambda normed: attend(self._backend, kernels.head_rotate_(to_q(normed), norm_q, eps), *memory, heads)
+
+        to_text = attention_to(text, ("to_q", "to_k", "to_v", "norm_q", "norm_k"), HEAD_EPS)
+        to_out = block.linear("attn2.to_out.0", dtype)
+        if block.has("attn2.q_img"):
+            to_style = attention_to(style, ("q_img", "k_img", "v_img", "q_img_norm", "k_img_norm"), EPS)
+            return lambda normed, _: to_out(to_text(normed).add_(to_style(normed)))
+        constant = to_out(block.linear("attn2.v_img", dtype)(style))[0]
+        return lambda normed, _: torch.addmm(constant, to_text(normed), to_out.weight.T)
+
+    def _feed_forward(self, block: Block) -> Callable[[Tensor, slice], Tensor]:
+        up, down = (block.linear(name, self._phase.dtype) for name in ("ff.net.0.proj", "ff.net.2"))
+        return lambda normed, _: down(torch.ops.aten.gelu_(up(normed)))
+
+    def _velocity(self, x: Tensor, times: slice) -> Tensor:
+        (frames, rows, columns), modulation = self._conditions.grid, self._last_modulation[times].view(2, 2, -1).clone()
+        modulation[:, 1] += 1
+        patches = torch.cat([self._leave(self._normed(x[part], modulation[row])) for part, row in self._parts])
+        cells = patches.view(frames, rows, columns, PATCH, PATCH, -1).permute(5, 0, 1, 3, 2, 4)
+        return self._phase.device.to_host(cells.reshape(LATENT_CHANNELS, frames, rows * PATCH, -1).float())

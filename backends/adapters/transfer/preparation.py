@@ -1,0 +1,102 @@
+"""The phases that make a job's controls, masks and style features, and keep them in the cache."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from backends.adapters.request import given
+from backends.adapters.transfer.controls import plain_frames, source_frames, store
+from backends.adapters.transfer.signals import Signal
+from backends.adapters.transfer.task import TransferTask
+from backends.engine.runtime import Run
+from backends.errors import JobFailed
+from backends.media.images import open_image
+from backends.media.video import Frame
+
+
+def make_signals(task: TransferTask, run: Run) -> list[str]:
+    """Returns notices."""
+    request, source, count, notices = task.request, task.source, len(task.source.picks), []
+    missing = task.signals.to_make()
+    plain = [signal for signal in missing if not signal.estimators]
+    for number, signal in enumerate(plain):
+        with run.phase("controls", number, len(plain)) as phase:
+            store(signal, plain_frames(request, source, signal), count, phase.report)
+    for signal in (signal for signal in missing if signal.estimators == ("depth",)):
+        _estimate_depth(task, run, signal)
+    segmented = [signal for signal in missing if "tracker" in signal.estimators]
+    for number, signal in enumerate(segmented):
+        notices += _segment(task, run, signal, (number, len(segmented)))
+    for signal in task.signals.all():
+        os.utime(signal.folder)  # What has gone unused for longest is dropped first.
+    return notices
+
+
+def _require(run: Run, phase: str) -> None:
+    if not run.has_phase(phase):
+        raise JobFailed("A cached control was removed after the job was planned. Run the job again.")
+
+
+def _estimate_depth(task: TransferTask, run: Run, signal: Signal) -> None:
+    from backends.adapters.transfer import estimators  # Importing transformers' models takes seconds.
+
+    _require(run, "depth")
+    count, frames = len(task.source.picks), source_frames(task.request, task.source)
+    with run.phase("depth") as phase:
+        maps = estimators.depth_frames(
+            phase, given(task.estimators["depth"]), frames, lambda done: phase.report(done / count)
+        )
+        store(signal, maps, count, lambda _: phase.report(1.0))
+
+
+def _segment(task: TransferTask, run: Run, signal: Signal, piece: tuple[int, int]) -> list[str]:
+    """Objects are found in the first frame, as in NVIDIA's code, so one that enters later stays black."""
+    from backends.adapters.transfer import estimators
+
+    _require(run, "detect")
+    count, first = len(task.source.picks), next(source_frames(task.request, task.source))
+    with run.phase("detect", *piece) as phase:
+        boxes = estimators.find_objects(phase, given(task.estimators["detector"]), first, signal.setting)
+    if not len(boxes):
+        use = "mask" if signal.kind == "mask" else "seg control"
+        raise JobFailed(
+            f'Nothing in the first frame matches "{signal.setting[:200]}", so the {use} would be all black. '
+            "Name what is there."
+        )
+
+    def frames() -> Iterator[Frame]:
+        tracked = estimators.track_objects(
+            phase, given(task.estimators["tracker"]), source_frames(task.request, task.source), boxes
+        )
+        for masks in tracked:
+            yield (
+                255 * masks.any(dim=0).cpu().numpy().astype(np.uint8)
+                if signal.kind == "mask"
+                else estimators.painted(masks)
+            )
+
+    with run.phase("track", *piece) as phase:
+        store(signal, frames(), count, phase.report)
+    return [f"Only the {len(boxes)} surest objects are followed."] * (len(boxes) == estimators.MAX_OBJECTS)
+
+
+def style_features(task: TransferTask, run: Run) -> Tensor | None:
+    request, geometry = task.request, task.components.transformer.geometry
+    if not task.has_style:
+        return None
+    from backends.adapters.transfer import estimators
+
+    if request.style_frame is not None:
+        picture = next(source_frames(request, replace(task.source, picks=(request.style_frame,)), normalized=False))
+    else:
+        picture = np.array(open_image(given(request.style_image)))
+    with run.phase("style") as phase:
+        features = estimators.style_features(
+            phase, given(task.estimators["style"]), picture, geometry.img_context_num_tokens
+        )
+    if features.shape[1] != geometry.img_context_dim_in:
+        raise JobFailed(f'{task.estimators["style"]} was not made for this transformer. Correct "estimators.style".')
+    return features

@@ -1,0 +1,92 @@
+"""Checks a request, fills its gaps from its recipe and its video, and says what was rounded."""
+
+import math
+from typing import Any
+
+import presets
+from backends.adapters.transfer.request import MAX_SIDE, TransferRequest
+from backends.adapters.video import Clip, fit_notices, round_sides, size_from_picture
+from backends.engine.schedule import folder_shift
+from backends.errors import BadInput
+from backends.media.footage import Footage
+
+SIZES = {
+    "720": ((1280, 704), (960, 704), (960, 960)),
+    "512": ((640, 384), (640, 512), (512, 512)),
+    "480": ((768, 432), (640, 480), (480, 480)),
+    "256": ((320, 192), (320, 256), (256, 256)),
+}
+SIDE_MULTIPLE, TIME_STRIDE, FOLDER_FPS, TRAINED_CHUNK = 16, 4, 16, 93
+DISTORTION_COUNTS = {False: (4, 5, 8, 12, 14), True: (4,)}
+
+
+def recipe_of(name: str) -> dict[str, Any]:
+    return presets.recipe("transfer", name, "")
+
+
+def check_mode(request: TransferRequest) -> None:
+    controls, camera = request.used_controls, request.camera
+    has_style = request.style_image or request.style_frame is not None
+    problems = (
+        (request.stage == "video" and not request.prompt.strip(),
+         'The field "prompt" is empty. Describe the scene: its objects and its light.'),
+        (not any(control for _, control in request.controls),
+         'The field "controls" is empty. Add edge, vis, depth or seg.'),
+        (request.stage == "controls" and not controls, "Every control has a weight of 0. Raise one."),
+        (request.frame is not None and request.stage != "controls", 'The field "frame" needs "stage": "controls".'),
+        (has_style and "vis" in controls, "A style image and the vis control both set the colours. Keep one."),
+        (request.end is not None and request.end <= request.start,
+         'The "end" is not after the "start". Both are seconds.'),
+        (any(control.mask and control.mask_prompt for control in controls.values()),
+         'A control has both a "mask" and a "mask_prompt". Keep one.'),
+        (camera and len(camera.distortion) not in DISTORTION_COUNTS[camera.fisheye],
+         'The camera\'s "distortion" must hold OpenCV\'s 4, 5, 8, 12 or 14 coefficients, or 4 for a fisheye.'),
+    )  # fmt: skip
+    for applies, message in problems:
+        if applies:
+            raise BadInput(message)
+
+
+def fill_in(
+    request: TransferRequest, source: Footage, scheduler: dict[str, Any] | None
+) -> tuple[TransferRequest, list[str]]:
+    recipe = recipe_of(request.recipe)
+    del recipe["solver"]
+    if scheduler:
+        recipe["shift"] = folder_shift(scheduler)
+    recipe |= {
+        "fps": min(240, max(1, round(source.rate or FOLDER_FPS))),
+        "fit": "pad" if request.source_size else "crop",
+    }
+    values = (
+        recipe | _working_size(request, source.size) | {name: value for name, value in request if value is not None}
+    )
+    notices = round_sides(values, SIDE_MULTIPLE)
+    asked, values["chunk_frames"] = values["chunk_frames"], values["chunk_frames"] // TIME_STRIDE * TIME_STRIDE + 1
+    if values["chunk_frames"] != asked:
+        notices.append(f"A chunk is {values['chunk_frames']} frames, not {asked}: the model makes 4n+1 frames.")
+    if values["overlap"] >= values["chunk_frames"]:
+        raise BadInput(
+            f'The "overlap" is {values["overlap"]}, and a chunk has {values["chunk_frames"]} frames. Lower it.'
+        )
+    clip = Clip(values["width"], values["height"], values["chunk_frames"])
+    notices += fit_notices({"video": source.size}, clip, "padded" if values["fit"] == "pad" else "cropped")
+    if request.stage == "video" and (clip.width * clip.height < 960 * 704 or clip.frames < TRAINED_CHUNK):
+        notices.append(f"The model was trained at 720p on chunks of {TRAINED_CHUNK} frames; less may look worse.")
+    if values["crossfade"] and not values["overlap"]:
+        notices.append('With an "overlap" of 0 there is nothing to cross-fade.')
+    if request.source_size and values["fit"] == "crop":
+        notices.append(
+            'What "fit": "crop" cuts off stays off, so the result has the source\'s scale but not all its area.'
+        )
+    return request.model_copy(update=values), notices
+
+
+def _working_size(request: TransferRequest, source: tuple[int, int]) -> dict[str, int]:
+    if request.width or request.height:
+        return {
+            name: min(side, MAX_SIDE) for name, side in size_from_picture(request, source, 0, SIDE_MULTIPLE).items()
+        }
+    sizes = [size for wide in SIZES[request.resolution] for size in (wide, wide[::-1])]
+    width, height = min(sizes, key=lambda size: abs(math.log(size[0] * source[1] / (size[1] * source[0]))))
+    return {"width": width, "height": height}

@@ -1,0 +1,54 @@
+"""The order in which the transformer's blocks and the controlnets' run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from backends.adapters.transfer.geometry import STYLE_ROLES, ControlGeometry, Geometry, TextGeometry
+from backends.engine.weights.stored import Weight, Weights, under
+
+MAIN = "transformer"
+
+
+@dataclass(frozen=True)
+class Nets:
+    geometry: Geometry
+    weights: Mapping[str, Weights]
+    """`MAIN`'s, and each control's."""
+
+    def order(self) -> list[tuple[str, str]]:
+        """Each block's net and prefix. A control's block runs when its residual is due, so none has to be kept."""
+        every, order = self.geometry.controlnet_block_every_n, []
+        joints = ControlGeometry(n_controlnet_blocks=self.geometry.num_layers).block_prefixes()
+        for index, prefix in enumerate(self.geometry.block_prefixes()):
+            order.append((MAIN, prefix))
+            order += [(name, joints[index // every]) for name in self.weights if name != MAIN and index % every == 0]
+        return order
+
+    def blocks(self, type_name: str, has_style: bool) -> list[dict[str, Weight]]:
+        """With no style image all its tokens are equal, so attending to them needs no queries or keys."""
+        blocks = (under(self.weights[net], prefix) for net, prefix in self.order())
+        return [
+            {name: weight.held_as(type_name) for name, weight in block.items() if has_style or name not in STYLE_ROLES}
+            for block in blocks
+        ]
+
+    def quantizable(self) -> dict[str, dict[str, Weight]]:
+        """The blocks' matrices, but for the small ones that set every token's scale."""
+        return {
+            net: {name: weight for name, weight in weights.items() if "_blocks." in name and ".norm" not in name}
+            for net, weights in self.weights.items()
+        }
+
+    def replacing(self, parts: Mapping[str, Weights]) -> "Nets":
+        return Nets(self.geometry, {net: {**weights, **parts[net]} for net, weights in self.weights.items()})
+
+
+def text_type(type_name: str) -> str:
+    """Qwen2.5's hidden states overflow float16."""
+    return "F32" if type_name == "F16" else type_name
+
+
+def text_blocks(geometry: TextGeometry, weights: Weights, type_name: str) -> list[dict[str, Weight]]:
+    return [
+        {role: weights[name].held_as(type_name) for role, name in layer.items()} for layer in geometry.block_names()
+    ]

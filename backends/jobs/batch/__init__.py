@@ -1,0 +1,1 @@
+"""Many requests in one go: on this machine's cards, or on a Ray cluster."""

@@ -1,0 +1,151 @@
+"""Hands a batch's items to its lanes, and records what becomes of each."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+
+import filelock
+
+from backends.errors import BadInput
+from backends.jobs.batch.items import Item
+from backends.jobs.batch.lanes import Lane, WorkerLost, local_lanes
+from backends.jobs.batch.manifest import Manifest
+from backends.jobs.batch.ray_lanes import ray_lanes
+from backends.jobs.batch.worker import Assignment
+from backends.jobs.queue import MAX_CRASHES
+
+Say = Callable[[str], object]
+
+
+def run_batch(items: Sequence[Item], assignment: Assignment, say: Say, ray_address: str | None = None) -> Counter[str]:
+    """Returns how many items were "done", "skipped", "refused" and "failed"."""
+    with ExitStack() as stack:
+        try:
+            assignment.out.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(assignment.out / ".lock", timeout=0))
+            manifest = Manifest(assignment.out)
+        except filelock.Timeout as error:
+            raise BadInput(
+                f"Another batch is writing to {assignment.out}. Wait for it, or choose another --out."
+            ) from error
+        except OSError as error:
+            raise BadInput(
+                f"Cannot write to {assignment.out}: {error.strerror}. Choose another output folder."
+            ) from error
+        driver = Driver(manifest, manifest.placed(items), say)
+        if driver.waiting:
+            driver.run(
+                local_lanes(assignment)
+                if ray_address is None
+                else stack.enter_context(ray_lanes(assignment, ray_address))
+            )
+    return driver.outcomes
+
+
+class Driver:
+    def __init__(self, manifest: Manifest, items: Sequence[Item], say: Say) -> None:
+        self._manifest, self._say, self._total = manifest, say, len(items)
+        self._lock, self._stopping = threading.RLock(), threading.Event()
+        self._prepared: set[str] = set()
+        self._losses = Counter[str]()
+        self.outcomes = Counter[str]()
+        self.waiting: dict[str, Item] = {}
+        for item in items:
+            if item.problem:
+                self._finish(item, "refused", error=item.problem, seconds=0)
+            elif manifest.is_done(item):
+                self.outcomes["skipped"] += 1
+            else:
+                self.waiting[item.key] = item
+
+    def run(self, lanes: Sequence[Lane]) -> None:
+        lanes = lanes[: len(self.waiting)]
+        for lane in lanes:
+            lane.start()
+        with ThreadPoolExecutor(len(lanes)) as pool:
+            try:
+                serving = [pool.submit(self._serve, lane) for lane in lanes]
+                while (
+                    ended := wait(serving, 0.5, "FIRST_EXCEPTION")
+                ).not_done:  # Windows sees Ctrl+C only between waits.
+                    if any(each.exception() for each in ended.done):
+                        break
+            finally:
+                with self._lock:
+                    self._stopping.set()
+                for lane in lanes:
+                    lane.stop()
+        for each in serving:
+            each.result()
+
+    def _serve(self, lane: Lane) -> None:
+        """While an item runs, one more is prepared. It is not claimed, so a lane that is free sooner may take it."""
+        ahead: Item | None = None
+        preparing: Future[None] | None = None
+        with ThreadPoolExecutor(1) as helper:
+            while item := self._claim(ahead):
+                if preparing and item is ahead:
+                    preparing.result()
+                if ahead := self._next_to_prepare():
+                    preparing = helper.submit(_prepare, lane, ahead)
+                if not self._run(lane, item):
+                    with self._lock:
+                        if not self._stopping.is_set():
+                            lane.stop()
+                            lane.start()
+            with self._lock:
+                lane.stop()  # Frees its card while the other lanes finish.
+
+    def _claim(self, preferred: Item | None) -> Item | None:
+        with self._lock:
+            if self._stopping.is_set() or not self.waiting:
+                return None
+            return self.waiting.pop(preferred.key if preferred and preferred.key in self.waiting else self._first_key())
+
+    def _first_key(self) -> str:
+        return next((key for key in self.waiting if key not in self._prepared), next(iter(self.waiting)))
+
+    def _next_to_prepare(self) -> Item | None:
+        with self._lock:
+            if not self.waiting or (key := self._first_key()) in self._prepared:
+                return None
+            self._prepared.add(key)
+            return self.waiting[key]
+
+    def _run(self, lane: Lane, item: Item) -> bool:
+        """Returns whether the worker is fit to go on."""
+        start = time.monotonic()
+        try:
+            outcome = lane.call("run", item)
+        except WorkerLost as error:
+            if self._stopping.is_set():
+                return False
+            self._losses[item.key] += 1
+            if self._losses[item.key] < MAX_CRASHES:
+                self._say(f"{item.name}: {lane.name} was lost ({error}). The item goes on from its last saved step.")
+                with self._lock:
+                    self.waiting = {item.key: item} | self.waiting
+                return False
+            outcome = {
+                "status": "failed",
+                "error": f"Its worker was lost {MAX_CRASHES} times ({error}).",
+                "is_unfit": True,
+            }
+        is_unfit = outcome.pop("is_unfit", False)  # An unknown error may have broken the GPU's context.
+        self._finish(item, **outcome, seconds=round(time.monotonic() - start, 3), worker=lane.name)
+        return not is_unfit
+
+    def _finish(self, item: Item, status: str, **facts: object) -> None:
+        self._manifest.record(item, status, **facts)
+        with self._lock:
+            self.outcomes[status] += 1
+            why = f" ({item.origin}): {facts['error']}" if "error" in facts else ""
+            self._say(f"[{self.outcomes.total()}/{self._total}] {item.name} {status}{why}")
+
+
+def _prepare(lane: Lane, item: Item) -> None:
+    with suppress(WorkerLost):  # The running item finds that out too.
+        lane.call("prepare", item)

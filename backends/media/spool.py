@@ -1,0 +1,30 @@
+"""Arrays of one shape that wait on disk, so that a long clip does not have to fit in RAM."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Spool:
+    """Its file has no name, so nothing else can read it. It is read once."""
+
+    def __init__(self, arrays: Iterable[NDArray[Any]] = ()) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self.count = 0
+        for array in arrays:
+            self.append(array)
+
+    def append(self, array: NDArray[Any]) -> None:
+        self._file.write(np.ascontiguousarray(array).data)
+        self.count, self._shape, self._dtype = self.count + 1, array.shape, array.dtype
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        with self._file as file:
+            file.seek(0)
+            for _ in range(self.count):
+                array = np.empty(self._shape, self._dtype)
+                file.readinto(array.data)
+                yield array

@@ -1,0 +1,49 @@
+"""Full-size folders of random weights for the model and its controlnets, and footage to give them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from backends.adapters.transfer.components import BRANCH_OF
+from backends.adapters.transfer.geometry import ControlGeometry, Geometry, TextGeometry
+from backends.adapters.video import Clip
+from backends.adapters.wan.variants import VAE_21
+from backends.media.video import write_frames
+from benchmarks.weights import write_safetensors
+
+WEIGHTS = "diffusion_pytorch_model.safetensors"
+
+
+def _write(folder: Path, config: dict[str, Any], shapes: dict[str, Any], seed: int = 0) -> None:
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    write_safetensors(folder / WEIGHTS, shapes, str, seed)
+
+
+def write_folders(root: Path) -> None:
+    general, main, control, text = root / "general", Geometry(), ControlGeometry(), TextGeometry()
+    implied = {"encoder_hidden_states_channels": main.text_embed_dim, "img_context_dim_out": main.width}
+    _write(general / "transformer", main.model_dump(by_alias=True) | implied, main.shapes())
+    _write(general / "text_encoder", text.model_dump(), text.shapes())
+    _write(general / "vae", {}, VAE_21.encoder_shapes() | VAE_21.decoder_shapes())
+    for seed, branch in enumerate(BRANCH_OF.values(), 1):
+        config = control.model_dump(by_alias=True) | implied | {"model_channels": control.width}
+        _write(root / "controlnet/general" / branch, config, control.shapes(), seed)
+    tokenizer = Tokenizer(models.WordLevel({"<|endoftext|>": 0, "?": 1}, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    (general / "tokenizer").mkdir()
+    tokenizer.save(str(general / "tokenizer/tokenizer.json"))
+    (general / "tokenizer/chat_template.jinja").write_text("{{ messages[-1].content[0].text }}")
+
+
+def write_footage(root: Path, clip: Clip) -> str:
+    """Coloured squares that slide past, as a folder of frames."""
+    cells = np.random.default_rng(0).integers(
+        0, 256, (clip.height // 32 + 1, (clip.width + clip.frames) // 32 + 1, 3), np.uint8
+    )
+    strip, name = cells.repeat(32, axis=0).repeat(32, axis=1), f"{clip.width}x{clip.height}x{clip.frames}"
+    frames = (strip[: clip.height, index : index + clip.width] for index in range(clip.frames))
+    return str(root / name if (root / name).exists() else write_frames(frames, root, "png", 0, name=name))
