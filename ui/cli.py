@@ -29,7 +29,9 @@ def main(arguments: argparse.Namespace) -> int:
         if hasattr(stream, "reconfigure"):  # A Windows pipe cannot encode most file names.
             stream.reconfigure(errors="backslashreplace")
     if arguments.command == "test":
-        return subprocess.run([sys.executable, "-m", "pytest", *arguments.pytest], cwd=ROOT).returncode
+        # The test models are too small to gain from threads, so the cores go to whole files.
+        command = [sys.executable, "-m", "pytest", "-n", "2", "--dist", "loadfile", *arguments.pytest]
+        return subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}).returncode
     try:
         names = {field.name for field in dataclasses.fields(MemoryOptions)}
         options = MemoryOptions(**{name: value for name, value in vars(arguments).items() if name in names})

@@ -19,12 +19,12 @@ class ImageVideoTab:
             with gr.Column(min_width=320):
                 self._form = VideoForm(studio.preferences)
             with gr.Column(min_width=320):
-                self._status = JobStatus("status")
+                self.status = JobStatus("status")
                 media = {"interactive": False, "show_label": False, "buttons": ["download"]}
                 self._video = gr.Video(autoplay=True, loop=True, elem_id="video", **media)
                 self._image = gr.Image(visible=False, elem_id="picture", **media)
                 self._summary = gr.HTML(elem_id="summary")
-                self._shown = gr.Number(0, visible=False)  # So that a tick does not send the same result again.
+                self._shown = gr.Number(0, visible=False)  # So that the same result is not sent again.
 
     def connect(self, wiring: Wiring) -> None:
         form = self._form
@@ -37,8 +37,7 @@ class ImageVideoTab:
         gr.on(triggers, form.adjust, form.switches, form.adjusted, trigger_mode="always_last", **QUIET)
         wiring.judge(form.controls, draft)
         wiring.submit(form.generate, form.controls, lambda values: [form.request(values, True)], form.refusal)
-        wiring.poll(self._refresh, [self._shown], [self._video, self._image, self._summary, self._shown])
-        self._status.connect(wiring)
+        wiring.follow(self._refresh, [self._shown], [self._video, self._image, self._summary, self._shown])
 
     def _refresh(self, shown_job: int) -> Any:
         job = next(iter(self._studio.queue.done(list(VIDEO_MODELS), 1)), None)

@@ -18,24 +18,17 @@ SHOWN_PROMPT_CHARACTERS = 300
 
 class JobStatus:
     def __init__(self, elem_id: str) -> None:
-        self._status = gr.HTML(elem_id=elem_id)
+        self.html = gr.HTML(elem_id=elem_id)
         self._cancel = gr.Button("Cancel", variant="stop", visible=False)
-        self._shown_job = gr.Number(0, visible=False)
 
     def connect(self, wiring: Wiring) -> None:
-        queue = wiring.studio.queue
-        outputs = [self._status, self._cancel, self._shown_job]
-        wiring.poll(lambda shown: self._refresh(queue, shown), [self._shown_job], outputs)
+        job = wiring.current_job
+        job.change(None, job, self._cancel, js='(job) => ({__type__: "update", visible: job > 0})')
         # The job that the user sees, not the one that may have started since.
-        self._cancel.click(lambda job: queue.cancel(int(job or 0)), self._shown_job, **QUIET)
+        self._cancel.click(lambda job: wiring.studio.queue.cancel(int(job or 0)), job, **QUIET)
 
-    def _refresh(self, queue: Queue, shown_job: int) -> dict[Any, Any]:
-        current = queue.current()
-        html = _progress_html(current, queue.waiting()) if current else _ending_html(queue.newest())
-        updates: dict[Any, Any] = {self._status: html}
-        if (job := current.id if current else 0) != shown_job:
-            updates |= {self._cancel: gr.update(visible=bool(job)), self._shown_job: job}
-        return updates
+    def refresh(self, queue: Queue, current: Job | None) -> dict[Any, str]:
+        return {self.html: _progress_html(current, queue.waiting()) if current else _ending_html(queue.newest())}
 
 
 def summary_html(job: Job, result: dict[str, Any], facts: Sequence[str], path: Path) -> str:

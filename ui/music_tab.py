@@ -36,7 +36,7 @@ class MusicTab:
             with gr.Column(min_width=320):
                 self._form = SongForm()
             with gr.Column(min_width=320):
-                self._status = JobStatus("song-status")
+                self.status = JobStatus("song-status")
                 self._player = gr.Audio(interactive=False, show_label=False, buttons=["download"], elem_id="player")
                 self._take = gr.Dropdown([], label="Latest takes", allow_custom_value=True, elem_id="take")
                 self._summary = gr.HTML(elem_id="song-summary")
@@ -64,11 +64,10 @@ class MusicTab:
             lambda values: form.takes(values, abc=values[self._score] or ""),
             self._score_refusal,
         )
-        wiring.poll(self._refresh, [self._shown], [self._take, self._score, self._score_notes, self._shown])
+        wiring.follow(self._refresh, [self._shown], [self._take, self._score, self._score_notes, self._shown])
         self._take.change(self._play, self._take, [self._player, self._summary, self._edit], **QUIET)
         self._edit.click(lambda take: self._score_of(self._job(take)), self._take, self._score, **QUIET)
         self._score.change(None, self._score, self._notation, js="(score) => score")
-        self._status.connect(wiring)
 
     def _refresh(self, shown_job: int) -> Any:
         jobs = self._studio.queue.done([MODEL], 2 * MAX_TAKES)

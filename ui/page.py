@@ -9,7 +9,7 @@ import gradio as gr
 from backends.jobs.studio import Studio
 from ui.image_video_tab import ImageVideoTab
 from ui.music_tab import MusicTab
-from ui.tab import Wiring
+from ui.tab import QUIET, Wiring
 from ui.transfer_tab import TransferTab
 from ui.vram_panel import VramPanel
 
@@ -25,7 +25,8 @@ def build_page(studio: Studio) -> gr.Blocks:
     # No gr.State anywhere: each tab would hold a connection open, and a browser allows six.
     with gr.Blocks(title="Shoehorn", analytics_enabled=False, fill_width=True, delete_cache=(DAY_SECONDS,) * 2) as page:
         gr.HTML("<h1>Shoehorn</h1><p>Large generative models on the card you own.</p>", elem_id="masthead")
-        timer, open_tab = gr.Timer(TICK_SECONDS), gr.Textbox(TABS[0].label, visible=False)
+        open_tab = gr.Textbox(TABS[0].label, visible=False)
+        current_job, done_job = gr.Number(0, visible=False), gr.Number(0, visible=False)
         tabs: dict[gr.Tab, Any] = {}
         with gr.Row():
             with gr.Column(scale=7, min_width=340), gr.Tabs():
@@ -34,8 +35,19 @@ def build_page(studio: Studio) -> gr.Blocks:
                         tabs[tab] = kind(studio)
             with gr.Column(scale=2, min_width=290):
                 panel = VramPanel(studio)
-        panel.connect(page, timer)
         for tab, content in tabs.items():
             tab.select(None, outputs=open_tab, js=f"() => {json.dumps(tab.label)}")
-            content.connect(Wiring(studio, page, timer, panel, tab, open_tab))
+            wiring = Wiring(studio, page, panel, tab, open_tab, current_job, done_job)
+            content.connect(wiring)
+            content.status.connect(wiring)
+        statuses = {content.label: content.status for content in tabs.values()}
+
+        def tick(label: str) -> dict[Any, Any]:
+            current = studio.queue.current()
+            jobs = {current_job: current.id if current else 0, done_job: studio.queue.newest_done()}
+            return {**jobs, panel.live: panel.read(), **statuses[label].refresh(studio.queue, current)}
+
+        # One event reads all that moves, and the rest follow its job numbers: each event costs the browser much time.
+        outputs = [current_job, done_job, panel.live, *(status.html for status in statuses.values())]
+        gr.on([page.load, gr.Timer(TICK_SECONDS).tick], tick, open_tab, outputs, queue=False, **QUIET)
     return page

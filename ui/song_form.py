@@ -44,9 +44,7 @@ class SongForm:
                 button = gr.Button(f"Example: {name}", size="sm", min_width=90)
                 button.click(lambda texts=texts: texts, outputs=[fields["style"], fields["lyrics"]], **QUIET)
         with gr.Row():
-            fields["max_minutes"] = gr.Slider(
-                0.25, 12, 6, step=0.25, label="Longest length, minutes", elem_id="minutes"
-            )
+            fields["max_minutes"] = gr.Slider(0.25, 12, 6, step=0.25, label="Most minutes", elem_id="minutes")
             self._takes = gr.Slider(1, MAX_TAKES, 1, step=1, label="Takes", elem_id="takes")
         fields["cot"] = gr.Radio(SCORES, value="full", label="Score", info="The model composes one before it sings.")
         with gr.Row():

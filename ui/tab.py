@@ -38,11 +38,12 @@ class Wiring:
 
     studio: Studio
     page: gr.Blocks
-    timer: gr.Timer
     panel: VramPanel
     tab: gr.Tab
     open_tab: gr.Textbox
-    """Hidden. It holds the label of the tab that is open."""
+    """Hidden, as are the next two. It holds the label of the tab that is open."""
+    current_job: gr.Number
+    done_job: gr.Number
 
     def judge(self, controls: Iterable[Any], request: Callable[[Values], Request]) -> None:
         def verdict(values: Values) -> Any:
@@ -75,11 +76,11 @@ class Wiring:
 
         button.click(submit, {*controls, *self.panel.controls}, refusal, **QUIET)
 
-    def poll(self, refresh: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        """Only while the tab is open."""
+    def follow(self, refresh: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Calls `refresh` when a job is done while the tab is open, and when it opens."""
 
         def if_open(label: str, *values: Any) -> Any:
             return refresh(*values) if label == self.tab.label else gr.skip()
 
-        triggers = [self.page.load, self.timer.tick, self.open_tab.change]
-        gr.on(triggers, if_open, [self.open_tab, *inputs], list(outputs), **QUIET)
+        triggers = [self.done_job.change, self.open_tab.change]
+        gr.on(triggers, if_open, [self.open_tab, *inputs], list(outputs), trigger_mode="always_last", **QUIET)

@@ -26,7 +26,7 @@ class TransferTab:
             with gr.Column(min_width=320):
                 self._form = TransferForm()
             with gr.Column(min_width=320):
-                self._status = JobStatus("transfer-status")
+                self.status = JobStatus("transfer-status")
                 media = {"interactive": False, "buttons": ["download"]}
                 self._previews = gr.Gallery(
                     label="Controls",
@@ -61,8 +61,7 @@ class TransferTab:
             lambda values: self._preview(wiring, values), inputs, [self._previews, form.refusal], **QUIET
         )
         outputs = [self._previews, self._comparison, *self._swept, self._summary, self._files, self._shown]
-        wiring.poll(self._refresh, [self._shown], outputs)
-        self._status.connect(wiring)
+        wiring.follow(self._refresh, [self._shown], outputs)
 
     def _preview(self, wiring: Wiring, values: Values) -> tuple[Any, str]:
         """What needs no network shows at once. If an estimator is needed too, the worker makes the whole set."""

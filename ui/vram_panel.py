@@ -22,7 +22,7 @@ class VramPanel:
     def __init__(self, studio: Studio) -> None:
         self._studio, options = studio, studio.options
         self._may_have_gpu = (card := survey(options.device)) is None or card.is_gpu
-        self._live = gr.HTML(self._read(), elem_id="vram")
+        self.live = gr.HTML(self.read(), elem_id="vram")
         classes = [(card.label, name) for name, card in presets.card_classes().items()]
         self._preset = gr.Radio(
             [*classes, ("All that is free", NO_PRESET)],
@@ -37,16 +37,13 @@ class VramPanel:
         self.controls = [self._preset, self._offload, self._quantization]
         self.verdict = gr.HTML(elem_id="verdict")
 
-    def connect(self, page: gr.Blocks, timer: gr.Timer) -> None:
-        gr.on([page.load, timer.tick], self._read, outputs=self._live, show_progress="hidden", api_visibility="private")
-
     def options(self, values: Mapping[Any, Any]) -> MemoryOptions:
         preset = None if values[self._preset] == NO_PRESET else values[self._preset]
         return replace(
             self._studio.options, preset=preset, offload=values[self._offload], quantization=values[self._quantization]
         )
 
-    def _read(self) -> str:
+    def read(self) -> str:
         return usage_html(read_gpu(self._studio.options.device), self._studio.queue.worker_usage(), self._may_have_gpu)
 
 

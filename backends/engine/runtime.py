@@ -106,6 +106,8 @@ class Run:
         device, plan = self.engine.device, self.plan.phase(name)
         if self.plan.offload != "none":
             self.engine.release(keep=[plan.holding])
+        if device.is_gpu:
+            gc.collect()  # Tensors that a library left in a reference cycle are in no plan.
         device.release_cached_memory()
         device.take_peak_bytes()
         start = time.perf_counter()

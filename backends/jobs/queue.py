@@ -95,6 +95,10 @@ class Queue:
     def newest(self) -> Job | None:
         return self._one("SELECT * FROM jobs ORDER BY id DESC LIMIT 1")
 
+    def newest_done(self) -> int:
+        """Its number, or 0."""
+        return int(self._run("SELECT max(id) FROM jobs WHERE status = 'done'")[0][0] or 0)
+
     def done(self, models: Sequence[str], count: int) -> list[Job]:
         """The newest finished jobs of these models, newest first."""
         of_models = "json_extract(request, '$.model') IN (SELECT value FROM json_each(?))"

@@ -1,5 +1,6 @@
 """The bytes that a job's tensors really hold stay within its plan. On the CPU they are counted one by one."""
 
+import gc
 import weakref
 
 import pytest
@@ -9,7 +10,16 @@ from torch.utils._pytree import tree_leaves
 
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import FIVE_B, I2V, T2V, Recorder
+from tests.support.transfer import moving_blocks, save_frames, transfer_request
 from tests.support.yue2 import song_request
+
+
+@pytest.fixture(autouse=True)
+def _no_collector():
+    """A tensor that only the cycle collector would free can still be there when the next phase starts."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 class LiveBytes(TorchDispatchMode):
@@ -74,6 +84,30 @@ def test_each_phase_of_a_song_stays_within_its_plan(shoehorn, yue2, quantization
     score_memory = sum(path.stat().st_size for path in shoehorn.home.cache.glob("score-memories/*"))
     for phase in plan.phases:
         assert 0 < counter.peaks[phase.name] <= phase.vram_bytes + score_memory * (phase.name == "tokens")
+
+
+@pytest.mark.parametrize("tight", [False, True])
+def test_a_transfer_job_stays_within_its_plan_in_every_chunk(shoehorn, transfer, tmp_path, tight):
+    """Counted from the job's start, so that what one chunk or control leaves behind shows."""
+    video = save_frames(tmp_path / "frames", moving_blocks(9, (192, 128)))
+    request = transfer_request(transfer, video, width=192, height=128, chunk_frames=5, steps=1)
+    request["controls"] = {"edge": {"mask": video}, "depth": {"video": video}}
+    memory = {"offload": "disk", "quantization": "int8" if tight else "none"}
+    memory |= {"budget_gib": shoehorn.smallest_budget(request, "", **memory) if tight else None}
+    plan, at_start = shoehorn.plan(request, **memory).plan, []
+
+    def note(progress):
+        counter.phase = progress.phase
+        at_start.extend([counter.live] * (progress.phase == "finish"))
+
+    with LiveBytes() as counter:
+        job = shoehorn.run(request, Recorder(note), **memory)
+    on_host = (
+        20 * job.latents.nbytes + 2 * 512 * (96 + 3 * 24) * 4 + 2 * 192 * 128 * 3 * 4
+    )  # Also prompts, and a frame.
+    for phase in (phase for phase in plan.phases if phase.name in ("text", "encode", "denoise", "decode")):
+        assert 0 < counter.peaks[phase.name] <= phase.vram_bytes + on_host + phase.settings.get("spill_bytes", 0)
+    assert max(at_start) < on_host
 
 
 def test_nothing_stays_loaded_after_a_job_unless_nothing_is_offloaded(shoehorn, ask):

@@ -14,7 +14,7 @@ from backends.engine.devices import survey
 from backends.errors import BadInput
 from backends.jobs.batch.driver import Driver
 from backends.jobs.batch.items import Item, folder_name, read_items
-from backends.jobs.batch.lanes import WorkerLost
+from backends.jobs.batch.lanes import LaneLost, WorkerLost
 from backends.jobs.batch.manifest import Manifest
 from backends.media.video import write_frames
 from tests.support.processes import APP, wait_until
@@ -149,6 +149,16 @@ def test_an_item_that_keeps_killing_its_worker_fails_alone(tmp_path):
     lane = ScriptedLane("a", [], fatal=["1"])
     assert drive(tmp_path, 3, [lane]) == {"done": 2, "failed": 1}
     assert lane.starts == 4
+
+
+def test_a_lane_that_is_gone_leaves_its_items_to_the_others(tmp_path):
+    def refuse(*_):
+        raise LaneLost("no GPU")
+
+    gone = ScriptedLane("gone", [])
+    gone.call = refuse
+    assert drive(tmp_path, 2, [gone]) == {"failed": 2}
+    assert drive(tmp_path, 20, [gone, ScriptedLane("a", [])]) == {"done": 20}
 
 
 def test_the_manifest_survives_a_torn_line_and_never_gives_away_a_finished_folder(tmp_path):

@@ -15,7 +15,10 @@ from backends.adapters.wan.variants import VARIANTS
 from backends.errors import BadInput, Cancelled, JobFailed
 from tests.support import files
 from tests.support.checkpoints import stock_pipeline
-from tests.support.jobs import FIVE_B, Recorder
+from tests.support.guardrail import GuardrailDouble
+from tests.support.jobs import FIVE_B, Recorder, Shoehorn
+from tests.support.transfer import transfer_request
+from tests.support.yue2 import song_request
 
 
 def commit_of(repo):
@@ -136,3 +139,27 @@ def test_a_full_disk_or_no_network_is_said_plainly(shoehorn, ask, monkeypatch, t
     monkeypatch.setattr("backends.jobs.hub._free_bytes", lambda folder: 1 << 50)
     with pytest.raises(JobFailed, match="Check the network"):
         shoehorn.run(ask(checkpoint=None))
+
+
+def serve_folder(hub, repo, folder):
+    hub.files |= {(repo, path.relative_to(folder).as_posix()): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+def test_a_songs_two_repositories_are_fetched_without_their_code(shoehorn, hub, yue2):
+    for name in ("YuE2-3B", "YuE2-Vae"):
+        serve_folder(hub, f"m-a-p/{name}", yue2.folder.parent / name)
+        hub.files[f"m-a-p/{name}", "modeling_yue2.py"] = b"raise SystemExit"
+    job = shoehorn.run(song_request(yue2.folder, checkpoint=None))
+    assert job.latents.equal(shoehorn.run(song_request(yue2.folder)).latents)
+    assert not [path for _, path in hub.requests if path.endswith(".py")]
+
+
+def test_transfer_comes_from_the_branches_that_its_controls_need(hub, transfer, pictures, tmp_path):
+    shoehorn = Shoehorn(tmp_path, guardrail=GuardrailDouble)  # Before the download, they count as NVIDIA's weights.
+    for branch in ("general", "controlnet/general/edge", "controlnet/general/blur"):
+        serve_folder(hub, f"nvidia/Cosmos-Transfer2.5-2B@diffusers/{branch}", transfer.parent / branch)
+    request = transfer_request(transfer, pictures["image"], controls={"vis": {}}, chunk_frames=5, steps=1)
+    job = shoehorn.run(request | {"checkpoint": None})
+    assert job.latents.equal(shoehorn.run(request).latents)
+    assert not [path for _, path in hub.requests if "edge" in path]
+    assert not shoehorn.plan(request | {"checkpoint": None}).task.downloads

@@ -57,7 +57,7 @@ def _tracker():
     config = transformers.Sam2VideoConfig(
         vision_config=vision,
         prompt_encoder_config={"image_size": 128},
-        mask_decoder_config={"mlp_dim": 16},
+        mask_decoder_config=transformers.Sam2VideoMaskDecoderConfig(mlp_dim=16),
         image_size=128,
         memory_attention_num_layers=1,
         memory_attention_feed_forward_hidden_size=16,

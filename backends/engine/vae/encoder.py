@@ -15,16 +15,17 @@ class _Steady:
     An image is encoded at the head of a clip of blank frames, which makes this most of the work.
     """
 
-    def __init__(self, forward: Callable[[Tensor], Tensor], remembered_frames: int) -> None:
-        self._forward, self._remembered_frames = forward, remembered_frames
+    def __init__(self, remembered_frames: int) -> None:
+        self._remembered_frames = remembered_frames
         self._last: tuple[Tensor, Tensor] | None = None
         self._repeats = 0
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """`forward` is not kept: it refers to its owner, and the cycle would hold every layer's history on the card."""
         self._repeats = self._repeats + 1 if self._last and self._last[0] is x else 0
         if self._last is None or self._repeats <= self._remembered_frames:
             self._last = None
-            self._last = x, self._forward(x)
+            self._last = x, forward(x)
         return self._last[1]
 
 
@@ -34,12 +35,12 @@ class _Descent:
     def __init__(self, stage: Stage, layers: Layers, has_shortcut: bool) -> None:
         self._stage, self._layers, self._has_shortcut = stage, layers, has_shortcut
         self._resnets = [layers.resnet(name) for name in stage.resnets]
-        self._in_space = _Steady(self._shrink, remembered_frames=4 * len(stage.resnets))
+        self._in_space = _Steady(remembered_frames=4 * len(stage.resnets))
         self._window: list[Tensor] = []
         self._skipped: Tensor | None = None
 
     def __call__(self, entered: Tensor) -> Tensor | None:
-        x = self._in_space(entered)
+        x = self._in_space(self._shrink, entered)
         if not self._stage.resamples_time:
             return x + self._average([entered]) if self._has_shortcut else x
         self._window.append(x)
@@ -71,13 +72,13 @@ class Encoder:
     def __init__(self, geometry: VaeGeometry, layers: Layers) -> None:
         self._geometry, self._layers = geometry, layers
         self._first, self._leave = layers.causal("encoder.conv_in"), layers.causal("encoder.conv_out")
-        self._enter = _Steady(lambda frame: self._first(self._patch(frame)), remembered_frames=2)
+        self._enter = _Steady(remembered_frames=2)
         self._descents = [_Descent(stage, layers, geometry.has_shortcuts) for stage in geometry.encoder_stages()]
         self._middle = layers.middle("encoder.mid_block")
 
     def moments(self, frame: Tensor) -> Tensor | None:
         """The posterior's mean and log variance, when this [height, width, 3] frame completes a latent frame."""
-        x = self._enter(frame)
+        x = self._enter(lambda frame: self._first(self._patch(frame)), frame)
         for descent in self._descents:
             lower = descent(x)
             if lower is None:

@@ -11,7 +11,7 @@ import filelock
 
 from backends.errors import BadInput
 from backends.jobs.batch.items import Item
-from backends.jobs.batch.lanes import Lane, WorkerLost, local_lanes
+from backends.jobs.batch.lanes import Lane, LaneLost, WorkerLost, local_lanes
 from backends.jobs.batch.manifest import Manifest
 from backends.jobs.batch.ray_lanes import ray_lanes
 from backends.jobs.batch.worker import Assignment
@@ -80,6 +80,8 @@ class Driver:
                     lane.stop()
         for each in serving:
             each.result()
+        for item in self.waiting.values():
+            self._finish(item, "failed", error="No worker was left to run it.", seconds=0)
 
     def _serve(self, lane: Lane) -> None:
         """While an item runs, one more is prepared. It is not claimed, so a lane that is free sooner may take it."""
@@ -91,11 +93,15 @@ class Driver:
                     preparing.result()
                 if ahead := self._next_to_prepare():
                     preparing = helper.submit(_prepare, lane, ahead)
-                if not self._run(lane, item):
-                    with self._lock:
-                        if not self._stopping.is_set():
-                            lane.stop()
-                            lane.start()
+                try:
+                    is_fit = self._run(lane, item)
+                except LaneLost as error:
+                    self._put_back(item, f"{lane.name} is gone ({error}), so the others take its share.")
+                    break
+                with self._lock:
+                    if not (is_fit or self._stopping.is_set()):
+                        lane.stop()
+                        lane.start()
             with self._lock:
                 lane.stop()  # Frees its card while the other lanes finish.
 
@@ -120,14 +126,14 @@ class Driver:
         start = time.monotonic()
         try:
             outcome = lane.call("run", item)
+        except LaneLost:
+            raise
         except WorkerLost as error:
             if self._stopping.is_set():
                 return False
             self._losses[item.key] += 1
             if self._losses[item.key] < MAX_CRASHES:
-                self._say(f"{item.name}: {lane.name} was lost ({error}). The item goes on from its last saved step.")
-                with self._lock:
-                    self.waiting = {item.key: item} | self.waiting
+                self._put_back(item, f"{lane.name} was lost ({error}). The item goes on from its last saved step.")
                 return False
             outcome = {
                 "status": "failed",
@@ -137,6 +143,11 @@ class Driver:
         is_unfit = outcome.pop("is_unfit", False)  # An unknown error may have broken the GPU's context.
         self._finish(item, **outcome, seconds=round(time.monotonic() - start, 3), worker=lane.name)
         return not is_unfit
+
+    def _put_back(self, item: Item, why: str) -> None:
+        with self._lock:
+            self._say(f"{item.name}: {why}")
+            self.waiting = {item.key: item} | self.waiting
 
     def _finish(self, item: Item, status: str, **facts: object) -> None:
         self._manifest.record(item, status, **facts)

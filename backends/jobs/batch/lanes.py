@@ -18,7 +18,11 @@ METHODS: tuple[Method, ...] = ("prepare", "run")
 
 
 class WorkerLost(Exception):
-    pass
+    """A new one may take its place."""
+
+
+class LaneLost(WorkerLost):
+    """No worker can be started in it, as when its machine has left the cluster."""
 
 
 class Lane(Protocol):

@@ -11,7 +11,7 @@ from typing import Any
 
 from backends.errors import BadInput
 from backends.jobs.batch.items import Item
-from backends.jobs.batch.lanes import Lane, Method, WorkerLost
+from backends.jobs.batch.lanes import Lane, LaneLost, Method, WorkerLost
 from backends.jobs.batch.worker import Assignment, BatchWorker
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -68,6 +68,8 @@ class RayLane:
         try:
             self._ray.get(actor.__ray_ready__.remote(), timeout=START_SECONDS)
             return self._ray.get(getattr(actor, method).remote(item))
+        except self._ray.exceptions.GetTimeoutError as error:
+            raise LaneLost(f"it got no GPU within {START_SECONDS} s") from error
         except self._ray.exceptions.RayError as error:
             raise WorkerLost(" ".join(str(error).split())[:300]) from error
 
