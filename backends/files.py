@@ -76,9 +76,13 @@ def digest(*values: object) -> str:
 
 def fingerprint(paths: Iterable[Path]) -> str:
     """Changes when any of the files, or of a folder's files, is replaced, without reading gigabytes."""
-    files = (file for path in set(paths) for file in (path.glob("[!.]*") if path.is_dir() else [path]))
+    files = (file for path in set(paths) for file in (_visible_files(path) if path.is_dir() else [path]))
     stats = ((str(path.resolve()), path.stat()) for path in sorted(files))
     return digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    return filter(Path.is_file, folder.glob("[!.]*"))
 
 
 def trim_folder(folder: Path, limit_bytes: int, keep: Collection[Path] = ()) -> None:

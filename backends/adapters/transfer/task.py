@@ -131,9 +131,7 @@ class TransferTask:
 
     def text_path(self, ids: list[int], dtype: str) -> Path:
         text = self.components.text_encoder
-        key = digest(
-            TEXT_CACHE_VERSION, fingerprint(paths_of(text.weights) - {Path()}), text.geometry.model_dump(), dtype, ids
-        )
+        key = digest(TEXT_CACHE_VERSION, fingerprint(paths_of(text.weights)), text.geometry.model_dump(), dtype, ids)
         return self.cache / "prompts" / f"{key}.safetensors"
 
     def require_tools(self) -> None:
@@ -143,7 +141,7 @@ class TransferTask:
     def weights_key(self) -> str:
         found = self.components
         parts = {**self.nets.weights, "text": found.text_encoder.weights, "vae": found.vae.weights}
-        files = {name: fingerprint(paths_of(weights) - {Path()}) for name, weights in parts.items()}
+        files = {name: fingerprint(paths_of(weights)) for name, weights in parts.items()}
         return digest(files, self.has_style, self.request.estimators)
 
     def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:

@@ -50,7 +50,7 @@ def source_track(request: TransferRequest, source: Footage) -> tuple[Track, list
         notices.append(f"The video is resampled to {request.fps} frames a second: {span} frames become {len(picks)}.")
     if request.stage == "video" and len(picks) < 0.75 * given(request.chunk_frames):
         notices.append(
-            f'{len(picks)} frames cost as much as a chunk of {request.chunk_frames}. "chunk_frames" can be lower.'
+            f'The clip is short, but costs a whole chunk of {request.chunk_frames} frames. "chunk_frames" can be lower.'
         )
     return Track(source, picks), notices
 

@@ -171,7 +171,7 @@ class Accelerator(Device):
                     work()
                 finally:
                     graph.capture_end()
-        except torch.OutOfMemoryError:
+        except RuntimeError:  # Out of memory, or a kernel that cannot be recorded: the work itself has run before.
             return None
         return graph.replay
 

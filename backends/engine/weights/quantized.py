@@ -83,7 +83,7 @@ def still_to_quantize(parts: Mapping[str, Weights], method: str, cache: Path) ->
     """The weights of the parts that are not in the cache, or not even downloaded."""
     pending: dict[str, Weight] = {}
     for part, weights in parts.items() if method in METHODS else ():
-        if Path() in paths_of(weights) or not is_cached(weights, method, cache):
+        if not paths_of(weights) or not is_cached(weights, method, cache):
             pending |= {f"{part}.{name}": weight for name, weight in quantizable(weights).items()}
     return pending
 

@@ -168,7 +168,8 @@ def under(weights: Weights, prefix: str) -> dict[str, Weight]:
 
 
 def paths_of(weights: Weights) -> set[Path]:
-    return {tensor.path for weight in weights.values() for tensor in weight.tensors()}
+    """A placeholder has none."""
+    return {tensor.path for weight in weights.values() for tensor in weight.tensors()} - {Path()}
 
 
 def placeholder(shape: Shape, type_name: str) -> Weight:

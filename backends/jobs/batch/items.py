@@ -66,7 +66,7 @@ def _from_lines(path: Path, template: dict[str, Any], template_base: Path) -> It
         if not line.strip():
             continue
         try:
-            fields = json.loads(line) if len(line) <= MAX_REQUEST_BYTES else None
+            fields = json.loads(line, parse_constant=str) if len(line) <= MAX_REQUEST_BYTES else None
         except (ValueError, RecursionError) as error:
             yield Item(name, origin, {}, f"It is not valid JSON: {error}. Correct it.", digest(line))
             continue
@@ -122,10 +122,11 @@ def _anchored(value: Any, base: Path, clip: str | None, is_path: bool = False, d
 def _item(name: str, origin: str, fields: dict[str, Any], base: Path) -> Item:
     try:
         request = parse_request(fields, base)
-    except BadInput as error:
+        files = fingerprint(filter(Path.exists, request.inputs()))
+    except (BadInput, OSError) as error:
         return Item(name, origin, fields, str(error), digest(name, str(error)))
     values = request.model_dump(mode="json")
-    return Item(name, origin, values, None, digest(values, fingerprint(filter(Path.exists, request.inputs()))))
+    return Item(name, origin, values, None, digest(values, files))
 
 
 def folder_name(name: str) -> str:
