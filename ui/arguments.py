@@ -47,6 +47,9 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--port", type=_port, metavar="N", help="default: the first free one from 7860")
     parser.add_argument("--no-browser", action="store_true", help="do not open the page")
+    parser.add_argument("--listen", action="store_true", help="serve the page to your network, with a login")
+    parser.add_argument("--share", action="store_true", help="make a public link through Gradio's relay, with a login")
+    parser.add_argument("--auth", metavar="USER:PASSWORD", help="the login; by default a password is made")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     run = commands.add_parser("run", parents=[_shared_flags(), _song_flags()], help="run one request")
@@ -66,5 +69,16 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     batch.add_argument("--template", type=Path, metavar="REQUEST.json", help="fields that every request starts from")
     batch.add_argument("--ray", nargs="?", const="", metavar="ADDRESS", help="run on a Ray cluster, or start one here")
 
+    models = commands.add_parser("models", parents=[_shared_flags()], help="list, download, add or remove weights")
+    actions = models.add_subparsers(dest="action", metavar="ACTION")
+    actions.add_parser("list", parents=[_shared_flags()], help="sizes, licences and what is on disk")
+    for action, name, meaning in (
+        ("download", "MODEL", "fetch a model's default weights"),
+        ("add", "FOLDER", "use the weights in a folder, such as ComfyUI's models, in place"),
+        ("remove", "MODEL|FOLDER", "delete a model's downloads, or stop using an added folder"),
+    ):
+        actions.add_parser(action, parents=[_shared_flags()], help=meaning).add_argument("name", metavar=name)
+
+    commands.add_parser("doctor", parents=[_shared_flags()], help="check this machine, and say how to mend it")
     commands.add_parser("test", help="run the tests; further arguments go to pytest").set_defaults(pytest=[])
     return parser.parse_args(argv)

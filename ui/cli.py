@@ -36,7 +36,8 @@ def main(arguments: argparse.Namespace) -> int:
         names = {field.name for field in dataclasses.fields(MemoryOptions)}
         options = MemoryOptions(**{name: value for name, value in vars(arguments).items() if name in names})
         home = Home.find(getattr(arguments, "home", None))
-        {"run": _run, "plan": _plan, "batch": _batch, None: _serve}[arguments.command](arguments, options, home)
+        commands = {"run": _run, "plan": _plan, "batch": _batch, "models": _models, "doctor": _doctor, None: _serve}
+        commands[arguments.command](arguments, options, home)
     except (BadInput, JobFailed, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, BadInput) else 1
@@ -96,10 +97,24 @@ def _batch(arguments: argparse.Namespace, options: MemoryOptions, home: Home) ->
     say(f"{summary}.")
 
 
+def _models(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from ui.maintenance import models
+
+    models(arguments, options, home, _Console())
+
+
+def _doctor(_: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from ui.maintenance import doctor
+
+    doctor(options, home)
+
+
 def _serve(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from ui.access import Access
     from ui.server import serve
 
-    serve(home, options, arguments.port, open_browser=not arguments.no_browser)
+    access = Access.of(arguments.listen, arguments.share, arguments.auth)
+    serve(home, options, access, arguments.port, open_browser=not arguments.no_browser)
 
 
 def _warn(*warnings: str) -> None:

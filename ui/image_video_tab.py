@@ -11,13 +11,14 @@ from ui.video_form import VIDEO_MODELS, VideoForm
 
 
 class ImageVideoTab:
-    label = "Image / Video"
+    label, models = "Image / Video", tuple(VIDEO_MODELS)
 
     def __init__(self, studio: Studio) -> None:
         self._studio = studio
         with gr.Row():
             with gr.Column(min_width=320):
                 self._form = VideoForm(studio.preferences)
+                self.controls = self._form.controls
             with gr.Column(min_width=320):
                 self.status = JobStatus("status")
                 media = {"interactive": False, "show_label": False, "buttons": ["download"]}
@@ -38,6 +39,9 @@ class ImageVideoTab:
         wiring.judge(form.controls, draft)
         wiring.submit(form.generate, form.controls, lambda values: [form.request(values, True)], form.refusal)
         wiring.follow(self._refresh, [self._shown], [self._video, self._image, self._summary, self._shown])
+
+    def restore(self, request: Request) -> dict[Any, Any]:
+        return self._form.restore(request, self._studio.showable)
 
     def _refresh(self, shown_job: int) -> Any:
         job = next(iter(self._studio.queue.done(list(VIDEO_MODELS), 1)), None)

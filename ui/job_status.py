@@ -23,19 +23,26 @@ class JobStatus:
 
     def connect(self, wiring: Wiring) -> None:
         job = wiring.current_job
-        job.change(None, job, self._cancel, js='(job) => ({__type__: "update", visible: job > 0})')
+        job.change(None, job, self._cancel, js='(job) => ({__type__: "update", visible: job > 0})', **QUIET)
         # The job that the user sees, not the one that may have started since.
         self._cancel.click(lambda job: wiring.studio.queue.cancel(int(job or 0)), job, **QUIET)
 
     def refresh(self, queue: Queue, current: Job | None) -> dict[Any, str]:
-        return {self.html: _progress_html(current, queue.waiting()) if current else _ending_html(queue.newest())}
+        return {
+            self.html: _progress_html(current, queue.waiting(), queue.switch("paused"))
+            if current
+            else _ending_html(queue.newest())
+        }
 
 
 def summary_html(job: Job, result: dict[str, Any], facts: Sequence[str], path: Path) -> str:
     facts = [*facts, f"seed {result['request']['seed']}", f"made in {duration(sum(result['seconds'].values()))}"]
-    facts += [f"peak VRAM {result['peak_vram_gib']:.1f} GiB"] if result["peak_vram_gib"] else []
+    plan, peak = result["plan"], result["peak_vram_gib"]
+    facts += [f"peak VRAM {peak:.1f} GiB"] if peak else []
+    predicted = f"Predicted: {duration(plan['seconds'])}" + f" and {plan['peak_vram_gib']:.1f} GiB" * bool(peak)
     return markup.card(
         markup.heading(" · ".join(facts)),
+        markup.line(predicted, quiet=True),
         _prompt_line(job),
         markup.line(str(path) if path.exists() else f"{path} is missing.", quiet=True),
         markup.bullets([*result["warnings"], *(f"Lossy: {entry}." for entry in result["lossy"])]),
@@ -43,14 +50,14 @@ def summary_html(job: Job, result: dict[str, Any], facts: Sequence[str], path: P
 
 
 def _prompt_line(job: Job) -> str:
-    prompt = job.request.get("style") or job.request.get("prompt") or ""
+    prompt = job.prompt
     return markup.line(prompt[:SHOWN_PROMPT_CHARACTERS] + "…" * (len(prompt) > SHOWN_PROMPT_CHARACTERS))
 
 
-def _progress_html(job: Job, waiting: int) -> str:
+def _progress_html(job: Job, waiting: int, is_paused: bool) -> str:
     progress, behind = job.progress or Progress("start"), waiting - (job.status == "queued")
     return markup.card(
-        markup.heading("Cancelling" if job.cancel_asked else progress_text(progress)),
+        markup.heading("Paused" if is_paused else "Cancelling" if job.cancel_asked else progress_text(progress)),
         markup.meter("Progress", progress.fraction),
         _prompt_line(job),
         markup.line(f"{behind} more waiting", quiet=True) if behind > 0 else "",

@@ -12,7 +12,7 @@ from backends.units import clock_time
 from ui import markup
 from ui.job_status import JobStatus, summary_html
 from ui.song_form import MAX_TAKES, SongForm
-from ui.tab import QUIET, Wiring
+from ui.tab import QUIET, Request, Wiring
 
 VENDOR = Path(__file__).parent / "vendor"
 NOTATION_SCRIPT = f"<script>{(VENDOR / 'abcjs-basic-min.js').read_text('utf-8')}</script>"
@@ -28,7 +28,7 @@ watch("value", draw);
 
 
 class MusicTab:
-    label = "Music"
+    label, models = "Music", (MODEL,)
 
     def __init__(self, studio: Studio) -> None:
         self._studio = studio
@@ -51,7 +51,8 @@ class MusicTab:
                 self._score_notes = gr.HTML(elem_id="score-notes")
                 self._render = gr.Button("Render from this score")
                 self._score_refusal = gr.HTML(elem_id="score-refusal")
-                self._shown = gr.Number(0, visible=False)  # The newest job that this browser tab has seen.
+                self._shown = gr.Number(0, visible=False)  # When the last job that this browser tab saw ended.
+        self.controls = [*self._form.controls, self._score]
 
     def connect(self, wiring: Wiring) -> None:
         form, controls = self._form, self._form.controls
@@ -67,18 +68,21 @@ class MusicTab:
         wiring.follow(self._refresh, [self._shown], [self._take, self._score, self._score_notes, self._shown])
         self._take.change(self._play, self._take, [self._player, self._summary, self._edit], **QUIET)
         self._edit.click(lambda take: self._score_of(self._job(take)), self._take, self._score, **QUIET)
-        self._score.change(None, self._score, self._notation, js="(score) => score")
+        self._score.change(None, self._score, self._notation, js="(score) => score", **QUIET)
 
-    def _refresh(self, shown_job: int) -> Any:
+    def restore(self, request: Request) -> dict[Any, Any]:
+        return self._form.restore(request) | {self._score: request["abc"] or ""}
+
+    def _refresh(self, shown: float) -> Any:
         jobs = self._studio.queue.done([MODEL], 2 * MAX_TAKES)
-        if not jobs or jobs[0].id == shown_job:
+        if not jobs or jobs[0].finished == shown:
             return gr.skip()
-        updates: dict[Any, Any] = {self._shown: jobs[0].id}
+        updates: dict[Any, Any] = {self._shown: jobs[0].finished}
         songs = [(_label(job), str(job.id)) for job in jobs if job.request["stage"] == "audio"]
         if songs:
             updates[self._take] = gr.update(choices=songs, value=songs[0][1])
         for job in reversed(jobs):
-            if job.result and job.id > (shown_job or jobs[0].id - 1) and job.request["stage"] == "plan":
+            if job.result and (job.finished > shown if shown else job is jobs[0]) and job.request["stage"] == "plan":
                 updates |= {self._score: self._score_of(job), self._score_notes: markup.bullets(job.result["warnings"])}
         return updates
 

@@ -1,4 +1,4 @@
-"""Serves the page on this machine, with the worker beside it."""
+"""Serves the page, with the worker beside it."""
 
 import os
 import signal
@@ -11,33 +11,35 @@ from backends.jobs.home import Home
 from backends.jobs.studio import Studio
 from backends.jobs.supervisor import Supervisor
 from backends.units import MIB
+from ui.access import Access
 
 HOST = "127.0.0.1"
 MAX_UPLOAD_BYTES = 200 * MIB
 
 
-def serve(home: Home, options: MemoryOptions, port: int | None, open_browser: bool) -> None:
+def serve(home: Home, options: MemoryOptions, access: Access, port: int | None, open_browser: bool) -> None:
     # Gradio checks its own address, and would send that through a proxy.
     for name in ("NO_PROXY", "no_proxy"):
         os.environ[name] = ",".join(filter(None, (os.environ.get(name), HOST, "localhost")))
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-    os.environ.setdefault("GRADIO_TEMP_DIR", str(home.cache / "page"))
-    studio = Studio(home, options)
+    os.environ["GRADIO_TEMP_DIR"] = str(home.uploads)
+    studio = Studio(home, options, access.is_remote)
     with Supervisor(home, studio.queue, options.device):
         from ui.music_tab import NOTATION_SCRIPT
         from ui.page import STYLE, THEME, build_page
 
         page = build_page(studio)
         try:
-            _, address, _ = page.launch(
-                server_name=HOST, server_port=port, share=False, inbrowser=open_browser, prevent_thread_lock=True,
-                quiet=True, theme=THEME, css=STYLE, footer_links=[], allowed_paths=[str(home.outputs)],
+            _, _, shared_address = page.launch(
+                server_name=access.host, server_port=port, share=access.shares, inbrowser=open_browser,
+                auth=access.admits if access.login else None, prevent_thread_lock=True, quiet=True, theme=THEME,
+                css=STYLE, head=NOTATION_SCRIPT, footer_links=["api"], allowed_paths=[str(home.outputs)],
                 max_file_size=MAX_UPLOAD_BYTES, run_history=False, enable_monitoring=False, ssr_mode=False,
-                head=NOTATION_SCRIPT,
             )  # fmt: skip
         except OSError as error:
             raise BadInput(f"Port {port or 7860} is in use. Choose another with --port.") from error
-        print(f"Shoehorn is at {address} (Ctrl+C stops it). Results go to {home.outputs}", file=sys.stderr, flush=True)
+        opening = f"Shoehorn is at http://{HOST}:{page.server_port}/ (Ctrl+C stops it). Results go to {home.outputs}"
+        print("\n".join([opening, *access.announcement(shared_address)]), file=sys.stderr, flush=True)
         _wait_for_stop()
         page.close(verbose=False)
 

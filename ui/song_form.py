@@ -10,11 +10,12 @@ import presets
 from backends.adapters import parse_request
 from backends.adapters.request import MAX_SEED, given
 from backends.adapters.yue2.components import LICENCE
+from backends.adapters.yue2.protocol import FRAMES_PER_SECOND
 from backends.adapters.yue2.request import MODEL, Sampling, SongRequest
-from backends.adapters.yue2.settings import default_sampling, default_steps
+from backends.adapters.yue2.settings import default_sampling, default_steps, fill_in
 from backends.errors import BadInput
 from ui import markup
-from ui.tab import QUIET, Request, Values, filled, number_box
+from ui.tab import QUIET, Request, Values, filled, number_box, texts
 
 MAX_TAKES = 8
 SCORES = [("Melody and chords", "full"), ("Melody", "melody"), ("No score", "off")]
@@ -44,7 +45,7 @@ class SongForm:
                 button = gr.Button(f"Example: {name}", size="sm", min_width=90)
                 button.click(lambda texts=texts: texts, outputs=[fields["style"], fields["lyrics"]], **QUIET)
         with gr.Row():
-            fields["max_minutes"] = gr.Slider(0.25, 12, 6, step=0.25, label="Most minutes", elem_id="minutes")
+            fields["max_minutes"] = gr.Slider(0, 16, 6, step=0.25, label="Most minutes", elem_id="minutes")
             self._takes = gr.Slider(1, MAX_TAKES, 1, step=1, label="Takes", elem_id="takes")
         fields["cot"] = gr.Radio(SCORES, value="full", label="Score", info="The model composes one before it sings.")
         with gr.Row():
@@ -82,12 +83,26 @@ class SongForm:
         config: Request = {stage: filled(boxes, values) for stage, boxes in self._sampling.items()}
         config |= filled({"ode_steps": self._steps}, values)
         fields = {"model": MODEL, "style": "", "lyrics": "", "config": config, "files": filled(self._files, values)}
+        fields["max_minutes"] = values[self._fields["max_minutes"]]  # So that 0 is refused, not left out.
         return fields | filled(self._fields | {"seed": self._seed}, values)
+
+    def restore(self, request: Request) -> dict[Any, Any]:
+        filled_in = fill_in(SongRequest.checked(request | {"abc_path": None}))
+        request = filled_in.model_dump(mode="json")
+        minutes = given(given(filled_in.config.semantic).max_tokens) / (60 * FRAMES_PER_SECOND)
+        updates = texts(self._fields | {"seed": self._seed}, request | {"max_minutes": minutes})
+        updates |= texts(self._files, request["files"])
+        for stage, boxes in self._sampling.items():
+            updates |= texts(boxes, request["config"][stage])
+        return updates | {self._steps: str(request["config"]["ode_steps"]), self._takes: 1}
 
     def takes(self, values: Values, **fields: Any) -> list[Request]:
         """One request for each take, with seeds that count up."""
         request: Request = {"seed": secrets.randbits(32)} | self.request(values) | fields
         if not request["style"] and not request["lyrics"]:
             raise BadInput("Describe the style and write some lyrics, or click an example.")
-        seed, count = given(parse_request(request, Path.cwd()).seed), int(values[self._takes] or 1)
+        seed, count = (
+            given(parse_request({"lyrics": "", "seed": request["seed"]}, Path()).seed),
+            int(values[self._takes] or 1),
+        )
         return [request | {"seed": (seed + take) % (MAX_SEED + 1)} for take in range(min(count, MAX_TAKES))]

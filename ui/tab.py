@@ -1,5 +1,6 @@
 """What every tab does with its form: keep the verdict current, and queue what it asks for."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,11 @@ from ui.vram_panel import VramPanel
 from ui.wording import plan_headline, plan_notes
 
 QUIET = {"show_progress": "hidden", "api_visibility": "private"}
+CLICK_SOON = """() => {
+    const button = document.getElementById(%s);
+    clearTimeout(button.timer);
+    button.timer = setTimeout(() => button.click(), 40);
+}"""
 Values = Mapping[Any, Any]
 Request = dict[str, Any]
 
@@ -24,6 +30,15 @@ def refusal_html(error: Exception) -> str:
 def filled(controls: Mapping[str, Any], values: Values) -> Request:
     """The controls' values by field name, without those that are empty."""
     return {name: values[control] for name, control in controls.items() if str(values[control] or "").strip()}
+
+
+def texts(controls: Mapping[str, Any], fields: Request) -> dict[Any, Any]:
+    """The other way: each control's value from a request."""
+
+    def shown(control: Any, value: Any) -> Any:
+        return ("" if value is None else str(value)) if isinstance(control, gr.Textbox) else value
+
+    return {control: shown(control, fields.get(name)) for name, control in controls.items()}
 
 
 def number_box(label: str | None, name: str, placeholder: object = None) -> gr.Textbox:
@@ -43,7 +58,7 @@ class Wiring:
     open_tab: gr.Textbox
     """Hidden, as are the next two. It holds the label of the tab that is open."""
     current_job: gr.Number
-    done_job: gr.Number
+    revision: gr.Textbox
 
     def judge(self, controls: Iterable[Any], request: Callable[[Values], Request]) -> None:
         def verdict(values: Values) -> Any:
@@ -57,7 +72,10 @@ class Wiring:
             return markup.card(markup.heading(plan_headline(job)), markup.bullets(plan_notes(job)), tone=tone)
 
         inputs = {*controls, *self.panel.controls, self.open_tab}
-        triggers = [self.page.load, *(control.change for control in inputs)]
+        # Restoring a request changes dozens of controls at once, and a call for each would freeze the page.
+        settled = gr.Button(visible="hidden", elem_id=f"settled-{self.tab.label}")
+        gr.on([control.change for control in inputs], None, js=CLICK_SOON % json.dumps(settled.elem_id), **QUIET)
+        triggers = [self.page.load, settled.click]
         gr.on(triggers, verdict, inputs, self.panel.verdict, trigger_mode="always_last", **QUIET)
 
     def submit(
@@ -77,10 +95,10 @@ class Wiring:
         button.click(submit, {*controls, *self.panel.controls}, refusal, **QUIET)
 
     def follow(self, refresh: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        """Calls `refresh` when a job is done while the tab is open, and when it opens."""
+        """Calls `refresh` when the queue changes while the tab is open, and when it opens."""
 
         def if_open(label: str, *values: Any) -> Any:
             return refresh(*values) if label == self.tab.label else gr.skip()
 
-        triggers = [self.done_job.change, self.open_tab.change]
+        triggers = [self.revision.change, self.open_tab.change]
         gr.on(triggers, if_open, [self.open_tab, *inputs], list(outputs), trigger_mode="always_last", **QUIET)

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Callable
 from typing import Any, get_args
 
 import gradio as gr
@@ -9,7 +10,7 @@ import gradio as gr
 from backends.adapters.transfer.request import MODEL, Edge, Estimators, TransferRequest
 from backends.errors import BadInput
 from ui import markup
-from ui.tab import QUIET, Request, Values, filled, number_box
+from ui.tab import QUIET, Request, Values, filled, number_box, texts
 
 MAX_SWEEP = 4
 FIRST_WEIGHT = 0.7
@@ -69,6 +70,11 @@ class _ControlFields:
 
     def request(self, values: Values) -> Request:
         return {"weight": 0} | filled({"video": self._folder}, values) | filled(self._fields, values)
+
+    def restore(self, control: Request, showable: Callable[[str | None], str | None]) -> dict[Any, Any]:
+        unused = {"weight": FIRST_WEIGHT} | dict.fromkeys(LEVEL_FIELDS.values(), "medium")
+        fields = unused | control | {"video": None, "mask": showable(control.get("mask"))}
+        return texts(self._fields, fields) | {self._folder: control.get("video") or ""}
 
 
 class TransferForm:
@@ -156,6 +162,19 @@ class TransferForm:
         fields |= {name: bool(values[switch]) for name, switch in self._switches.items()}
         fields["controls"] = {name: self._each[name].request(values) for name in values[self._chosen]}
         return fields | {"model": MODEL, "compare_source": True, "estimators": filled(self._estimators, values)}
+
+    def restore(self, request: Request, showable: Callable[[str | None], str | None]) -> dict[Any, Any]:
+        """Footage comes back as its path, which may be a folder's."""
+        fields = request | {"video": None, "style_image": showable(request["style_image"]), "fit": request["fit"] or ""}
+        updates = texts(self._fields | self._switches, fields) | texts(self._estimators, request["estimators"])
+        for name, each in self._each.items():
+            updates |= each.restore(request["controls"][name] or {}, showable)
+        chosen, camera = [name for name in CONTROLS if request["controls"][name]], request["camera"]
+        return updates | {
+            self._path: request["video"],
+            self._chosen: chosen,
+            self._camera: json.dumps(camera) if camera else "",
+        }
 
     def swept(self, values: Values) -> list[Request]:
         """One request for each value, alike in all else, the seed included."""

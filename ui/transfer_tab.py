@@ -18,13 +18,14 @@ from ui.transfer_form import CONTROLS, MAX_SWEEP, TransferForm
 
 
 class TransferTab:
-    label = "Video to Video"
+    label, models = "Video to Video", (MODEL,)
 
     def __init__(self, studio: Studio) -> None:
         self._studio = studio
         with gr.Row():
             with gr.Column(min_width=320):
                 self._form = TransferForm()
+                self.controls = self._form.controls
             with gr.Column(min_width=320):
                 self.status = JobStatus("transfer-status")
                 media = {"interactive": False, "buttons": ["download"]}
@@ -45,7 +46,7 @@ class TransferTab:
                 self._files = gr.File(
                     label="Files", file_count="multiple", interactive=False, visible=False, elem_id="transfer-files"
                 )
-                self._shown = gr.Number(0, visible=False)  # The newest job that this browser tab has seen.
+                self._shown = gr.Number(0, visible=False)  # When the last job that this browser tab saw ended.
 
     def connect(self, wiring: Wiring) -> None:
         form = self._form
@@ -62,6 +63,9 @@ class TransferTab:
         )
         outputs = [self._previews, self._comparison, *self._swept, self._summary, self._files, self._shown]
         wiring.follow(self._refresh, [self._shown], outputs)
+
+    def restore(self, request: Request) -> dict[Any, Any]:
+        return self._form.restore(request, self._studio.showable)
 
     def _preview(self, wiring: Wiring, values: Values) -> tuple[Any, str]:
         """What needs no network shows at once. If an estimator is needed too, the worker makes the whole set."""
@@ -83,12 +87,12 @@ class TransferTab:
         note = markup.line("Depth and objects are estimated by the worker, and appear when it is done.", quiet=True)
         return gr.update(value=pictures, visible=True), note * is_queued
 
-    def _refresh(self, shown_job: int) -> Any:
+    def _refresh(self, shown: float) -> Any:
         jobs = self._studio.queue.done([MODEL], 4 * MAX_SWEEP)
-        if not jobs or jobs[0].id == shown_job:
+        if not jobs or jobs[0].finished == shown:
             return gr.skip()
-        updates: dict[Any, Any] = {self._shown: jobs[0].id}
-        new = [job for job in jobs if job.id > shown_job]
+        updates: dict[Any, Any] = {self._shown: jobs[0].finished}
+        new = [job for job in jobs if job.finished > shown]
         if preview := next((job for job in new if job.request["stage"] == "controls"), None):
             pictures = [
                 (str(path), _caption(folder.name)) for folder in self._outputs(preview) for path in folder.glob("*.png")

@@ -1,6 +1,6 @@
 """The form of an image or video request. Labels, choices and what applies come from the adapters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 import gradio as gr
@@ -11,7 +11,7 @@ from backends.adapters.request import given
 from backends.adapters.wan.request import Files, WanRequest
 from backends.jobs.preferences import Preferences
 from ui.guardrail_choice import OFF, GuardrailChoice
-from ui.tab import filled, number_box
+from ui.tab import Request, filled, number_box, texts
 
 VIDEO_MODELS = {name: label for name, label in MODELS.items() if adapter_for(name).defaults}
 LORA_ROWS = 4
@@ -113,6 +113,18 @@ class VideoForm:
             hint = {"placeholder": str(defaults[name])} if name in NUMBERS and name in defaults else {}
             updates[control] = gr.update(visible=name in defaults, **hint)
         return updates | self._guardrail.adjust("guardrail" in defaults)
+
+    def restore(self, request: Request, showable: Callable[[str | None], str | None]) -> dict[Any, Any]:
+        is_image, pictures = (
+            request["frames"] == 1,
+            {name: showable(request.get(name)) for name in ("image", "last_image", "video")},
+        )
+        updates = texts(self._fields, request | pictures | {"frames": None if is_image else request["frames"]})
+        updates |= texts(self._files, request["files"]) | {self._kind: IMAGE if is_image else VIDEO}
+        loras = [(lora["path"], lora["strength"], lora["expert"] or BY_NAME) for lora in request.get("loras") or ()]
+        for row, values in zip(self._loras, [*loras, *[("", 1.0, BY_NAME)] * LORA_ROWS], strict=False):
+            updates |= zip(row, values, strict=True)
+        return updates
 
     def request(self, values: Mapping[Any, Any], is_submitted: bool = False) -> dict[str, Any]:
         applies = {*ALWAYS, *_defaults(*(values[switch] for switch in self.switches))}

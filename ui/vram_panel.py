@@ -36,6 +36,9 @@ class VramPanel:
             )
         self.controls = [self._preset, self._offload, self._quantization]
         self.verdict = gr.HTML(elem_id="verdict")
+        gr.Button("Free the card", size="sm", visible=self._may_have_gpu).click(
+            studio.free_card, api_visibility="private"
+        )
 
     def options(self, values: Mapping[Any, Any]) -> MemoryOptions:
         preset = None if values[self._preset] == NO_PRESET else values[self._preset]

@@ -90,6 +90,11 @@ class Adapter:
     """Labels by the request's `model`."""
     request_type: type[Request]
     prepare: Callable[[Request, Context], Task]
+    licence: str
+    plainest_request: Callable[[str, Path], dict[str, Any]]
+    """From a model and any picture, to the fields of a job that needs only its default weights."""
+    hub_ids: tuple[str, ...] = ()
+    """The checkpoints that a remote visitor may name."""
     defaults: Callable[[str, str, bool], dict[str, Any]] | None = None
     """For the Image / Video tab's models: from a model, a recipe and whether one image is wanted, to a value (or
     None) for each field that applies."""

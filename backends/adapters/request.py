@@ -1,17 +1,18 @@
 """The fields that every request has, and errors that say how to mend one."""
 
 import difflib
-import os
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
+from backends.adapters.paths import folder_or_hub_id, locate
 from backends.errors import BadInput
 
+TAG_VERSION = 1
 MAX_SEED = 2**63 - 1
-MAX_PATH_CHARACTERS = 4096
 
 
 Value = TypeVar("Value")
@@ -29,17 +30,6 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f'Did you mean "{close[0]}"?' if close else f"Use one of: {', '.join(known)}."
 
 
-def locate(text: str, base: Path) -> Path:
-    """A path as someone typed or pasted it, made absolute."""
-    text = text.strip().strip('"')
-    if not text or "\0" in text or len(text) > MAX_PATH_CHARACTERS:
-        raise ValueError("is not a path")
-    path = base / os.path.expanduser(text)
-    if not os.path.exists(path) and "\\" in text:  # Written on Windows.
-        path = base / text.replace("\\", "/")
-    return Path(os.path.abspath(path))
-
-
 def base_of(info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("base", "."))
 
@@ -49,12 +39,7 @@ def _path(value: object, info: ValidationInfo) -> object:
 
 
 def _folder_or_hub_id(value: object, info: ValidationInfo) -> object:
-    if not isinstance(value, str):
-        return value
-    path, parts = locate(value, base_of(info)), value.strip().split("/")
-    may_be_hub_id = len(parts) == 2 and all(part[:1].isalnum() and part.isascii() and " " not in part for part in parts)
-    is_local = os.path.exists(path) or os.path.isdir(path.parent) or ":" in value
-    return value.strip() if may_be_hub_id and not is_local else str(path)
+    return folder_or_hub_id(value, base_of(info)) if isinstance(value, str) else value
 
 
 def _not_bool(value: object) -> object:
@@ -93,6 +78,13 @@ class Fields(BaseModel):
             named[name] = value
         return {name: value for name, value in named.items() if value is not None}
 
+    @classmethod
+    def checked(cls, data: object, base: Path = Path()) -> Self:
+        try:
+            return cls.model_validate(data, context={"base": base})
+        except ValidationError as error:
+            raise BadInput(" ".join(_explain(problem) for problem in error.errors()[:5])) from error
+
     def inputs(self) -> list[Path]:
         """The pictures, videos and other files that it reads, but not weights."""
         values = [value for name, value in self if name != "files"]
@@ -110,13 +102,15 @@ class Request(Fields):
     )
     seed: Whole | None = Field(None, ge=0, le=MAX_SEED, title="Seed", description="Empty: a random one.")
 
+    @property
+    def tag(self) -> str:
+        """What its results carry as their comment."""
+        return json.dumps({"version": TAG_VERSION, "request": self.model_dump(mode="json", exclude_none=True)})
+
     @classmethod
     def parse(cls, data: dict[str, Any], base: Path) -> Self:
         """Relative paths start from `base`."""
-        try:
-            return cls.model_validate(data, context={"base": base})
-        except ValidationError as error:
-            raise BadInput(" ".join(_explain(problem) for problem in error.errors()[:5])) from error
+        return cls.checked(data, base)
 
 
 def _explain(problem: Any) -> str:

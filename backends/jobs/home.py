@@ -33,6 +33,14 @@ class Home:
         return self.root / "preferences.json"
 
     @property
+    def models(self) -> Path:
+        return self.root / "models.json"
+
+    @property
+    def uploads(self) -> Path:
+        return Path(os.path.abspath(os.environ.get("GRADIO_TEMP_DIR") or self.cache / "page"))
+
+    @property
     def inputs(self) -> Path:
         return self.root / "inputs"
 

@@ -27,12 +27,23 @@ def find(download: Download) -> Path | None:
         return None
     if isinstance(download, HubFile):
         return Path(cached)
-    folder = Path(cached).parent
-    return (
-        folder
-        if all(any(folder.glob(pattern)) for pattern in download.patterns) and _has_shards(folder, download)
-        else None
-    )
+    return Path(cached).parent if is_whole(Path(cached).parent, download) else None
+
+
+def is_whole(folder: Path, download: HubFolders) -> bool:
+    return all(any(folder.glob(pattern)) for pattern in download.patterns) and _has_shards(folder, download)
+
+
+def delete(path: Path) -> int:
+    """A file of the cache, which is a link to its content wherever the system has links. Returns its size."""
+    if not path.is_file():
+        return 0
+    nbytes, content = path.stat().st_size, path.resolve()
+    path.unlink()
+    snapshots = content.parent.with_name("snapshots")
+    if not any(other.resolve() == content for other in snapshots.rglob("*")):  # Another revision may share it.
+        content.unlink(missing_ok=True)
+    return nbytes
 
 
 def _has_shards(folder: Path, download: HubFolders) -> bool:

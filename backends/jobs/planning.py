@@ -15,8 +15,8 @@ from backends.engine.planning.plan import Plan
 from backends.engine.planning.planner import make_plan
 from backends.errors import BadInput
 from backends.files import read_json_object
-from backends.jobs import hub
 from backends.jobs.home import Home
+from backends.jobs.model_store import ModelStore
 from backends.units import MIB, gib
 
 MAX_REQUEST_BYTES = MIB
@@ -63,7 +63,7 @@ def overlaid(fields: Any, overrides: Any, depth: int = 3) -> Any:
 
 def prepare(request: Request, options: MemoryOptions, home: Home, guardrail: Callable[[], Any] | None = None) -> Task:
     return adapter_for(request.model).prepare(
-        request, Context(home.cache, options.wanted_quantization, hub.find, guardrail)
+        request, Context(home.cache, options.wanted_quantization, ModelStore(home.models).find, guardrail)
     )
 
 

@@ -1,5 +1,6 @@
 """The jobs, in SQLite. It is all that the page and the worker share."""
 
+import itertools
 import json
 import sqlite3
 import time
@@ -7,21 +8,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from backends.engine.progress import Progress
 from backends.errors import BadInput
+from backends.files import digest
 
 FORMAT_VERSION = 1
 MAX_WAITING = 1000
 MAX_CRASHES = 3
+MAX_SEARCH_WORDS = 20
+Switch = Literal["paused", "free_card"]
+"""Either ends the worker. The second goes off again at once."""
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS jobs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     status TEXT NOT NULL DEFAULT 'queued',  -- queued, running, done, failed or cancelled
     request TEXT NOT NULL,
     options TEXT NOT NULL,
-    created REAL NOT NULL,
+    created REAL NOT NULL,  -- Waiting jobs run in this order, so reordering swaps it.
     finished REAL,
     cancel_asked INTEGER NOT NULL DEFAULT 0,
     crashes INTEGER NOT NULL DEFAULT 0,
@@ -32,6 +37,7 @@ CREATE TABLE IF NOT EXISTS jobs (
 );
 CREATE INDEX IF NOT EXISTS jobs_by_status ON jobs (status, id);
 CREATE TABLE IF NOT EXISTS worker (id INTEGER PRIMARY KEY CHECK (id = 0), usage TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS switches (name TEXT PRIMARY KEY);
 PRAGMA user_version = {FORMAT_VERSION};
 """
 
@@ -48,6 +54,12 @@ class Job:
     """A PNG."""
     result: dict[str, Any] | None
     error: str | None
+    finished: float
+    """0 until it has ended."""
+
+    @property
+    def prompt(self) -> str:
+        return str(self.request.get("style") or self.request.get("prompt") or "")
 
 
 @dataclass(frozen=True)
@@ -77,10 +89,9 @@ class Queue:
     def add(self, request: dict[str, Any], options: dict[str, Any]) -> int:
         if self.waiting() >= MAX_WAITING:
             raise BadInput(f"The queue holds its limit of {MAX_WAITING} jobs. Wait for some, or cancel them.")
-        values = json.dumps(request), json.dumps(options), time.time()
-        return int(
-            self._run("INSERT INTO jobs (request, options, created) VALUES (?, ?, ?) RETURNING id", *values)[0][0]
-        )
+        last = "max(?, (SELECT coalesce(max(created), 0) + 0.001 FROM jobs))"  # A clock can stand still, or go back.
+        statement = f"INSERT INTO jobs (request, options, created) VALUES (?, ?, {last}) RETURNING id"
+        return int(self._run(statement, json.dumps(request), json.dumps(options), time.time())[0][0])
 
     def get(self, job: int) -> Job | None:
         return self._one("SELECT * FROM jobs WHERE id = ?", job)
@@ -90,30 +101,72 @@ class Queue:
 
     def current(self) -> Job | None:
         """The running job, or the next to run."""
-        return self._one("SELECT * FROM jobs WHERE status IN ('running', 'queued') ORDER BY id LIMIT 1")
+        return self._one(
+            "SELECT * FROM jobs WHERE status IN ('running', 'queued') ORDER BY status DESC, created LIMIT 1"
+        )
 
     def newest(self) -> Job | None:
-        return self._one("SELECT * FROM jobs ORDER BY id DESC LIMIT 1")
+        return self._one("SELECT * FROM jobs ORDER BY finished IS NULL DESC, finished DESC, id DESC LIMIT 1")
 
-    def newest_done(self) -> int:
-        """Its number, or 0."""
-        return int(self._run("SELECT max(id) FROM jobs WHERE status = 'done'")[0][0] or 0)
+    def queued(self, count: int) -> list[Job]:
+        return [
+            _job(row) for row in self._run("SELECT * FROM jobs WHERE status = 'queued' ORDER BY created LIMIT ?", count)
+        ]
+
+    def ended(self, search: str = "", count: int = -1) -> list[Job]:
+        """Newest first: those whose request has every word of `search` in one of its values."""
+        texts = "SELECT 1 FROM json_tree(coalesce(result, request), iif(result IS NULL, '$', '$.request'))"
+        lacking = (
+            f"SELECT 1 FROM json_each(?) AS word WHERE NOT EXISTS ({texts} WHERE instr(lower(atom), lower(word.value)))"
+        )
+        statement = (
+            f"SELECT * FROM jobs WHERE finished IS NOT NULL AND NOT EXISTS ({lacking}) ORDER BY finished DESC LIMIT ?"
+        )
+        return [_job(row) for row in self._run(statement, json.dumps(search.split()[:MAX_SEARCH_WORDS]), count)]
+
+    def revision(self) -> str:
+        """Changes when a job is added, moved, started, ended or deleted, and with a switch."""
+        order = "SELECT group_concat(id) FROM (SELECT id FROM jobs WHERE status = 'queued' ORDER BY created)"
+        switches = "SELECT group_concat(name) FROM switches"
+        return digest(*self._run(f"SELECT count(*), max(finished), ({order}), ({switches}) FROM jobs")[0])
+
+    def move(self, job: int, step: int) -> None:
+        """Swaps a waiting job with the one before it (-1) or after it (1)."""
+        with self._connect() as database:
+            database.execute("BEGIN IMMEDIATE")
+            rows = database.execute("SELECT id, created FROM jobs WHERE status = 'queued' ORDER BY created").fetchall()
+            for (first, earlier), (second, later) in itertools.pairwise(rows):
+                if job == (first if step > 0 else second):
+                    database.executemany(
+                        "UPDATE jobs SET created = ? WHERE id = ?", [(later, first), (earlier, second)]
+                    )
+            database.execute("COMMIT")
+
+    def delete(self, job: int) -> bool:
+        return bool(self._run("DELETE FROM jobs WHERE id = ? AND finished IS NOT NULL RETURNING id", job))
+
+    def switch(self, name: Switch) -> bool:
+        return bool(self._run("SELECT 1 FROM switches WHERE name = ?", name))
+
+    def set_switch(self, name: Switch, is_on: bool) -> None:
+        self._run("INSERT OR IGNORE INTO switches VALUES (?)" if is_on else "DELETE FROM switches WHERE name = ?", name)
 
     def done(self, models: Sequence[str], count: int) -> list[Job]:
         """The newest finished jobs of these models, newest first."""
         of_models = "json_extract(request, '$.model') IN (SELECT value FROM json_each(?))"
-        statement = f"SELECT * FROM jobs WHERE status = 'done' AND {of_models} ORDER BY id DESC LIMIT ?"
+        statement = f"SELECT * FROM jobs WHERE status = 'done' AND {of_models} ORDER BY finished DESC LIMIT ?"
         return [_job(row) for row in self._run(statement, json.dumps(list(models)), count)]
 
     def claim(self) -> Job | None:
-        oldest = "SELECT min(id) FROM jobs WHERE status = 'queued'"
+        oldest = "SELECT id FROM jobs WHERE status = 'queued' ORDER BY created LIMIT 1"
         return self._one(f"UPDATE jobs SET status = 'running' WHERE id = ({oldest}) RETURNING *")
 
     def cancel(self, job: int) -> None:
         """A waiting job ends now, a running one when the worker next reports."""
         self._run(
-            "UPDATE jobs SET cancel_asked = 1, status = iif(status = 'queued', 'cancelled', status) "
-            "WHERE id = ? AND status IN ('queued', 'running')",
+            "UPDATE jobs SET cancel_asked = 1, status = iif(status = 'queued', 'cancelled', status), "
+            "finished = iif(status = 'queued', ?, NULL) WHERE id = ? AND status IN ('queued', 'running')",
+            time.time(),
             job,
         )
 
@@ -172,5 +225,5 @@ def _job(row: sqlite3.Row) -> Job:
     )
     return Job(
         row["id"], row["status"], request, options, bool(row["cancel_asked"]),
-        progress and Progress(**progress), row["preview"], result, row["error"],
+        progress and Progress(**progress), row["preview"], result, row["error"], row["finished"] or 0,
     )  # fmt: skip

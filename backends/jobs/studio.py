@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import presets
-from backends.adapters import parse_request
+from backends.adapters import ADAPTERS, parse_request
+from backends.adapters.paths import Fence, fenced
+from backends.adapters.request import Request
 from backends.engine.devices.card import CONTEXT_BYTES
 from backends.engine.devices.survey import survey
 from backends.engine.planning.machine import Machine, nominal_machine, this_machine
 from backends.engine.planning.options import MemoryOptions
-from backends.files import replacing
+from backends.files import digest, replacing
 from backends.jobs.home import Home
+from backends.jobs.model_store import ModelStore
 from backends.jobs.planning import PlannedJob, plan_task, prepare
 from backends.jobs.preferences import Preferences
 from backends.jobs.queue import Queue
@@ -22,10 +25,11 @@ from backends.units import GIB
 
 
 class Studio:
-    def __init__(self, home: Home, options: MemoryOptions) -> None:
+    def __init__(self, home: Home, options: MemoryOptions, is_remote: bool = False) -> None:
         """`options` are those of the command line, which the page starts from."""
         self.home, self.options, self.queue = home, options, Queue(home.database)
         self.preferences = Preferences(home.preferences)
+        self._is_remote = is_remote
 
     def detected_preset(self) -> str | None:
         card = survey(self.options.device)
@@ -33,8 +37,17 @@ class Studio:
             return "arc"
         return presets.class_of(card.vendor, card.total_bytes / GIB).name if card.is_gpu else None
 
+    def parse(self, fields: dict[str, Any]) -> Request:
+        """Where others can reach the page, a request may name only uploads, results and added models."""
+        fence, home = None, self.home
+        if self._is_remote:
+            folders = [home.uploads, home.inputs, home.outputs, *ModelStore(home.models).folders()]
+            fence = Fence(folders, [name for adapter in ADAPTERS for name in adapter.hub_ids])
+        with fenced(fence):
+            return parse_request(fields, Path.cwd())
+
     def plan(self, fields: dict[str, Any], options: MemoryOptions) -> PlannedJob:
-        task = prepare(parse_request(fields, Path.cwd()), options, self.home)
+        task = prepare(self.parse(fields), options, self.home)
         return plan_task(task, options, self._machine(options))
 
     def submit(self, requests: Sequence[dict[str, Any]], options: MemoryOptions) -> list[int]:
@@ -43,8 +56,24 @@ class Studio:
             self.plan(fields, options).require_runnable()
         return [self._add(fields, options) for fields in requests]
 
+    def showable(self, name: str | None) -> str | None:
+        """A copy of a kept upload or a result that the page may serve. Any other path gives None, and is not read."""
+        if (
+            name is None
+            or not Fence([self.home.inputs, self.home.outputs], ()).holds(path := Path(name))
+            or not path.is_file()
+        ):
+            return None
+        folder = self.home.uploads / digest(name)
+        folder.mkdir(parents=True, exist_ok=True)
+        return str(shutil.copy(path, folder))
+
+    def free_card(self) -> None:
+        """With work left, that means pausing."""
+        self.queue.set_switch("paused" if self.queue.current() else "free_card", True)
+
     def _add(self, fields: dict[str, Any], options: MemoryOptions) -> int:
-        request = parse_request(fields, Path.cwd())
+        request = self.parse(fields)
         # An upload lives in a temporary folder, and the job may run long after that is cleared.
         kept = {str(path): str(self._keep(path)) for path in request.inputs() if path.is_file()}
         return self.queue.add(_with_paths(request.model_dump(mode="json"), kept), asdict(options))

@@ -39,11 +39,16 @@ class Supervisor:
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         self._thread.join()
+        self._end_worker()
+        self._lock.release()
+
+    def _end_worker(self) -> None:
+        """Only ending the process frees the driver's share of the card. Its job waits again."""
         if self.worker:
             self.worker.kill()
             self.worker.wait()
+        self.worker = None
         self._queue.release()
-        self._lock.release()
 
     def _supervise(self) -> None:
         while not self._stopping.wait(POLL_SECONDS):
@@ -52,7 +57,12 @@ class Supervisor:
                 if status and self._queue.worker_usage() is None:
                     self._queue.claim()  # A worker that cannot even start counts against the first job.
                 self._queue.release(self._last_words(status) if status else None)
-            if self.worker is None and self._queue.waiting():
+            is_paused, is_asked = self._queue.switch("paused"), self._queue.switch("free_card")
+            if is_asked:
+                self._queue.set_switch("free_card", False)
+            if self.worker and (is_paused or is_asked):
+                self._end_worker()
+            if self.worker is None and not is_paused and self._queue.waiting():
                 self.worker = self._start()
 
     def _start(self) -> "subprocess.Popen[bytes]":

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from backends.errors import BadInput
 from backends.files import fingerprint, replacing
 
 MAX_PIXELS = 120_000_000
+COMMENT_KEY = "Comment"
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
 
 
@@ -56,7 +57,10 @@ def open_image(path: Path) -> Image.Image:
     return picture.convert("RGB")
 
 
-def save_image(pixels: NDArray[np.uint8], path: Path) -> Path:
+def save_image(pixels: NDArray[np.uint8], path: Path, comment: str = "") -> Path:
+    texts = PngImagePlugin.PngInfo()
+    if comment:
+        texts.add_text(COMMENT_KEY, comment)
     with replacing(path) as partial:
-        Image.fromarray(pixels).save(partial, "PNG", compress_level=3)
+        Image.fromarray(pixels).save(partial, "PNG", compress_level=3, pnginfo=texts)
     return path

@@ -71,15 +71,15 @@ class Sound:
 
 def write_frames(
     frames: Iterable[Frame], folder: Path, video_format: str | None, fps: float, sound: Sound | None = None,
-    name: str | None = None,
+    name: str | None = None, comment: str = "",
 ) -> Path:  # fmt: skip
     """With no format, one frame becomes an image. The result appears under its name only when it is whole."""
     if video_format is None:
         [picture] = frames
-        return save_image(picture, folder / "image.png")
+        return save_image(picture, folder / "image.png", comment)
     if video_format == "png":
-        return _write_pngs(frames, folder / (name or FRAMES_FOLDER))
-    return _write_mp4(iter(frames), folder / f"{name or 'video'}.mp4", video_format, fps, sound)
+        return _write_pngs(frames, folder / (name or FRAMES_FOLDER), comment)
+    return _write_mp4(iter(frames), folder / f"{name or 'video'}.mp4", video_format, fps, sound, comment)
 
 
 def extract_sound(sound: Sound, path: Path) -> Path:
@@ -114,13 +114,35 @@ def _pump(frames: Iterable[Frame], write: Callable[[int, Frame], object], thread
             pending.result()
 
 
-def _write_mp4(frames: Iterator[Frame], path: Path, video_format: str, fps: float, sound: Sound | None) -> Path:
+def _write_mp4(
+    frames: Iterator[Frame], path: Path, video_format: str, fps: float, sound: Sound | None, comment: str
+) -> Path:
     first = next(frames)
     height, width, _ = first.shape
     source = ("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", f"{fps:g}", "-i", "pipe:0")
-    audio = (*sound.as_input(), "-map", "0:v", "-map", "1:a:0", "-c:a", "aac", "-b:a", "192k") if sound else ()
-    with replacing(path) as partial, tempfile.TemporaryFile() as log:
-        target = (*audio, *COLOUR, *CODECS[video_format], "-movflags", "+faststart", "-f", "mp4", f"file:{partial}")
+    audio = (*sound.as_input(), "-map", "0:v", "-map", "2:a:0", "-c:a", "aac", "-b:a", "192k") if sound else ()
+    with replacing(path) as partial, tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory() as scratch:
+        # In a file, because a long request would not fit on Windows' command line.
+        tags = Path(scratch, "tags")
+        tags.write_text(";FFMETADATA1\ncomment=" + re.sub(r"([=;#\\])", r"\\\1", comment) + "\n", newline="\n")
+        target = (
+            "-f",
+            "ffmetadata",
+            "-i",
+            f"file:{tags}",
+            *audio,
+            "-map_metadata",
+            "1",
+            "-map_chapters",
+            "-1",
+            *COLOUR,
+            *CODECS[video_format],
+            "-movflags",
+            "+faststart",
+            "-f",
+            "mp4",
+            f"file:{partial}",
+        )
         process = subprocess.Popen(
             [ffmpeg_path(), "-v", "error", "-y", *source, *target], stdin=subprocess.PIPE, stderr=log
         )
@@ -153,11 +175,11 @@ class _EncoderGone(Exception):
     """ffmpeg closed its input. Its log says why."""
 
 
-def _write_pngs(frames: Iterable[Frame], folder: Path) -> Path:
+def _write_pngs(frames: Iterable[Frame], folder: Path, comment: str) -> Path:
     partial = folder.with_name(f".{folder.name}")
     shutil.rmtree(partial, ignore_errors=True)
     try:
-        _pump(frames, lambda index, frame: save_image(frame, partial / f"{index:05d}.png"), threads=4)
+        _pump(frames, lambda index, frame: save_image(frame, partial / f"{index:05d}.png", comment), threads=4)
         target = _vacated(folder)
         partial.rename(target)
     finally:

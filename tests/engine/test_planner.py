@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import presets
-from backends.adapters import MODELS, parse_request
+from backends.adapters import MODELS, adapter_for, parse_request
 from backends.engine.devices.card import Card
 from backends.engine.planning.demand import PhaseDemand, Setup, streamed_blocks
 from backends.engine.planning.machine import Machine, nominal_machine, this_machine
@@ -17,7 +17,7 @@ from backends.engine.progress import Tracker
 from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.units import GIB, MIB
-from tests.support.jobs import FIVE_B, I2V, T2V
+from tests.support.jobs import FIVE_B, T2V
 
 
 def random_case(seed):
@@ -72,9 +72,7 @@ def test_streamed_blocks_are_spread_evenly():
 def plan_for(tmp_path, pictures):
     def plan(model, fields=None, **memory):
         options = MemoryOptions(**{"preset": "8gb"} | memory)
-        data = {"model": model} | ({"style": "folk", "lyrics": "la la"} if model == "yue2-3b" else {"prompt": "a fox"})
-        data |= {"image": pictures["image"]} if model == I2V else {}
-        data |= {"video": pictures["image"]} if model == "cosmos-transfer25" else {}
+        data = {"model": model} | adapter_for(model).plainest_request(model, pictures["image"])
         task = prepare(parse_request(data | (fields or {}), tmp_path), options, Home(tmp_path))
         return plan_task(task, options, nominal_machine(options)).plan
 

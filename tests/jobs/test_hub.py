@@ -13,6 +13,7 @@ from huggingface_hub import constants
 from backends.adapters.wan import catalogue
 from backends.adapters.wan.variants import VARIANTS
 from backends.errors import BadInput, Cancelled, JobFailed
+from backends.jobs.catalogue import Catalogue
 from tests.support import files
 from tests.support.checkpoints import stock_pipeline
 from tests.support.guardrail import GuardrailDouble
@@ -163,3 +164,15 @@ def test_transfer_comes_from_the_branches_that_its_controls_need(hub, transfer, 
     assert job.latents.equal(shoehorn.run(request).latents)
     assert not [path for _, path in hub.requests if "edge" in path]
     assert not shoehorn.plan(request | {"checkpoint": None}).task.downloads
+
+
+def test_the_catalogue_downloads_and_removes_a_model(shoehorn, hub, yue2, tmp_path):
+    for name in ("YuE2-3B", "YuE2-Vae"):
+        serve_folder(hub, f"m-a-p/{name}", yue2.folder.parent / name)
+    models = Catalogue(shoehorn.home, "auto")
+    assert models.entry("yue2-3b").missing_bytes == pytest.approx(7.8e9, rel=0.01)
+    models.download("yue2-3b", Recorder())
+    assert [entry.model for entry in models.entries() if not entry.missing] == ["yue2-3b"]
+    assert models.remove("yue2-3b") == sum(map(len, hub.files.values()))
+    assert models.entry("yue2-3b").missing
+    assert sum(path.stat().st_size for path in (tmp_path / "hub").rglob("*") if path.is_file()) < 1000

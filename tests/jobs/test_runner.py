@@ -1,13 +1,15 @@
 """A job's life: caches, interruptions and failures."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
 from backends.engine import solver
 from backends.engine.streaming.uploader import Uploader
-from backends.errors import Cancelled, JobFailed
+from backends.errors import BadInput, Cancelled, JobFailed
+from backends.jobs.history import request_in
 from tests.support import files
 from tests.support.checkpoints import tiny_transformer
 from tests.support.jobs import FIVE_B, T2V, Recorder
@@ -114,3 +116,13 @@ def test_nan_stops_the_job_at_that_step(shoehorn, ask, tmp_path):
     with pytest.raises(JobFailed, match="Step 3 gave NaN"):
         shoehorn.run(request, out=tmp_path / "job")
     assert not (tmp_path / "job/frames").exists()
+
+
+@pytest.mark.parametrize("fields", [{"frames": 1}, {"frames": 5, "format": "h264"}])
+def test_a_picture_or_video_carries_its_request(shoehorn, ask, pictures, fields):
+    job = shoehorn.run(ask(prompt='a=b; #c \\ "d"\n猫 ' * 1000, steps=1, guidance=1, **fields))
+    found = shoehorn.plan(request_in(job.out / job.result["outputs"][0])).task.request
+    assert found.model_dump(mode="json") == job.result["request"]
+    for foreign in (Path(pictures["image"]), job.out / "result.json"):
+        with pytest.raises(BadInput, match="holds no Shoehorn request"):
+            request_in(foreign)

@@ -66,3 +66,28 @@ def test_a_newer_releases_queue_is_left_alone(tmp_path):
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(BadInput, match="newer Shoehorn"):
         Queue(tmp_path / "queue.sqlite")
+
+
+def test_pausing_ends_the_worker_and_resuming_goes_on(tmp_path, ask):
+    studio = Studio(Home(tmp_path), ON_CPU)
+    queue, [job] = studio.queue, studio.submit([ask(steps=30)], ON_CPU)
+    with Supervisor(studio.home, queue, "cpu") as supervisor:
+        wait_until(lambda: queue.get(job).preview)
+        studio.free_card()
+        wait_until(lambda: supervisor.worker is None and queue.get(job).status == "queued")
+        queue.set_switch("paused", False)
+        wait_until(lambda: queue.get(job).status == "done")
+        studio.free_card()
+        wait_until(lambda: supervisor.worker is None)
+    assert not queue.switch("paused")
+
+
+def test_search_takes_words_as_text(tmp_path):
+    queue = Queue(tmp_path / "queue.sqlite")
+    for prompt in ("Red fox 100%", "red 猫", "a_b' OR 1"):
+        queue.cancel(queue.add({"prompt": prompt, "seed": 42}, {}))
+    found = {
+        words: sorted(job.id for job in queue.ended(words))
+        for words in ("RED", "red fox", "猫", "%", "_b'", "prompt", "42")
+    }
+    assert found == {"RED": [1, 2], "red fox": [1], "猫": [2], "%": [1], "_b'": [3], "prompt": [], "42": [1, 2, 3]}

@@ -16,13 +16,21 @@ expect.set_options(timeout=90_000)
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory):
-    home = tmp_path_factory.mktemp("home")
+    yield from serving(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="module")
+def shared_server(tmp_path_factory):
+    yield from serving(tmp_path_factory.mktemp("shared home"), "--listen")
+
+
+def serving(home, *flags):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     with (home / "log").open("w") as log:
         process = subprocess.Popen(
-            [*APP, "--port", str(port), "--no-browser", "--home", str(home), "--device", "cpu"], stderr=log
+            [*APP, "--port", str(port), "--no-browser", "--home", str(home), "--device", "cpu", *flags], stderr=log
         )
     process.home, process.address = home, f"http://127.0.0.1:{port}/"
     try:

@@ -50,10 +50,12 @@ def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
         with run.phase("sound") as phase:
             wave = decode_sound(phase, found.sound.geometry, found.sound.weights, sound)
         latents["sound_latents"] = sound
-        wav = save_sound(wave.numpy(), found.sound.geometry.sample_rate, scratch / "sound.wav")
+        wav = save_sound(wave.numpy(), found.sound.geometry.sample_rate, scratch / "sound.wav", comment=request.tag)
 
     def save(frames: Iterable[Frame]) -> Path:
-        return write_frames(frames, out, request.video_format, given(request.fps), Sound(wav) if wav else None)
+        return write_frames(
+            frames, out, request.video_format, given(request.fps), Sound(wav) if wav else None, comment=request.tag
+        )
 
     with run.phase("decode") as phase:
         frames = map(codec.to_pixels, codec.decode(phase, found.vae.geometry, found.vae.weights, picture))

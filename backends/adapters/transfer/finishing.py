@@ -36,11 +36,11 @@ def finish(task: TransferTask, frames: Iterable[Frame], out: Path, report: Calla
         if request.keep_audio and footage.has_sound
         else None
     )
-    files = [write_frames(finished(), out, request.format, fps, sound)]
+    files = [write_frames(finished(), out, request.format, fps, sound, comment=request.tag)]
     if sound and request.format == "png":
         files.append(extract_sound(sound, out / "sound.wav"))
     if beside:
-        files.append(write_frames(comparison, out, "h264", fps, sound, name="comparison"))
+        files.append(write_frames(comparison, out, "h264", fps, sound, name="comparison", comment=request.tag))
     return files + (export_signals(task, out, lambda _: report(1.0)) if request.export_controls else [])
 
 
@@ -54,7 +54,10 @@ def export_signals(task: TransferTask, out: Path, report: Callable[[float], None
             report((list(named).index(name) + index / count) / len(named))
             yield framing.leave(frame, request.source_size, FILTER_OF[named[name].kind])
 
-    return [write_frames(frames(name), out, request.format, given(request.fps), name=name) for name in named]
+    return [
+        write_frames(frames(name), out, request.format, given(request.fps), name=name, comment=request.tag)
+        for name in named
+    ]
 
 
 def _corrected(task: TransferTask, frames: Iterable[Frame]) -> Iterator[Frame]:

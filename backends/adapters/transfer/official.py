@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from backends.adapters.request import locate
+from backends.adapters.paths import locate
 from backends.errors import BadInput
 from backends.files import read_text
 from backends.units import MIB
@@ -38,7 +38,7 @@ def from_official(data: dict[str, Any], base: Path) -> dict[str, Any]:
         try:
             named["prompt"] = read_text(locate(path, base), MIB).strip()
         except ValueError as error:
-            raise BadInput('The field "prompt_path" is not a path. Correct it.') from error
+            raise BadInput(f'The field "prompt_path" {error}.') from error
     controls = _lower_case(named.pop("controls", {}), "controls")
     for name in [name for name in CONTROLS if name in named]:
         official = _renamed(_lower_case(named.pop(name), name), RENAMED_IN_CONTROLS)

@@ -6,4 +6,15 @@ from backends.adapters.wan.settings import form_defaults
 from backends.adapters.wan.task import prepare
 from backends.adapters.wan.variants import VARIANTS
 
-ADAPTER = Adapter({name: variant.label for name, variant in VARIANTS.items()}, WanRequest, prepare, form_defaults)
+ADAPTER = Adapter(
+    {name: variant.label for name, variant in VARIANTS.items()},
+    WanRequest,
+    prepare,
+    licence="Apache-2.0",
+    plainest_request=lambda model, picture: {
+        "prompt": "-",
+        "image": str(picture) if VARIANTS[model].needs_image else None,
+    },
+    hub_ids=tuple(f"Wan-AI/Wan2.2-{name}-Diffusers" for name in ("TI2V-5B", "T2V-A14B", "I2V-A14B")),
+    defaults=form_defaults,
+)

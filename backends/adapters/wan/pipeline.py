@@ -42,7 +42,7 @@ def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
 
     with run.phase("decode") as phase:
         frames = map(codec.to_pixels, codec.decode(phase, found.vae.geometry, found.vae.weights, latents))
-        path = write_frames(frames, out, request.video_format, given(request.fps))
+        path = write_frames(frames, out, request.video_format, given(request.fps), comment=request.tag)
     return Output([path], lambda: {"latents": latents[None]}, notices)
 
 

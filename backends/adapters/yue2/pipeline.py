@@ -1,6 +1,5 @@
 """A song from top to bottom: score, tokens, latents, sound."""
 
-import json
 import time
 from pathlib import Path
 
@@ -54,8 +53,7 @@ def generate(task: SongTask, run: Run, out: Path, scratch: Path) -> Output:
             decode_sound(phase, found.vae.geometry, found.vae.weights, latents.T),
             found.vae.geometry.sample_rate,
         )
-        tag = json.dumps(request.model_dump(mode="json", exclude_none=True))
-        files.insert(0, save_sound(wave.numpy(), rate, out / f"audio.{request.format}", request.id, tag))
+        files.insert(0, save_sound(wave.numpy(), rate, out / f"audio.{request.format}", request.id, request.tag))
     facts = {"sample_rate": rate, "audio_seconds": round(wave.shape[1] / rate, 3)}
     truncated = {"abc": score.is_truncated, "semantic": codes.is_truncated}
     return Output(files, lambda: {"latents": latents}, song.notices, facts | {"truncated": truncated})

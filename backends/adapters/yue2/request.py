@@ -4,7 +4,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo
 
-from backends.adapters.request import MAX_SEED, AnyCase, Fields, FilePath, Number, Request, Whole, base_of, locate
+from backends.adapters.paths import locate
+from backends.adapters.request import MAX_SEED, AnyCase, Fields, FilePath, Number, Request, Whole, base_of
 from backends.files import read_json_object
 from backends.units import MIB
 

@@ -73,6 +73,10 @@ def read_gpu(device: str | None = None) -> Reading | None:
     )
 
 
+def driver_version() -> str:
+    return str(pynvml.nvmlSystemGetDriverVersion())
+
+
 def installed_build() -> str:
     try:
         return importlib.metadata.version("torch").partition("+")[2]

@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -42,7 +43,7 @@ def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_
     if backend in TAKE_GROUPS and len(key) > 1:
         width = key.shape[1] // key_heads
         q, k, v = (tensor.view(1, len(tensor), -1, width).transpose(1, 2) for tensor in (query, key, value))
-        with sdpa_kernel(BACKENDS[backend]):
+        with suppress(RuntimeError), sdpa_kernel(BACKENDS[backend]):  # Not every build of them has it.
             return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2).reshape(query.shape)
     shape = (len(query), key_heads, query.shape[1] // key.shape[1], -1)
     attended = attend(backend, query.view(shape).transpose(1, 2).reshape(-1, key.shape[1]), key, value, key_heads)

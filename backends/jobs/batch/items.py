@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from backends.adapters import parse_request
-from backends.adapters.request import locate
+from backends.adapters.paths import locate
 from backends.errors import BadInput
 from backends.files import digest, fingerprint, read_json_object, read_text
 from backends.jobs.planning import MAX_REQUEST_BYTES, overlaid

@@ -15,6 +15,7 @@ from backends.adapters.yue2.geometry import Geometry, VaeConfig
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput, JobFailed
+from backends.jobs.history import request_in
 from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.units import GIB
@@ -125,7 +126,8 @@ def test_each_format_holds_a_request_that_repeats_the_song(shoehorn, ask, name):
         raw = path.read_bytes()
         assert struct.unpack_from("<I", raw, 4) == (len(raw) - 8,)
         tag = raw.rpartition(b"ICMT")[2][4:].rstrip(b"\0")
-    assert shoehorn.plan(json.loads(tag)).task.request.model_dump(mode="json") == job.result["request"]
+    assert json.loads(tag)["request"] == request_in(path)
+    assert shoehorn.plan(request_in(path)).task.request.model_dump(mode="json") == job.result["request"]
 
 
 @pytest.fixture

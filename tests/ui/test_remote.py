@@ -1,0 +1,124 @@
+"""A page that others can reach: its login, its API, and the fence around its paths."""
+
+import re
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+from gradio_client import Client, handle_file
+from gradio_client.exceptions import AppError
+from PIL import Image
+from playwright.sync_api import expect
+
+from backends.engine.planning.options import MemoryOptions
+from backends.errors import BadInput
+from backends.jobs.home import Home
+from backends.jobs.model_store import ModelStore
+from backends.jobs.studio import Studio
+from tests.support.jobs import FIVE_B
+from tests.support.processes import wait_until
+from ui.access import Access
+
+
+@pytest.fixture
+def login(shared_server):
+    return wait_until(
+        lambda: re.search(r"Log in as (\S+) with the password (\S{20,})", (shared_server.home / "log").read_text())
+    ).groups()
+
+
+def test_nothing_is_served_without_the_generated_login(shared_server, login, browser):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for route, body in (("config", None), ("gradio_api/call/status", b'{"data": [1]}'), ("gradio_api/file=log", None)):
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            direct.open(
+                urllib.request.Request(shared_server.address + route, body, {"Content-Type": "application/json"})
+            )
+    page = browser.new_page()
+    page.goto(shared_server.address)
+    for password, then in (("guess", "Incorrect Credentials"), (login[1], "Large generative models")):
+        page.locator("input[type=text]").fill(login[0])
+        page.locator("input[type=password]").fill(password)
+        page.get_by_role("button", name="Login").click()
+        expect(page.get_by_text(then)).to_be_visible()
+    page.get_by_text("Your own weights").click()
+    page.locator("#checkpoint").get_by_role("textbox").fill(str(shared_server.home))
+    expect(page.locator("#verdict")).to_contain_text("not open to a shared page")
+    assert (
+        page.request.get(f"{shared_server.address}gradio_api/file={shared_server.home / 'queue.sqlite'}").status == 403
+    )
+    page.close()
+
+
+def test_the_api_plans_submits_follows_cancels_and_fetches(shared_server, login, ask, pictures, tmp_path):
+    client = Client(shared_server.address, auth=login, verbose=False, download_files=tmp_path, analytics_enabled=False)
+    assert set(client.view_api(return_format="dict")["named_endpoints"]) == {
+        "/plan",
+        "/submit",
+        "/status",
+        "/cancel",
+        "/result",
+    }
+    request = ask(image=handle_file(pictures["image"]), frames=5, steps=1)
+    with pytest.raises(AppError, match='"checkpoint" is not open to a shared page'):
+        client.predict(request, api_name="/submit")
+    ModelStore(Home(shared_server.home).models).add(Path(request["checkpoint"]))
+    plan = client.predict(request, {"offload": "disk"}, api_name="/plan")
+    assert (plan["fits"], plan["offload"]) == (True, "disk")
+
+    job, unwanted = (client.predict(request, api_name="/submit") for _ in range(2))
+    assert client.predict(unwanted, api_name="/cancel")["status"] == "cancelled"
+    wait_until(lambda: client.predict(job, api_name="/status")["status"] == "done")
+    result, files = client.predict(job, api_name="/result")
+    assert (result["outputs"], [Image.open(file).size for file in files]) == (["frames"], [(96, 64)] * 5)
+    refusals = [
+        ((unwanted,), "/result", "is cancelled"), ((99,), "/status", "no job 99"), (([],), "/plan", "one JSON object"),
+        ((request, {"device": "cpu"}), "/plan", 'unknown field "device"'),
+    ]  # fmt: skip
+    for arguments, endpoint, words in refusals:
+        with pytest.raises(AppError, match=words):
+            client.predict(*arguments, api_name=endpoint)
+    client.close()
+
+
+def test_no_field_names_a_path_outside_the_fence(tmp_path, monkeypatch):
+    monkeypatch.delenv("GRADIO_TEMP_DIR", raising=False)
+    studio, secret = Studio(Home(tmp_path / "home"), MemoryOptions(), is_remote=True), tmp_path / "private.json"
+    secret.write_text("{}")
+    studio.home.uploads.mkdir(parents=True)
+    upload, link = studio.home.uploads / "a.png", studio.home.uploads / "link.png"
+    link.symlink_to(secret)
+    wan, song = {"model": FIVE_B, "prompt": "a"}, {"style": "", "lyrics": ""}
+    transfer = {"video_path": str(upload), "edge": {}}
+    for path in map(
+        str, (secret, tmp_path / "absent", link, studio.home.uploads / "../../queue.sqlite", "~", "someone/model")
+    ):
+        requests = [wan | {name: path} for name in ("image", "checkpoint")] + [
+            song | {name: path} for name in ("abc_path", "config")
+        ]
+        requests += [
+            wan | {"files": {"vae": path}},
+            wan | {"loras": [{"path": path}]},
+            transfer | {"prompt_path": path},
+        ]
+        requests += [transfer | {"edge": {"mask_path": path}}, transfer | {"estimators": {"depth": path}}]
+        for request in requests:
+            with pytest.raises(BadInput, match="not open to a shared page"):
+                studio.parse(request)
+    assert (
+        studio.parse(
+            studio.parse(transfer | {"checkpoint": "nvidia/Cosmos-Transfer2.5-2B"}).model_dump(mode="json")
+        ).video
+        == upload
+    )
+
+
+def test_access():
+    assert (Access.of(False, False, None).login, Access.of(False, False, None).host) == (None, "127.0.0.1")
+    shared, again = (Access.of(False, True, None) for _ in range(2))
+    assert (shared.admits(*shared.login), shared.admits(*again.login), shared.host) == (True, False, "127.0.0.1")
+    assert "could not be made" in shared.announcement(None)[0]
+    assert Access.of(True, False, "me:pä:ss").admits("me", "pä:ss")
+    with pytest.raises(BadInput, match="USER:PASSWORD"):
+        Access.of(True, False, "me:")
