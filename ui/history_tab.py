@@ -29,8 +29,8 @@ class _Viewer:
         media = {"interactive": False, "show_label": False, "buttons": ["download"], "visible": False}
         with gr.Column(min_width=260, elem_id=elem_id, visible=False) as self._column:
             self._players = {
-                (".mp4",): gr.Video(loop=True, **media),
-                (".png",): gr.Image(**media),
+                (".mp4",): gr.Video(loop=True, height=360, **media),
+                (".png",): gr.Image(height=360, **media),
                 SOUND_SUFFIXES: gr.Audio(**media),
             }
             self._summary = gr.HTML()
@@ -62,7 +62,13 @@ class HistoryTab:
             show_label=False, placeholder="Search prompts, lyrics, models and seeds", max_lines=1, elem_id="search"
         )
         self._gallery = gr.Gallery(
-            show_label=False, columns=6, height=330, allow_preview=False, interactive=False, elem_id="gallery"
+            show_label=False,
+            columns=6,
+            fit_columns=False,
+            height=330,
+            allow_preview=False,
+            interactive=False,
+            elem_id="gallery",
         )
         self._listed = gr.Textbox(visible=False)  # The gallery's job numbers.
         with gr.Row():

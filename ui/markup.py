@@ -28,5 +28,19 @@ def meter(label: str, *shares: float) -> str:
     return f'<div class="meter" role="progressbar" {value}>{spans}</div>'
 
 
+def gauge(label: str, figures: str, share: float) -> str:
+    """A labelled meter, which turns red past its end."""
+    text = f"<span>{escape(label)}</span><span>{escape(figures)}</span>"
+    return f'<div class="gauge {"over" * (share > 1)}">{text}{meter(label, min(share, 1))}</div>'
+
+
+def table(caption: str, head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    def row(cells: Iterable[str], tag: str) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    body = "".join(row(cells, "td") for cells in rows)
+    return f"<table><caption>{escape(caption)}</caption>{row(head, 'th')}{body}</table>"
+
+
 def picture(png: bytes, description: str) -> str:
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'

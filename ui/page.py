@@ -57,7 +57,7 @@ def build_page(studio: Studio) -> gr.Blocks:
             jobs = {current_job: current.id if current else 0, revision: studio.queue.revision()}
             return {**jobs, panel.live: panel.read(), **statuses[label].refresh(studio.queue, current)}
 
-        # One event reads all that moves, and the rest follow what it found: each event costs the browser much time.
+        # One event reads all that moves, and the rest follow what it found: each event costs the browser time.
         outputs = [current_job, revision, panel.live, *(status.html for status in statuses.values())]
         gr.on([page.load, gr.Timer(TICK_SECONDS).tick], tick, open_tab, outputs, queue=False, **QUIET)
     return page

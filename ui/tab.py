@@ -11,13 +11,13 @@ from backends.errors import BadInput
 from backends.jobs.studio import Studio
 from ui import markup
 from ui.vram_panel import VramPanel
-from ui.wording import plan_headline, plan_notes
 
-QUIET = {"show_progress": "hidden", "api_visibility": "private"}
-CLICK_SOON = """() => {
-    const button = document.getElementById(%s);
-    clearTimeout(button.timer);
-    button.timer = setTimeout(() => button.click(), 40);
+# On each event, Gradio's page redraws every component that has ever been a target of progress, hidden or not.
+QUIET: dict[str, Any] = {"show_progress": "hidden", "show_progress_on": [], "api_visibility": "private"}
+JUDGE_SOON = """(openTab) => {
+    if (openTab !== %s) return;
+    clearTimeout(window.judging);
+    window.judging = setTimeout(() => document.getElementById(`settled-${openTab}`).click(), 30);
 }"""
 Values = Mapping[Any, Any]
 Request = dict[str, Any]
@@ -64,19 +64,15 @@ class Wiring:
         def verdict(values: Values) -> Any:
             if values[self.open_tab] != self.tab.label:
                 return gr.skip()
-            try:
-                job = self.studio.plan(request(values), self.panel.options(values))
-            except BadInput as error:
-                return refusal_html(error)
-            tone = "bad" if job.problem else "good"
-            return markup.card(markup.heading(plan_headline(job)), markup.bullets(plan_notes(job)), tone=tone)
+            return self.panel.judge(lambda: request(values), values)
 
         inputs = {*controls, *self.panel.controls, self.open_tab}
         # Restoring a request changes dozens of controls at once, and a call for each would freeze the page.
         settled = gr.Button(visible="hidden", elem_id=f"settled-{self.tab.label}")
-        gr.on([control.change for control in inputs], None, js=CLICK_SOON % json.dumps(settled.elem_id), **QUIET)
-        triggers = [self.page.load, settled.click]
-        gr.on(triggers, verdict, inputs, self.panel.verdict, trigger_mode="always_last", **QUIET)
+        changes = [control.change for control in inputs]
+        gr.on(changes, None, self.open_tab, js=JUDGE_SOON % json.dumps(self.tab.label), **QUIET)
+        triggers, outputs = [self.page.load, settled.click], self.panel.verdict_outputs
+        gr.on(triggers, verdict, inputs, outputs, trigger_mode="always_last", queue=False, **QUIET)
 
     def submit(
         self,

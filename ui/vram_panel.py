@@ -1,6 +1,11 @@
 """The card's live memory, the memory settings, and whether the job in the form will fit."""
 
-from collections.abc import Mapping
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +15,14 @@ import psutil
 import presets
 from backends.engine.devices.survey import Reading, read_gpu, survey
 from backends.engine.planning.options import OFFLOAD_MODES, QUANTIZATIONS, MemoryOptions
+from backends.errors import BadInput
+from backends.jobs.planning import FIXES
 from backends.jobs.queue import WorkerUsage
 from backends.jobs.studio import Studio
 from backends.units import GIB
 from ui import markup
+from ui.usage_chart import SAMPLE_SECONDS, SAMPLES, Sample, chart_html, sample
+from ui.verdict import comparison_html, verdict_html
 
 NO_PRESET = "free"
 
@@ -22,6 +31,9 @@ class VramPanel:
     def __init__(self, studio: Studio) -> None:
         self._studio, options = studio, studio.options
         self._may_have_gpu = (card := survey(options.device)) is None or card.is_gpu
+        self._samples: deque[Sample] = deque(maxlen=SAMPLES)
+        if self._may_have_gpu:
+            threading.Thread(target=self._keep_sampling, daemon=True).start()
         self.live = gr.HTML(self.read(), elem_id="vram")
         classes = [(card.label, name) for name, card in presets.card_classes().items()]
         self._preset = gr.Radio(
@@ -34,8 +46,11 @@ class VramPanel:
             self._quantization = gr.Dropdown(
                 QUANTIZATIONS, value=options.quantization, label="Quantization", min_width=100
             )
-        self.controls = [self._preset, self._offload, self._quantization]
-        self.verdict = gr.HTML(elem_id="verdict")
+        self._compares = gr.Checkbox(label="Compare all of these", container=False)
+        self.controls = [self._preset, self._offload, self._quantization, self._compares]
+        self._fix = gr.Button(variant="primary", size="sm", visible=False)
+        self._fix.click(self._apply_fix, self._fix, [self._offload, self._quantization], api_visibility="private")
+        self.verdict_outputs = [gr.HTML(elem_id="verdict"), self._fix]
         gr.Button("Free the card", size="sm", visible=self._may_have_gpu).click(
             studio.free_card, api_visibility="private"
         )
@@ -46,11 +61,34 @@ class VramPanel:
             self._studio.options, preset=preset, offload=values[self._offload], quantization=values[self._quantization]
         )
 
+    def judge(self, request: Callable[[], dict[str, Any]], values: Mapping[Any, Any]) -> tuple[str, Any]:
+        try:
+            fields, options = request(), self.options(values)
+            job = self._studio.plan(fields, options)
+        except BadInput as error:
+            return markup.card(markup.line(str(error)), tone="bad"), gr.update(visible=False)
+        comparison = comparison_html(self._studio, fields, options) if values[self._compares] else ""
+        return verdict_html(job, comparison), gr.update(value=(job.fix or "").capitalize(), visible=bool(job.fix))
+
+    def _apply_fix(self, label: str) -> list[Any]:
+        return [FIXES.get(label.lower(), {}).get(name, gr.skip()) for name in ("offload", "quantization")]
+
     def read(self) -> str:
-        return usage_html(read_gpu(self._studio.options.device), self._studio.queue.worker_usage(), self._may_have_gpu)
+        return usage_html(*self._usage(), self._may_have_gpu, chart_html(self._samples.copy()))
+
+    def _usage(self) -> tuple[Reading | None, WorkerUsage | None]:
+        return read_gpu(self._studio.options.device), self._studio.queue.worker_usage()
+
+    def _keep_sampling(self) -> None:
+        """On the server, so that a page opened in mid-job has its past."""
+        while True:
+            with suppress(sqlite3.Error):
+                if taken := sample(*self._usage(), self._studio.queue.current()):
+                    self._samples.append(taken)
+            time.sleep(SAMPLE_SECONDS)
 
 
-def usage_html(reading: Reading | None, worker: WorkerUsage | None, may_have_gpu: bool) -> str:
+def usage_html(reading: Reading | None, worker: WorkerUsage | None, may_have_gpu: bool, chart: str = "") -> str:
     ours = worker.reserved_bytes if worker else 0
     if reading:
         total, others = reading.total_bytes, max(0, reading.used_bytes - ours)
@@ -77,5 +115,8 @@ def usage_html(reading: Reading | None, worker: WorkerUsage | None, may_have_gpu
     ram = psutil.virtual_memory()
     used = ram.total - ram.available
     return markup.card(
-        *gpu, markup.line(f"RAM {used / GIB:.1f} of {ram.total / GIB:.1f} GiB"), markup.meter("RAM", used / ram.total)
+        *gpu,
+        chart,
+        markup.line(f"RAM {used / GIB:.1f} of {ram.total / GIB:.1f} GiB"),
+        markup.meter("RAM", used / ram.total),
     )

@@ -1,13 +1,23 @@
 """Default weights, through huggingface_hub and its cache. Files that are there cause no request."""
 
 import fnmatch
+import hashlib
 import io
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, constants, errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import (
+    HfApi,
+    constants,
+    errors,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from tqdm import tqdm
 
 from backends.adapters.contract import Download, HubFile, HubFolders
@@ -69,7 +79,8 @@ def fetch(downloads: Sequence[Download], listener: Listener) -> None:
             repo = file.repo
             done, total = (sum(other.nbytes for other in some) for some in (files[:index], files))
             bar = _reporting_bar(listener, file, done, max(total, 1))
-            hf_hub_download(file.repo, file.name, revision=file.revision, tqdm_class=bar)
+            etag = get_hf_file_metadata(hf_hub_url(file.repo, file.name, revision=file.revision)).etag
+            _verify(Path(hf_hub_download(file.repo, file.name, revision=file.revision, tqdm_class=bar)), etag or "")
     except errors.GatedRepoError as error:
         raise BadInput(f"{repo} is gated. Accept its terms on huggingface.co, then set HF_TOKEN.") from error
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.RemoteEntryNotFoundError) as error:
@@ -86,6 +97,18 @@ def fetch(downloads: Sequence[Download], listener: Listener) -> None:
         ) from error
 
 
+def _verify(path: Path, etag: str) -> None:
+    """The hub names a large file by its SHA-256. Its client checks only the size."""
+    if not re.fullmatch("[0-9a-f]{64}", etag):
+        return
+    with path.open("rb") as file:
+        is_sound = hashlib.file_digest(file, "sha256").hexdigest() == etag
+    if not is_sound:
+        path.resolve().unlink()
+        path.unlink(missing_ok=True)
+        raise JobFailed(f"{path.name} arrived damaged, and was deleted. Run the job again to fetch it anew.")
+
+
 def _files_of(download: Download) -> list[HubFile]:
     if isinstance(download, HubFile):
         return [download]
@@ -99,14 +122,13 @@ def _files_of(download: Download) -> list[HubFile]:
     return [HubFile(download.repo, file.rfilename, file.size or 0, download.revision) for file in wanted]
 
 
-def _free_bytes(folder: Path) -> int:
-    folder.mkdir(parents=True, exist_ok=True)
-    return shutil.disk_usage(folder).free
+def free_bytes() -> int:
+    cache = Path(constants.HF_HUB_CACHE).absolute()
+    return shutil.disk_usage(next(folder for folder in (cache, *cache.parents) if folder.exists())).free
 
 
 def _check_disk(nbytes: int) -> None:
-    cache = Path(constants.HF_HUB_CACHE)
-    free = _free_bytes(cache)
+    cache, free = constants.HF_HUB_CACHE, free_bytes()
     if nbytes > free:
         raise JobFailed(
             f"The download needs {nbytes / 1e9:.1f} GB, and {cache} has {free / 1e9:.1f} GB free. "

@@ -20,6 +20,10 @@ from backends.jobs.model_store import ModelStore
 from backends.units import MIB, gib
 
 MAX_REQUEST_BYTES = MIB
+FIXES = {
+    "set offload to auto": {"offload": "auto"},
+    "set offload and quantization to auto": {"offload": "auto", "quantization": "auto"},
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class PlannedJob:
     notices: tuple[str, ...]
     problem: str | None
     """Why it does not fit, and what to change."""
+    fix: str | None = None
+    """The key of `FIXES` that would make it fit."""
 
     def require_runnable(self) -> None:
         self.task.require_tools()
@@ -79,12 +85,13 @@ def machine_to_plan_for(options: MemoryOptions) -> Machine:
     return this_machine(card, options)
 
 
-def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJob:
-    def plan_with(offload: str, quantization: str) -> Plan:
-        return make_plan(lambda method: task.demands(method, machine.dtype), machine, offload, quantization)
+def plan_with(task: Task, machine: Machine, offload: str, quantization: str) -> Plan:
+    return make_plan(lambda method: task.demands(method, machine.dtype), machine, offload, quantization)
 
+
+def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJob:
     wanted = options.wanted_quantization
-    plan = plan_with(options.wanted_offload, wanted)
+    plan = plan_with(task, machine, options.wanted_offload, wanted)
     plan = replace(plan, lossy=tuple(task.lossy(plan.quantization)))
     notices = [*machine.notices, *task.notices]
     if plan.quantization != "none" and wanted == "auto":
@@ -92,12 +99,13 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
     elif plan.quantization != "none" and not any(plan.quantization in entry for entry in plan.lossy):
         notices.append(f"The weights are already quantized and run as they are, not as {plan.quantization}.")
     notices += _decoding_notices(task, plan, machine)
-    problem = None
-    if not plan.fits:
-        fixes = {"set offload to auto": ("auto", wanted), "set offload and quantization to auto": ("auto", "auto")}
-        fix = next((fix for fix, settings in fixes.items() if plan_with(*settings).fits), None)
-        problem = _explain(task, plan, fix)
-    return PlannedJob(task, plan, tuple(notices), problem)
+    if plan.fits:
+        return PlannedJob(task, plan, tuple(notices), None)
+    fix = next(
+        (fix for fix, changes in FIXES.items() if plan_with(task, machine, **{"quantization": wanted} | changes).fits),
+        None,
+    )
+    return PlannedJob(task, plan, tuple(notices), _explain(task, plan, fix), fix)
 
 
 def _decoding_notices(task: Task, plan: Plan, machine: Machine) -> list[str]:
@@ -105,7 +113,7 @@ def _decoding_notices(task: Task, plan: Plan, machine: Machine) -> list[str]:
     decoding = [phase for phase in plan.phases if phase.is_token_by_token]
 
     def slowdown(quantization: str) -> str:
-        resident = make_plan(lambda method: task.demands(method, machine.dtype), machine, "phase", quantization)
+        resident = plan_with(task, machine, "phase", quantization)
         seconds = sum(phase.seconds for phase in resident.phases if phase.is_token_by_token)
         return f"about {sum(phase.seconds for phase in decoding) / seconds:.1f} times as long" if seconds else "longer"
 

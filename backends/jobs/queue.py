@@ -71,6 +71,8 @@ class WorkerUsage:
     total_bytes: int
     reserved_bytes: int
     ram_bytes: int
+    planned_bytes: int = 0
+    """The running job's predicted peak."""
 
 
 class Queue:

@@ -34,6 +34,7 @@ class Runner:
     def __init__(self, home: Home, device: str | None = None, guardrail: Callable[[], Any] | None = None) -> None:
         self._home, self._guardrail = home, guardrail
         self.engine = Engine(open_device(device), home.cache)
+        self.planned_bytes = 0
         if device is None and not self.engine.device.is_gpu and (notice := mismatch_notice(installed_build())):
             self.engine.notices.append(notice)
 
@@ -56,6 +57,7 @@ class Runner:
             raise BadInput(f"Cannot write to {out}: {error.strerror}. Choose another output folder.") from error
 
         task, plan, engine = job.task, job.plan, self.engine
+        self.planned_bytes = plan.vram_bytes
         weights_key = task.weights_key()
         inputs = fingerprint(filter(Path.exists, task.request.inputs()))
         scratch = resume / digest(

@@ -15,10 +15,11 @@ from backends.engine.devices.card import CONTEXT_BYTES
 from backends.engine.devices.survey import survey
 from backends.engine.planning.machine import Machine, nominal_machine, this_machine
 from backends.engine.planning.options import MemoryOptions
+from backends.engine.planning.plan import Plan
 from backends.files import digest, replacing
 from backends.jobs.home import Home
 from backends.jobs.model_store import ModelStore
-from backends.jobs.planning import PlannedJob, plan_task, prepare
+from backends.jobs.planning import PlannedJob, plan_task, plan_with, prepare
 from backends.jobs.preferences import Preferences
 from backends.jobs.queue import Queue
 from backends.units import GIB
@@ -49,6 +50,10 @@ class Studio:
     def plan(self, fields: dict[str, Any], options: MemoryOptions) -> PlannedJob:
         task = prepare(self.parse(fields), options, self.home)
         return plan_task(task, options, self._machine(options))
+
+    def plans(self, fields: dict[str, Any], options: MemoryOptions, offloads: Sequence[str]) -> list[Plan]:
+        task, machine = prepare(self.parse(fields), options, self.home), self._machine(options)
+        return [plan_with(task, machine, offload, options.wanted_quantization) for offload in offloads]
 
     def submit(self, requests: Sequence[dict[str, Any]], options: MemoryOptions) -> list[int]:
         """Queues none of them unless all can run."""

@@ -76,7 +76,8 @@ def _publish_usage(runner: Runner, queue: Queue) -> None:
 
     def publish() -> None:
         held = ram.own_bytes() + runner.engine.uploader.pinned_bytes
-        queue.publish(WorkerUsage(device.name, device.is_gpu, total_bytes, device.reserved_bytes(), held))
+        planned = runner.planned_bytes
+        queue.publish(WorkerUsage(device.name, device.is_gpu, total_bytes, device.reserved_bytes(), held, planned))
 
     def repeat() -> None:
         while True:
@@ -96,6 +97,7 @@ def main(home_folder: str, parent_pid: str, device: str | None = None) -> None:
     while True:
         job = queue.claim()
         if job is None:
+            runner.planned_bytes = 0
             time.sleep(POLL_SECONDS)
         elif run_job(job, runner, queue, home):
             runner.engine.tidy()

@@ -1,19 +1,23 @@
-"""Downloads, through the real huggingface_hub client, from a hub that the test serves on this machine."""
+"""Downloads, through the real huggingface_hub client, from a hub served on this machine and from the real one."""
 
 import hashlib
 import json
+import random
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
 
+from backends.adapters.contract import HubFile
 from backends.adapters.wan import catalogue
 from backends.adapters.wan.variants import VARIANTS
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.jobs.catalogue import Catalogue
+from backends.jobs.hub import fetch, find
+from backends.units import MIB
 from tests.support import files
 from tests.support.checkpoints import stock_pipeline
 from tests.support.guardrail import GuardrailDouble
@@ -41,17 +45,21 @@ class Hub(BaseHTTPRequestHandler):
             repo, branch, name = re.fullmatch("/(.*)/resolve/([^/]*)/(.*)", urlsplit(self.path).path).groups()
             repo += "" if branch == "main" else f"@{unquote(branch)}"
             body = served.get((repo, unquote(name)))
-        self.send_response(200 if body else 404)
+        start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0])
+        self.send_response(404 if not body else 206 if start else 200)
         headers = (
             {"X-Repo-Commit": commit_of(repo), "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
             if body
             else {"X-Error-Code": "RepoNotFound"}
         )
-        for name, value in (headers | {"Content-Length": len(body or b"")}).items():
+        if start:
+            headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
+        for name, value in (headers | {"Content-Length": len(body or b"") - start}).items():
             self.send_header(name, value)
         self.end_headers()
         if body and self.command == "GET":
-            self.wfile.write(body)
+            self.server.starts.append(start)
+            self.wfile.write(self.server.spoil(body[start:]))
 
     def log_message(self, *_):
         pass
@@ -60,7 +68,7 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.files, server.requests = {}, []
+    server.files, server.requests, server.starts, server.spoil = {}, [], [], bytes
     threading.Thread(target=server.serve_forever, daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -88,7 +96,7 @@ def defaults(hub, checkpoints, tmp_path):
 
 @pytest.fixture
 def roomy_disk(monkeypatch):
-    monkeypatch.setattr("backends.jobs.hub._free_bytes", lambda folder: 1 << 50)
+    monkeypatch.setattr("backends.jobs.hub.free_bytes", lambda: 1 << 50)
 
 
 def test_default_weights_download_once_with_progress(shoehorn, ask, hub, defaults, roomy_disk):
@@ -113,6 +121,38 @@ def test_a_cancelled_download_leaves_no_file_that_looks_whole(shoehorn, ask, hub
     assert len(shoehorn.plan(ask(checkpoint=None)).task.downloads) == 3
 
 
+def test_a_dropped_connection_goes_on_where_it_stopped(hub):
+    file, body = HubFile("me/large", "w.safetensors", 25 * MIB), random.Random(0).randbytes(25 * MIB)
+    hub.files[file.repo, file.name], hub.spoil = body, lambda rest: rest[: 11 * MIB]
+    fetch([file], Recorder())
+    assert find(file).read_bytes() == body
+    assert len(hub.starts) == 3
+    assert 0 == hub.starts[0] < hub.starts[1] < hub.starts[2]
+
+
+def test_a_damaged_download_is_deleted_and_fetched_anew(hub):
+    file = HubFile("me/small", "w.safetensors", 7)
+    hub.files[file.repo, file.name], hub.spoil = b"weights", bytes.upper
+    with pytest.raises(JobFailed, match="arrived damaged"):
+        fetch([file], Recorder())
+    assert find(file) is None
+    hub.spoil = bytes
+    fetch([file], Recorder())
+    assert find(file).read_bytes() == b"weights"
+
+
+def test_a_small_file_from_the_real_hub_passes_the_check(tmp_path, monkeypatch):
+    file = HubFile("timm/resnet18.a1_in1k", "model.safetensors", 45 * MIB)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    try:
+        etag = get_hf_file_metadata(hf_hub_url(file.repo, file.name), timeout=10).etag
+    except Exception:  # The client's transports share no base error.
+        pytest.skip("needs the hub")
+    fetch([file], Recorder())
+    assert hashlib.sha256(find(file).read_bytes()).hexdigest() == etag
+
+
 def test_a_hub_checkpoint_fetches_only_what_the_job_needs(shoehorn, ask, hub, checkpoints):
     folder = checkpoints[FIVE_B]
     hub.files |= {("me/tiny", path.relative_to(folder).as_posix()): path.read_bytes() for path in folder.rglob("*.*")}
@@ -134,10 +174,10 @@ def test_an_unknown_repository_is_bad_input(shoehorn, ask, hub):
 
 def test_a_full_disk_or_no_network_is_said_plainly(shoehorn, ask, monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr("backends.jobs.hub._free_bytes", lambda folder: 10**9)
+    monkeypatch.setattr("backends.jobs.hub.free_bytes", lambda: 10**9)
     with pytest.raises(JobFailed, match=r"needs 18\.1 GB.*HF_HOME"):
         shoehorn.run(ask(checkpoint=None))
-    monkeypatch.setattr("backends.jobs.hub._free_bytes", lambda folder: 1 << 50)
+    monkeypatch.setattr("backends.jobs.hub.free_bytes", lambda: 1 << 50)
     with pytest.raises(JobFailed, match="Check the network"):
         shoehorn.run(ask(checkpoint=None))
 

@@ -81,6 +81,23 @@ def test_first_and_last_frame_with_the_panels_settings(page, server, checkpoints
     assert result["request"]["last_image"]
 
 
+def test_a_preset_changes_the_verdict_and_a_job_that_does_not_fit_is_mended_in_one_click(page):
+    verdict = page.locator("#verdict")
+    for preset, budget in (("12 GB", "of 11.0 GiB"), ("8 GB", "of 7.0 GiB")):
+        page.get_by_label(preset).check()
+        expect(verdict).to_contain_text(budget)
+    page.get_by_label("Offload", exact=True).click()
+    page.get_by_role("option", name="none").click()
+    expect(verdict).to_contain_text("does not fit")
+    expect(verdict.locator(".gauge.over").first).to_be_visible()
+    page.get_by_label("Compare all of these").check()
+    cells = verdict.locator("tr", has_text="int8").locator("td")
+    expect(cells).to_contain_text(["int8", "no fit", *[re.compile(r"\d (min|h)$")] * 3])
+    page.get_by_role("button", name="Set offload to auto").click()
+    expect(verdict).to_contain_text("Fits")
+    expect(verdict.locator(".gauge.over")).to_have_count(0)
+
+
 def test_cosmos_asks_about_the_guardrail_once_and_makes_an_image_and_a_clip_with_sound(page, cosmos, tmp_path):
     def choose_cosmos():
         page.get_by_label("Model", exact=True).click()

@@ -1,14 +1,17 @@
 """The panel's figures, from a stand-in for NVML."""
 
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import pynvml
 import pytest
 
 from backends.engine.devices import survey
 from backends.engine.devices.card import CONTEXT_BYTES, MARGIN_BYTES
+from backends.engine.progress import Progress
 from backends.jobs.queue import WorkerUsage
 from backends.units import GIB
+from ui.usage_chart import SAMPLES, chart_html, sample
 from ui.vram_panel import usage_html
 
 
@@ -45,6 +48,19 @@ def test_the_panel_splits_ours_from_others(nvml):
         words in html for words in ("RTX &lt;0&gt;", "VRAM 2.5 of 8.0", "Shoehorn 2.0", "driver 0.5", "97% busy")
     )
     assert "°C" not in html
+
+
+def test_the_chart_stacks_others_on_ours_and_marks_phases_and_the_prediction(nvml):
+    def taken(phase):
+        job = SimpleNamespace(status="running", progress=Progress(phase))
+        return sample(survey.read_gpu(), WorkerUsage("RTX", True, 8 * GIB, 2 * GIB, 0, 6 * GIB), job)
+
+    html = chart_html([taken("text")] * 2 + [taken("denoise")] * (SAMPLES - 2))
+    drawing = ElementTree.fromstring(html.partition("<p ")[0])
+    assert [area.get("points").split()[-2] for area in drawing.iter("polygon")] == ["300,55.0", "300,60.0"]
+    assert [path.get("d") for path in drawing.iter("path")] == ["M0,0V80", "M4,0V80", "M0,20.0H300"]
+    assert [text.text for text in drawing.iter("text")] == ["Denoising"]  # The other has no room.
+    assert sample(None, WorkerUsage("CPU", False, 8 * GIB, 0, 0), None) is None
 
 
 def test_without_nvml_it_shows_the_workers_figures_or_says_that_it_has_none():
