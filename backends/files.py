@@ -85,6 +85,12 @@ def _visible_files(folder: Path) -> Iterator[Path]:
     return filter(Path.is_file, folder.glob("[!.]*"))
 
 
+def disk_free_bytes(folder: Path) -> int:
+    """The folder need not exist yet."""
+    folder = folder.absolute()
+    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+
+
 def trim_folder(folder: Path, limit_bytes: int, keep: Collection[Path] = ()) -> None:
     """Deletes a cache's oldest files, or folders of files, until the rest are within the limit."""
     with suppress(FileNotFoundError):  # Another worker is trimming it too.

@@ -94,7 +94,7 @@ def add_endpoints(studio: Studio) -> None:
         known = found(job)
         if known.result is None:
             raise BadInput(f"Job {job} is {known.status}, so it has no result. {known.error or ''}".strip())
-        outputs = [studio.home.output_of(known.id) / name for name in known.result["outputs"]]
+        outputs = studio.history.outputs(known)
         files = [
             file for path in outputs for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()
         ]

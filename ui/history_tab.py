@@ -10,13 +10,13 @@ import gradio as gr
 
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
-from backends.jobs.history import History, request_in
+from backends.jobs.history import request_in
 from backends.jobs.queue import Job
 from backends.jobs.studio import Studio
 from ui import markup
 from ui.job_status import JobStatus, summary_html
 from ui.queue_view import QueueView, job_label
-from ui.tab import QUIET, Request, Wiring, refusal_html
+from ui.tab import QUIET, Request, Wiring
 
 SHOWN_JOBS = 48
 SOUND_SUFFIXES = (".flac", ".wav", ".mp3")
@@ -56,7 +56,7 @@ class HistoryTab:
     label = "Queue and history"
 
     def __init__(self, studio: Studio) -> None:
-        self._studio, self._history = studio, History(studio.home, studio.queue)
+        self._studio, self._history = studio, studio.history
         self.status, self._queue = JobStatus("queue-status"), QueueView(studio.queue)
         self._search = gr.Textbox(
             show_label=False, placeholder="Search prompts, lyrics, models and seeds", max_lines=1, elem_id="search"
@@ -122,13 +122,13 @@ class HistoryTab:
                 try:
                     return {**restore(self._studio.parse(find(source)).model_dump(mode="json")), self._message: ""}
                 except BadInput as error:
-                    return {self._message: refusal_html(error)}
+                    return {self._message: markup.refusal(error)}
 
             return handle
 
         targets = [*outputs, self._message]
         self._buttons["Use these settings"].click(
-            restoring(lambda job: _request_of(self._job(job))), self._chosen.job, targets, **QUIET
+            restoring(lambda job: self._job(job).full_request), self._chosen.job, targets, **QUIET
         )
         self._buttons["Send to"].click(restoring(self._sequel), self._chosen.job, targets, **QUIET)
         self._dropped.upload(restoring(lambda path: request_in(Path(path))), self._dropped, targets, **QUIET)
@@ -148,7 +148,7 @@ class HistoryTab:
     def _view(self, chosen: int | None, kept: int | None) -> dict[Any, Any]:
         first, second = (self._studio.queue.get(int(number or 0)) for number in (chosen, kept))
         path, other = (self._history.shown_file(job) if job else None for job in (first, second))
-        notes = _differences(_request_of(second), _request_of(first)) if first and second else []
+        notes = _differences(second.full_request, first.full_request) if first and second else []
         target = {".png": "Send to Image / Video", ".mp4": "Send to Video to Video"}.get(path.suffix if path else "")
         updates = {self._actions: gr.update(visible=bool(first)), self._message: ""}
         updates[self._buttons["Send to"]] = gr.update(value=target, visible=bool(target))
@@ -161,7 +161,7 @@ class HistoryTab:
             options = replace(MemoryOptions(**job.options), device=self._studio.options.device)
             [queued] = self._studio.submit([job.request], options)
         except BadInput as error:
-            return refusal_html(error)
+            return markup.refusal(error)
         return markup.line(f"Queued as job {queued}.")
 
     def _sequel(self, number: int) -> Request:
@@ -171,10 +171,6 @@ class HistoryTab:
             raise BadInput("That job's files are missing. Run it again.")
         model, field = ("wan22-ti2v-5b", "image") if path.suffix == ".png" else ("cosmos-transfer25", "video")
         return {"model": model, field: str(path), "prompt": job.prompt}
-
-
-def _request_of(job: Job) -> Request:
-    return dict((job.result or {}).get("request", job.request))
 
 
 def _differences(kept: Request, chosen: Request) -> list[str]:

@@ -47,9 +47,9 @@ class ImageVideoTab:
         job = next(iter(self._studio.queue.done(list(VIDEO_MODELS), 1)), None)
         if job is None or job.result is None or job.id == shown_job:
             return gr.skip()
-        path, request = self._studio.home.output_of(job.id) / job.result["outputs"][0], job.result["request"]
-        shown = min(path.glob("*.png"), default=path) if path.is_dir() else path
-        is_video, value = shown.suffix == ".mp4", str(shown) if shown.is_file() else None
+        history, request = self._studio.history, job.result["request"]
+        path, shown = history.outputs(job)[0], history.shown_file(job)
+        is_video, value = path.suffix == ".mp4", str(shown) if shown else None
         facts = [f"{request['width']}x{request['height']}", f"{request['frames']} frame{'s' * (request['frames'] > 1)}"]
         return {
             self._video: gr.update(value=value if is_video else None, visible=is_video),

@@ -9,6 +9,10 @@ def card(*parts: str, tone: str = "") -> str:
     return f'<div class="card {tone}">{"".join(parts)}</div>'
 
 
+def refusal(error: Exception) -> str:
+    return card(line(str(error)), tone="bad")
+
+
 def heading(text: str) -> str:
     return f"<strong>{escape(text)}</strong>"
 

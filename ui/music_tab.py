@@ -97,7 +97,7 @@ class MusicTab:
         job = self._job(take)
         if job is None or job.result is None or job.request["stage"] != "audio":
             return gr.skip()
-        path = self._studio.home.output_of(job.id) / job.result["outputs"][0]
+        path = self._studio.history.outputs(job)[0]
         summary = summary_html(job, job.result, [clock_time(job.result["audio_seconds"])], path)
         return str(path) if path.is_file() else None, summary, gr.update(visible="score.abc" in job.result["outputs"])
 

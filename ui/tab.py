@@ -23,10 +23,6 @@ Values = Mapping[Any, Any]
 Request = dict[str, Any]
 
 
-def refusal_html(error: Exception) -> str:
-    return markup.card(markup.line(str(error)), tone="bad")
-
-
 def filled(controls: Mapping[str, Any], values: Values) -> Request:
     """The controls' values by field name, without those that are empty."""
     return {name: values[control] for name, control in controls.items() if str(values[control] or "").strip()}
@@ -85,7 +81,7 @@ class Wiring:
             try:
                 self.studio.submit(requests(values), self.panel.options(values))
             except BadInput as error:
-                return refusal_html(error)
+                return markup.refusal(error)
             return ""
 
         button.click(submit, {*controls, *self.panel.controls}, refusal, **QUIET)

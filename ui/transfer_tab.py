@@ -1,6 +1,5 @@
 """The Video to Video tab: its form, a preview of the controls, and the newest result or sweep."""
 
-from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -13,7 +12,7 @@ from backends.jobs.queue import Job
 from backends.jobs.studio import Studio
 from ui import markup
 from ui.job_status import JobStatus, summary_html
-from ui.tab import QUIET, Request, Values, Wiring, refusal_html
+from ui.tab import QUIET, Request, Values, Wiring
 from ui.transfer_form import CONTROLS, MAX_SWEEP, TransferForm
 
 
@@ -83,7 +82,7 @@ class TransferTab:
             ]
             is_queued = len(pictures) <= len(named) and bool(self._studio.submit([request], options))
         except (BadInput, JobFailed) as error:
-            return gr.skip(), refusal_html(error)
+            return gr.skip(), markup.refusal(error)
         note = markup.line("Depth and objects are estimated by the worker, and appear when it is done.", quiet=True)
         return gr.update(value=pictures, visible=True), note * is_queued
 
@@ -95,7 +94,9 @@ class TransferTab:
         new = [job for job in jobs if job.finished > shown]
         if preview := next((job for job in new if job.request["stage"] == "controls"), None):
             pictures = [
-                (str(path), _caption(folder.name)) for folder in self._outputs(preview) for path in folder.glob("*.png")
+                (str(path), _caption(folder.name))
+                for folder in self._studio.history.outputs(preview)
+                for path in folder.glob("*.png")
             ]
             updates[self._previews] = gr.update(value=pictures, visible=True)
         if newest := next((job for job in new if job.request["stage"] == "video"), None):
@@ -104,7 +105,7 @@ class TransferTab:
         return updates
 
     def _result(self, job: Job, sweep: list[Job]) -> dict[Any, Any]:
-        result, outputs = job.result or {}, self._outputs(job)
+        result, outputs = job.result or {}, self._studio.history.outputs(job)
         facts = [f"{result['frames']} frame{'s' * (result['frames'] > 1)} at {result['request']['fps']} a second"]
         files = [str(path) for path in outputs if path.is_file()]
         updates = {
@@ -121,11 +122,10 @@ class TransferTab:
                 updates[video] = gr.update(value=self._playable(each, name), label=each.request["name"], visible=True)
         return updates
 
-    def _outputs(self, job: Job) -> list[Path]:
-        return [self._studio.home.output_of(job.id) / name for name in (job.result or {})["outputs"]]
-
     def _playable(self, job: Job, name: str) -> str | None:
-        return next((str(path) for path in self._outputs(job) if path.name == name and path.is_file()), None)
+        return next(
+            (str(path) for path in self._studio.history.outputs(job) if path.name == name and path.is_file()), None
+        )
 
 
 def _caption(name: str) -> str:

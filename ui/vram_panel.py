@@ -66,7 +66,7 @@ class VramPanel:
             fields, options = request(), self.options(values)
             job = self._studio.plan(fields, options)
         except BadInput as error:
-            return markup.card(markup.line(str(error)), tone="bad"), gr.update(visible=False)
+            return markup.refusal(error), gr.update(visible=False)
         comparison = comparison_html(self._studio, fields, options) if values[self._compares] else ""
         return verdict_html(job, comparison), gr.update(value=(job.fix or "").capitalize(), visible=bool(job.fix))
 

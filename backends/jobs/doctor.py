@@ -17,6 +17,7 @@ from backends.engine.devices import torch_build
 from backends.engine.devices.survey import driver_version, installed_build, read_gpu
 from backends.engine.kernels.wanted import wants_triton
 from backends.errors import BadInput
+from backends.files import disk_free_bytes
 from backends.jobs.home import Home
 from backends.media.video import ffmpeg_path
 from backends.units import GIB
@@ -41,7 +42,7 @@ def examine(home: Home, device_name: str | None) -> Iterator[Finding]:
     yield Finding("System", f"{platform.platform(terse=True)}, Python {platform.python_version()}")
     memory = psutil.virtual_memory()
     yield Finding("RAM", f"{memory.available / GIB:.1f} of {memory.total / GIB:.1f} GiB free")
-    free = shutil.disk_usage(next(folder for folder in (home.root, *home.root.parents) if folder.exists())).free
+    free = disk_free_bytes(home.root)
     yield Finding(
         "Disk",
         f"{free / GIB:.0f} GiB free for {home.root}",

@@ -40,11 +40,15 @@ class History:
     def __init__(self, home: Home, queue: Queue) -> None:
         self._home, self._queue = home, queue
 
+    def outputs(self, job: Job) -> list[Path]:
+        """The main one first."""
+        return [self._home.output_of(job.id) / name for name in job.result["outputs"]] if job.result else []
+
     def shown_file(self, job: Job) -> Path | None:
         """The main output, or its first frame."""
         if job.result is None:
             return None
-        path = self._home.output_of(job.id) / job.result["outputs"][0]
+        path = self.outputs(job)[0]
         path = min(path.glob("*.png"), default=path) if path.is_dir() else path
         return path if path.is_file() else None
 
@@ -78,8 +82,7 @@ class History:
 
     def _rows(self) -> Iterator[dict[str, Any]]:
         for job in reversed(self._queue.ended()):
-            result = job.result or {}
-            request = result.get("request", job.request)
+            result, request = job.result or {}, job.full_request
             yield {
                 "job": job.id,
                 "status": job.status,
@@ -89,7 +92,7 @@ class History:
                 "seed": request["seed"],
                 "seconds": round(sum(result["seconds"].values()), 3) if result else None,
                 "peak_vram_gib": result.get("peak_vram_gib"),
-                "output": str(self._home.output_of(job.id) / result["outputs"][0]) if result else None,
+                "output": str(self.outputs(job)[0]) if result else None,
                 "error": job.error,
                 "request": request,
             }

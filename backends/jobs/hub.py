@@ -4,7 +4,6 @@ import fnmatch
 import hashlib
 import io
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from tqdm import tqdm
 from backends.adapters.contract import Download, HubFile, HubFolders
 from backends.engine.progress import Listener, Progress
 from backends.errors import BadInput, Cancelled, JobFailed
-from backends.files import read_json_object
+from backends.files import disk_free_bytes, read_json_object
 
 
 def find(download: Download) -> Path | None:
@@ -123,8 +122,7 @@ def _files_of(download: Download) -> list[HubFile]:
 
 
 def free_bytes() -> int:
-    cache = Path(constants.HF_HUB_CACHE).absolute()
-    return shutil.disk_usage(next(folder for folder in (cache, *cache.parents) if folder.exists())).free
+    return disk_free_bytes(Path(constants.HF_HUB_CACHE))
 
 
 def _check_disk(nbytes: int) -> None:

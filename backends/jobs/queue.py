@@ -58,6 +58,11 @@ class Job:
     """0 until it has ended."""
 
     @property
+    def full_request(self) -> dict[str, Any]:
+        """With its defaults and seed filled in, once it is done."""
+        return dict((self.result or {}).get("request", self.request))
+
+    @property
     def prompt(self) -> str:
         return str(self.request.get("style") or self.request.get("prompt") or "")
 

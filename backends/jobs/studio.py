@@ -17,6 +17,7 @@ from backends.engine.planning.machine import Machine, nominal_machine, this_mach
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.plan import Plan
 from backends.files import digest, replacing
+from backends.jobs.history import History
 from backends.jobs.home import Home
 from backends.jobs.model_store import ModelStore
 from backends.jobs.planning import PlannedJob, plan_task, plan_with, prepare
@@ -30,6 +31,7 @@ class Studio:
         """`options` are those of the command line, which the page starts from."""
         self.home, self.options, self.queue = home, options, Queue(home.database)
         self.preferences = Preferences(home.preferences)
+        self.history = History(home, self.queue)
         self._is_remote = is_remote
 
     def detected_preset(self) -> str | None:
