@@ -34,13 +34,19 @@ class Engine:
         self.uploader = Uploader(device)
         self.kernels, self.notices = choose_kernels(device)
         self.kept: dict[tuple[str, Placement], Any] = {}
-        self._kept_for: object = None
+        self._kept_for: tuple[str, str, str, str] | None = None
         self._attention: dict[tuple[torch.dtype, int], str] = {}
 
     def attention_backend(self, dtype: torch.dtype, head_width: int) -> str:
         if (dtype, head_width) not in self._attention:
             self._attention[dtype, head_width] = fastest_backend(self.device, dtype, head_width, self.cache)
         return self._attention[dtype, head_width]
+
+    def held(self, weights_key: str, dtype: str) -> frozenset[tuple[str, str]]:
+        """As `Machine.held`."""
+        if self._kept_for is None or (self._kept_for[0], self._kept_for[3]) != (weights_key, dtype):
+            return frozenset()
+        return frozenset((holder, self._kept_for[2]) for holder, _ in self.kept)
 
     @contextmanager
     def run(self, plan: Plan, listener: Listener, weights_key: str = "") -> Iterator["Run"]:

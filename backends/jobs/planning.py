@@ -31,6 +31,8 @@ class PlannedJob:
     task: Task
     plan: Plan
     notices: tuple[str, ...]
+    counted_seconds: Mapping[str, float]
+    """Each phase's time before past jobs corrected it."""
     problem: str | None
     """Why it does not fit, and what to change."""
     fix: str | None = None
@@ -92,6 +94,7 @@ def plan_with(task: Task, machine: Machine, offload: str, quantization: str) -> 
 def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJob:
     wanted = options.wanted_quantization
     plan = plan_with(task, machine, options.wanted_offload, wanted)
+    counted = {phase.name: phase.seconds for phase in plan.phases}
     plan = replace(plan, lossy=tuple(task.lossy(plan.quantization)))
     notices = [*machine.notices, *task.notices]
     if plan.quantization != "none" and wanted == "auto":
@@ -100,12 +103,12 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
         notices.append(f"The weights are already quantized and run as they are, not as {plan.quantization}.")
     notices += _decoding_notices(task, plan, machine)
     if plan.fits:
-        return PlannedJob(task, plan, tuple(notices), None)
+        return PlannedJob(task, plan, tuple(notices), counted, None)
     fix = next(
         (fix for fix, changes in FIXES.items() if plan_with(task, machine, **{"quantization": wanted} | changes).fits),
         None,
     )
-    return PlannedJob(task, plan, tuple(notices), _explain(task, plan, fix), fix)
+    return PlannedJob(task, plan, tuple(notices), counted, _explain(task, plan, fix), fix)
 
 
 def _decoding_notices(task: Task, plan: Plan, machine: Machine) -> list[str]:

@@ -3,6 +3,7 @@
 import secrets
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from backends.engine.devices.device import open_device
 from backends.engine.devices.ram import PeakMeter
 from backends.engine.devices.survey import installed_build
 from backends.engine.devices.torch_build import mismatch_notice
-from backends.engine.planning.machine import this_machine
+from backends.engine.planning.machine import Machine, this_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Listener
 from backends.engine.runtime import Engine
@@ -23,6 +24,7 @@ from backends.files import digest, fingerprint, read_json_object, write_json
 from backends.jobs import hub
 from backends.jobs.home import Home
 from backends.jobs.planning import PlannedJob, plan_task, prepare
+from backends.jobs.timings import Timings
 from backends.units import gib
 
 RESULT_VERSION = 1
@@ -32,7 +34,7 @@ RESUME_FOLDER = ".resume"
 
 class Runner:
     def __init__(self, home: Home, device: str | None = None, guardrail: Callable[[], Any] | None = None) -> None:
-        self._home, self._guardrail = home, guardrail
+        self._home, self._guardrail, self._timings = home, guardrail, Timings(home)
         self.engine = Engine(open_device(device), home.cache)
         self.planned_bytes = 0
         if device is None and not self.engine.device.is_gpu and (notice := mismatch_notice(installed_build())):
@@ -63,6 +65,7 @@ class Runner:
         scratch = resume / digest(
             RESUME_VERSION, task.request.model_dump(), weights_key, inputs, plan.quantization, plan.dtype
         )
+        is_resumed = scratch.exists()
         try:
             with PeakMeter(lambda: engine.uploader.pinned_bytes) as ram, engine.run(plan, listener, weights_key) as run:
                 output = task.run(run, out, scratch)
@@ -92,11 +95,22 @@ class Runner:
         }
         write_json(out / "result.json", result)
         shutil.rmtree(resume, ignore_errors=True)
+        if not is_resumed:
+            self._timings.learn(self.machine(options), job, run.seconds)
         return result
+
+    def machine(self, options: MemoryOptions) -> Machine:
+        """As it is now. The first call on a card calibrates it."""
+        machine = this_machine(self.engine.device.card(), options)
+        if self._timings.wants_calibration(machine):
+            self.engine.drop()
+            self._timings.calibrate(self.engine, machine)
+        return self._timings.applied_to(machine)
 
     def _plan(self, request: Request, options: MemoryOptions) -> PlannedJob:
         task = prepare(request, options, self._home, self._guardrail)
-        job = plan_task(task, options, this_machine(self.engine.device.card(), options))
+        machine = self.machine(options)
+        job = plan_task(task, options, replace(machine, held=self.engine.held(task.weights_key(), machine.dtype)))
         job.require_runnable()
         return job
 

@@ -13,6 +13,7 @@ from backends.engine.planning.demand import PhaseDemand, Setup, streamed_blocks
 from backends.engine.planning.machine import Machine, nominal_machine, this_machine
 from backends.engine.planning.options import OFFLOAD_MODES, MemoryOptions
 from backends.engine.planning.planner import make_plan
+from backends.engine.planning.speeds import Speeds
 from backends.engine.progress import Tracker
 from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
@@ -30,7 +31,8 @@ def random_case(seed):
         return PhaseDemand(name, setups, 10 ** rng.uniform(11, 17), blocks, rng.choice([0, 300 * MIB]), sum(blocks))
 
     budget, ram = int(rng.uniform(0.5, 40) * GIB), int(rng.uniform(2, 64) * GIB)
-    machine = Machine("card", rng.random() < 0.8, "bfloat16", budget, ram, ram // 2, 2e13, 1.2e10, 3e11, True)
+    speeds = Speeds.of_class(presets.card_classes()["8gb"])
+    machine = Machine("card", rng.random() < 0.8, "bfloat16", budget, ram, ram // 2, speeds, True)
     return [phase(f"phase {number}") for number in range(rng.randint(1, 4))], machine
 
 

@@ -1,20 +1,15 @@
 """The budgets and speeds that a plan is made for."""
 
-import os
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import presets
 from backends.engine.devices import ram
 from backends.engine.devices.card import Card
 from backends.engine.kernels.wanted import wants_triton
 from backends.engine.planning.options import MemoryOptions
+from backends.engine.planning.speeds import Speeds
 from backends.units import GIB, gib
-
-# Estimates of what is reached in practice; no machine is calibrated.
-PEAK_SHARE = 0.8
-CPU_FLOPS_PER_CORE = 3e10
-CPU_COPY_BYTES_PER_SECOND = 5e9
-CPU_MEMORY_BYTES_PER_SECOND = 2e10
 
 
 @dataclass(frozen=True)
@@ -25,11 +20,14 @@ class Machine:
     budget_bytes: int
     ram_bytes: int
     pinnable_bytes: int
-    flops: float
-    link_bytes_per_second: float
-    memory_bytes_per_second: float
+    speeds: Speeds
     has_fused_kernels: bool
     notices: tuple[str, ...] = ()
+    is_calibrated: bool = False
+    past: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)
+    """Counted and measured seconds of earlier jobs, by model and phase."""
+    held: frozenset[tuple[str, str]] | None = frozenset()
+    """The job's weights that the last one left on the card, by holder and quantization. None if any may be there."""
 
 
 def nominal_machine(options: MemoryOptions) -> Machine:
@@ -42,9 +40,7 @@ def nominal_machine(options: MemoryOptions) -> Machine:
         budget_bytes=int((options.budget_gib or preset.budget_gib) * GIB),
         ram_bytes=int((options.ram_budget_gib or 0.7 * preset.ram_gib) * GIB),
         pinnable_bytes=int(0.45 * preset.ram_gib * GIB),
-        flops=preset.tflops * 1e12 * PEAK_SHARE,
-        link_bytes_per_second=preset.link_gb_per_second * 1e9 * PEAK_SHARE,
-        memory_bytes_per_second=preset.memory_gb_per_second * 1e9 * PEAK_SHARE,
+        speeds=Speeds.of_class(preset),
         has_fused_kernels=preset.vendor == "nvidia" and wants_triton(),
     )
 
@@ -65,15 +61,12 @@ def this_machine(card: Card, options: MemoryOptions, worker_ram_bytes: int = 0) 
     budget_bytes = clamped("memory budget", budget_gib, card.usable_bytes)
     ram_bytes = clamped("RAM budget", options.ram_budget_gib, ram.usable_bytes() + worker_ram_bytes)
     if card.is_gpu:
-        speeds = chosen or presets.class_of(card.vendor, card.total_bytes / GIB)
-        flops, link = speeds.tflops * 1e12 * PEAK_SHARE, speeds.link_gb_per_second * 1e9 * PEAK_SHARE
-        memory = speeds.memory_gb_per_second * 1e9 * PEAK_SHARE
+        speeds = Speeds.of_class(chosen or presets.class_of(card.vendor, card.total_bytes / GIB))
         dtype = "bfloat16" if card.has_bfloat16 else "float16"
     else:
-        flops, link, dtype = CPU_FLOPS_PER_CORE * (os.cpu_count() or 1), CPU_COPY_BYTES_PER_SECOND, "float32"
-        memory = CPU_MEMORY_BYTES_PER_SECOND
+        speeds, dtype = Speeds.of_cpu(), "float32"
     pinnable = ram.pinnable_bytes() if card.is_gpu else 0
     return Machine(
-        card.name, card.is_gpu, options.dtype or dtype, budget_bytes, ram_bytes, pinnable, flops, link, memory,
+        card.name, card.is_gpu, options.dtype or dtype, budget_bytes, ram_bytes, pinnable, speeds,
         card.vendor == "nvidia" and wants_triton(), tuple(notices),
     )  # fmt: skip

@@ -30,7 +30,9 @@ def make_plan(demands: Demands, machine: Machine, offload: str, quantization: st
         return _best_mode(demands(quantization), machine, offload, quantization)
     phases = demands("none")
     best = _best_mode(phases, machine, offload, "none")
-    floor = sum(max(phase.flops / machine.flops, _traffic_seconds(phase.setups[0], machine)) for phase in phases)
+    floor = sum(
+        max(phase.flops / machine.speeds.products, _traffic_seconds(phase.setups[0], machine)) for phase in phases
+    )
     if best.fits and not _much_faster(floor, best.seconds):
         return best
     for method in ("int8", "nf4"):  # Mildest first.
@@ -121,17 +123,17 @@ def _count_within(sizes: Sequence[int], room: int) -> int:
 
 def _traffic_seconds(setup: Setup, machine: Machine) -> float:
     traffic = setup.traffic_bytes if machine.has_fused_kernels else setup.plain_traffic_bytes
-    return traffic / machine.memory_bytes_per_second
+    return traffic / machine.speeds.memory
 
 
 def _seconds(phase: PhaseDemand, setup: Setup, plan: PhasePlan, streamed: list[int], machine: Machine) -> float:
     """Transfers overlap arithmetic, so each pass takes as long as the slowest of its three streams of work."""
-    link = machine.link_bytes_per_second
+    link = machine.speeds.link
     held = sum(phase.block_bytes) + phase.fixed_bytes
     reread = sum(streamed[plan.placement.in_ram :]) * phase.file_bytes / max(held, 1)
     cached = reread <= machine.ram_bytes - plan.ram_bytes
     reading = reread / (PAGE_CACHE_BYTES_PER_SECOND if cached else DISK_BYTES_PER_SECOND)
-    working = max(phase.flops / machine.flops, _traffic_seconds(setup, machine))
+    working = max(phase.flops / machine.speeds.products, _traffic_seconds(setup, machine))
     arithmetic = working * setup.slowdown / max(setup.sweeps, 1)
     first = max(arithmetic, phase.file_bytes / DISK_BYTES_PER_SECOND) if setup.sweeps else 0.0
     sweep = max(arithmetic, sum(streamed) / link, reading)

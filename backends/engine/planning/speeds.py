@@ -1,0 +1,43 @@
+"""How fast a machine does each kind of work: measured, or else nominal."""
+
+import os
+from dataclasses import dataclass
+
+import presets
+
+PEAK_SHARE = 0.8
+"""Of a card's nominal figures, taken to be reached in practice."""
+CPU_FLOPS_PER_CORE = 3e10
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """In operations or bytes a second. The defaults are estimates for a desktop with a middling NVMe drive."""
+
+    products: float
+    attention: float
+    convolutions: float
+    float32: float
+    memory: float
+    link: float
+    launches: float = 1e5
+    """Kernels that the host can start."""
+    host_memory: float = 1e10
+    pinning: float = 2e9
+    cached_reading: float = 8e9
+    disk_reading: float = 1.5e9
+    disk_writing: float = 1e9
+    pixels: float = 2e7
+    """Compressed as PNG by one thread."""
+
+    @classmethod
+    def of_class(cls, card: presets.CardClass) -> "Speeds":
+        flops, share = card.tflops * 1e12 * PEAK_SHARE, 1e9 * PEAK_SHARE
+        return cls(
+            flops, flops, flops / 1.3, flops / 4, card.memory_gb_per_second * share, card.link_gb_per_second * share
+        )
+
+    @classmethod
+    def of_cpu(cls) -> "Speeds":
+        flops = CPU_FLOPS_PER_CORE * (os.cpu_count() or 1)
+        return cls(flops, flops, flops, flops, memory=2e10, link=5e9)
