@@ -1,7 +1,8 @@
 """GPU classes, generation recipes and examples, kept as TOML beside this loader."""
 
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ class CardClass:
     link_gb_per_second: float
     memory_gb_per_second: float
     ram_gib: float
+    defaults: Mapping[str, Mapping[str, Any]] = field(hash=False)
+    """Request fields for "video", "transfer" and "music": all but the prompt, the footage and the lyrics."""
 
 
 @cache
