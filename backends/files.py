@@ -1,18 +1,32 @@
 """Reading text and JSON as people save it, and writing files whole or not at all."""
 
 import codecs
+import errno
 import hashlib
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from backends.errors import BadInput
+from backends.errors import BadInput, JobFailed
 from backends.units import MIB
+
+FILE_IN_USE = (5, 32, 33)
+"""Windows' error codes while a virus scanner, an indexer or a reader has a file open."""
+RENAME_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 1.0, 2.0)
+
+
+class DiskFull(OSError, JobFailed):
+    def __init__(self, path: Path) -> None:
+        super().__init__(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+
+    def __str__(self) -> str:
+        return f"The disk is full, so {self.filename} could not be written. Free some space and run the job again."
 
 
 def _read_bytes(path: Path, limit_bytes: int) -> bytes:
@@ -53,15 +67,75 @@ def read_json_object(path: Path, limit_bytes: int = 16 * MIB) -> dict[str, Any]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which takes the place of `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+def naming_full_disk(path: Path) -> Iterator[None]:
     try:
-        yield partial
-        os.replace(partial, path)
+        yield
+    except DiskFull:
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFull(path) from error
+        raise
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which takes the place of `path` only if the block succeeds. It outlasts a power cut."""
+    partial = hidden_beside(path)
+    try:
+        with naming_full_disk(path):
+            make_folder(path.parent)
+            yield partial
+            flush_file(partial)
+            rename(partial, path)
+            flush_folder(path.parent)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # It would hide the error that matters.
+            partial.unlink()
+
+
+def hidden_beside(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+
+
+def make_folder(folder: Path) -> None:
+    missing = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for each in missing:
+        flush_folder(each.parent)
+
+
+def flush_file(path: Path) -> None:
+    with path.open("r+b") as file:  # Windows flushes only what is open for writing.
+        try:
+            os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):  # Some network drives cannot.
+                raise
+
+
+def flush_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows cannot open a folder.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def rename(source: Path, target: Path) -> None:
+    """Waits a few seconds if Windows says that either is in use."""
+    for pause in (*RENAME_PAUSES, None):
+        try:
+            os.replace(source, target)
+            break
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in FILE_IN_USE:
+                raise
+            if pause is None:
+                advice = "Another program has it open, or it is read-only. Close that and run the job again"
+                raise PermissionError(errno.EACCES, advice, str(target)) from error
+            time.sleep(pause)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -93,11 +167,11 @@ def disk_free_bytes(folder: Path) -> int:
 
 def trim_folder(folder: Path, limit_bytes: int, keep: Collection[Path] = ()) -> None:
     """Deletes a cache's oldest files, or folders of files, until the rest are within the limit."""
-    with suppress(FileNotFoundError):  # Another worker is trimming it too.
+    with suppress(FileNotFoundError, PermissionError):  # Another worker is trimming it, or has a file open on Windows.
         for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime_ns):
             limit_bytes -= sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
             if limit_bytes < 0 and path not in keep:
                 if path.is_dir():
-                    shutil.rmtree(path.rename(path.with_name(f".{uuid.uuid4().hex}")))  # It is never seen in part.
+                    shutil.rmtree(path.rename(hidden_beside(path)))  # It is never seen in part.
                 else:
                     path.unlink()

@@ -1,9 +1,10 @@
 """Sound files."""
 
+import io
 import os
 import struct
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +19,32 @@ ENCODINGS: dict[str, dict[str, object]] = {
 }
 
 
+class _Sink(io.FileIO):
+    """Keeps a failed write's error until it is closed, since none can pass through libsndfile's callbacks."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data)
+        try:
+            while left and not self.failure:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        if self.failure:
+            raise self.failure
+
+
 def save_sound(wave: NDArray[np.float32], rate: int, path: Path, title: str = "", comment: str = "") -> Path:
     """`wave` is [channels, samples] in -1..1, and the name's ending picks the format. The tags must be ASCII."""
     import soundfile  # It loads a native library, which a job without sound should not need.
 
     is_wav = path.suffix == ".wav"
-    with replacing(path) as partial, partial.open("w+b") as file:
+    with replacing(path) as partial, _Sink(partial, "w+") as file:
         with soundfile.SoundFile(file, "w", rate, len(wave), **ENCODINGS[path.suffix]) as sound:
             if title:
                 sound.title = title
@@ -36,7 +57,7 @@ def save_sound(wave: NDArray[np.float32], rate: int, path: Path, title: str = ""
     return path
 
 
-def _append_wav_comment(file: BinaryIO, comment: str) -> None:
+def _append_wav_comment(file: _Sink, comment: str) -> None:
     """After the samples: libsndfile puts it before them, and writes a broken file if it is long."""
     text = comment.encode("ascii") + b"\0" * (2 - len(comment) % 2)
     file.seek(0, os.SEEK_END)

@@ -58,9 +58,14 @@ def open_image(path: Path) -> Image.Image:
 
 
 def save_image(pixels: NDArray[np.uint8], path: Path, comment: str = "") -> Path:
+    with replacing(path) as partial:
+        write_png(pixels, partial, comment)
+    return path
+
+
+def write_png(pixels: NDArray[np.uint8], path: Path, comment: str) -> None:
     texts = PngImagePlugin.PngInfo()
     if comment:
         texts.add_text(COMMENT_KEY, comment)
-    with replacing(path) as partial:
-        Image.fromarray(pixels).save(partial, "PNG", compress_level=3, pnginfo=texts)
-    return path
+    with path.open("wb") as file:
+        Image.fromarray(pixels).save(file, "PNG", compress_level=3, pnginfo=texts)

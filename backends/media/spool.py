@@ -2,10 +2,13 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from backends.files import naming_full_disk
 
 
 class Spool:
@@ -18,7 +21,9 @@ class Spool:
             self.append(array)
 
     def append(self, array: NDArray[Any]) -> None:
-        self._file.write(np.ascontiguousarray(array).data)
+        with naming_full_disk(Path(tempfile.gettempdir())):
+            self._file.write(np.ascontiguousarray(array).data)
+            self._file.flush()
         self.count, self._shape, self._dtype = self.count + 1, array.shape, array.dtype
 
     def __iter__(self) -> Iterator[NDArray[Any]]:

@@ -16,12 +16,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.errors import BadInput, JobFailed
-from backends.files import replacing
-from backends.media.images import save_image
+from backends.files import (
+    DiskFull,
+    flush_file,
+    flush_folder,
+    hidden_beside,
+    make_folder,
+    naming_full_disk,
+    rename,
+    replacing,
+)
+from backends.media.images import save_image, write_png
 
 Frame = NDArray[np.uint8]
 WAITING_FRAMES = 8
+FLUSHING_THREADS = 16
 FRAMES_FOLDER = "frames"
+FRAME_NAME = re.compile(r"\d{5}\.png")
 CODECS = {
     "h264": ("-c:v", "libx264", "-crf", "16", "-preset", "medium"),
     "h265": ("-c:v", "libx265", "-crf", "18", "-tag:v", "hvc1", "-x265-params", "log-level=error"),
@@ -87,6 +98,7 @@ def extract_sound(sound: Sound, path: Path) -> Path:
         command = [
             ffmpeg_path(),
             "-nostdin",
+            "-y",
             "-v",
             "error",
             *sound.as_input(),
@@ -97,9 +109,16 @@ def extract_sound(sound: Sound, path: Path) -> Path:
             f"file:{partial}",
         ]
         done = subprocess.run(command, capture_output=True)
-        if done.returncode:
-            raise JobFailed(f"ffmpeg could not write {path}: {done.stderr.decode(errors='replace').strip()[-500:]}")
+        _check_written(path, done.returncode, done.stderr)
     return path
+
+
+def _check_written(path: Path, status: int, log: bytes) -> None:
+    """ffmpeg can end with status 0 after it has failed to write a file's last bytes."""
+    if re.search(rb"No space left on device|quota exceeded", log):
+        raise DiskFull(path)
+    if status:
+        raise JobFailed(f"ffmpeg could not write {path}: {log.decode(errors='replace').strip()[-500:] or status}")
 
 
 def _pump(frames: Iterable[Frame], write: Callable[[int, Frame], object], threads: int) -> None:
@@ -165,9 +184,8 @@ def _write_mp4(
             with suppress(OSError):
                 pipe.close()
             process.wait()
-        if process.returncode:
-            log.seek(0)
-            raise JobFailed(f"ffmpeg could not write {path}: {log.read().decode(errors='replace').strip()[-500:]}")
+        log.seek(0)
+        _check_written(path, process.returncode, log.read())
     return path
 
 
@@ -176,23 +194,42 @@ class _EncoderGone(Exception):
 
 
 def _write_pngs(frames: Iterable[Frame], folder: Path, comment: str) -> Path:
+    """The frames are flushed together at the end: one by one, each would wait for the disk."""
     partial = folder.with_name(f".{folder.name}")
     shutil.rmtree(partial, ignore_errors=True)
     try:
-        _pump(frames, lambda index, frame: save_image(frame, partial / f"{index:05d}.png", comment), threads=4)
-        target = _vacated(folder)
-        partial.rename(target)
+        with naming_full_disk(folder):
+            make_folder(partial)
+            _pump(frames, lambda index, frame: write_png(frame, partial / f"{index:05d}.png", comment), threads=4)
+            with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
+                list(pool.map(flush_file, partial.iterdir()))
+            flush_folder(partial)
+            target = _name_for(folder)
+            _swap_in(partial, target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     return target
 
 
-def _vacated(folder: Path) -> Path:
+def _name_for(folder: Path) -> Path:
     """An earlier run's frames make way. If the name holds anything else, the next free name is used."""
-    for number in itertools.count(1):
-        path = folder if number == 1 else folder.with_name(f"{folder.name}-{number}")
-        if path.is_dir() and all(re.fullmatch(r"\d{5}\.png", entry.name) for entry in path.iterdir()):
-            shutil.rmtree(path)
-        if not path.exists():
-            break
-    return path
+    names = itertools.chain([folder], (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2)))
+    return next(
+        path
+        for path in names
+        if not path.exists() or (path.is_dir() and all(FRAME_NAME.fullmatch(entry.name) for entry in path.iterdir()))
+    )
+
+
+def _swap_in(partial: Path, target: Path) -> None:
+    earlier = hidden_beside(target)
+    if target.exists():
+        rename(target, earlier)
+    try:
+        rename(partial, target)
+    except OSError:
+        if earlier.exists():
+            rename(earlier, target)
+        raise
+    flush_folder(target.parent)
+    shutil.rmtree(earlier, ignore_errors=True)

@@ -48,7 +48,7 @@ def test_ffmpegs_complaint_reaches_the_user(tmp_path, monkeypatch):
 
 def test_frames_do_not_pile_up(tmp_path, monkeypatch):
     written, ahead = [], []
-    monkeypatch.setattr(video, "save_image", lambda _, path, tag: written.append(path.parent.mkdir(exist_ok=True)))
+    monkeypatch.setattr(video, "write_png", lambda _, path, tag: written.append(path))
     source = (ahead.append(index - len(written)) or np.zeros((2, 2, 3), np.uint8) for index in range(200))
     video.write_frames(source, tmp_path, "png", 16)
     assert len(written) == 200
