@@ -1,4 +1,4 @@
-"""Starts the worker when there is work, and again when it dies."""
+"""Starts the worker when there is work or a new card to calibrate, and again when it dies."""
 
 import os
 import subprocess
@@ -8,9 +8,13 @@ from pathlib import Path
 
 import filelock
 
+from backends.engine.devices.survey import survey
+from backends.engine.planning.machine import this_machine
+from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
 from backends.jobs.home import Home
 from backends.jobs.queue import Queue
+from backends.jobs.timings import Timings
 
 POLL_SECONDS = 0.2
 PACKAGE_ROOT = Path(__file__).resolve().parents[2]
@@ -50,7 +54,16 @@ class Supervisor:
         self.worker = None
         self._queue.release()
 
+    def _wants_calibration(self) -> bool:
+        try:
+            card = survey(self._device)
+        except BadInput:
+            return False
+        # On Arc only the worker can tell.
+        return card is None or Timings(self._home).wants_calibration(this_machine(card, MemoryOptions()))
+
     def _supervise(self) -> None:
+        wants_calibration = self._wants_calibration()
         while not self._stopping.wait(POLL_SECONDS):
             if self.worker and (status := self.worker.poll()) is not None:
                 self.worker = None
@@ -62,15 +75,16 @@ class Supervisor:
                 self._queue.set_switch("free_card", False)
             if self.worker and (is_paused or is_asked):
                 self._end_worker()
-            if self.worker is None and not is_paused and self._queue.waiting():
-                self.worker = self._start()
+            if self.worker is None and not is_paused and ((job := self._queue.current()) or wants_calibration):
+                wants_calibration = False  # A job calibrates its card too.
+                self.worker = self._start((job.options.get("device") if job else None) or self._device)
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self, device: str | None) -> "subprocess.Popen[bytes]":
         command = [sys.executable, "-u", "-m", "backends.jobs.worker", str(self._home.root), str(os.getpid())]
         with self._home.worker_log.open("ab") as log:
             self._log_start = log.tell()
             return subprocess.Popen(
-                [*command, *filter(None, [self._device])],
+                [*command, device or "", self._device or ""],
                 cwd=PACKAGE_ROOT,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

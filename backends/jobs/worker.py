@@ -1,4 +1,8 @@
-"""The process that owns the GPU: `python -m backends.jobs.worker HOME PARENT_PID [DEVICE]`."""
+"""The process that owns the GPU: `python -m backends.jobs.worker HOME PARENT_PID DEVICE DEFAULT_DEVICE`.
+
+The second device is for jobs that name none, and an empty one is torch's choice. Started with no job waiting, the
+worker calibrates the card and ends.
+"""
 
 import io
 import os
@@ -16,6 +20,7 @@ from PIL.Image import Image
 
 from backends.adapters import parse_request
 from backends.engine.devices import ram
+from backends.engine.devices.device import find_device
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Progress, Throttle
 from backends.errors import BadInput, Cancelled, JobFailed
@@ -89,20 +94,34 @@ def _publish_usage(runner: Runner, queue: Queue) -> None:
     threading.Thread(target=repeat, daemon=True).start()
 
 
-def main(home_folder: str, parent_pid: str, device: str | None = None) -> None:
-    threading.Thread(target=_watch_parent, args=(psutil.Process(int(parent_pid)),), daemon=True).start()
-    home = Home(Path(home_folder))
-    queue, runner = Queue(home.database), Runner(home, device)
-    _publish_usage(runner, queue)
+def _serve(runner: Runner, queue: Queue, home: Home, device: str, default_device: str) -> None:
+    """Returns when a new process is needed. The supervisor then puts a claimed job back."""
     while True:
         job = queue.claim()
         if job is None:
             runner.planned_bytes = 0
             time.sleep(POLL_SECONDS)
-        elif run_job(job, runner, queue, home):
-            runner.engine.tidy()
-        else:
+            continue
+        try:
+            if find_device(job.options.get("device") or default_device) != find_device(device):
+                return
+        except BadInput as refusal:
+            queue.finish(job.id, "failed", error=str(refusal))
+            continue
+        if not run_job(job, runner, queue, home):
             return
+        runner.engine.tidy()
+
+
+def main(home_folder: str, parent_pid: str, device: str, default_device: str) -> None:
+    threading.Thread(target=_watch_parent, args=(psutil.Process(int(parent_pid)),), daemon=True).start()
+    home = Home(Path(home_folder))
+    queue, runner = Queue(home.database), Runner(home, device or None)
+    _publish_usage(runner, queue)
+    if not queue.waiting():
+        runner.machine(MemoryOptions())
+    if queue.waiting():
+        _serve(runner, queue, home, device, default_device)
 
 
 if __name__ == "__main__":

@@ -3,15 +3,19 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from unittest import mock
 
 import pytest
 
+from backends.engine.devices.card import Card
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
+from backends.jobs import worker
 from backends.jobs.home import Home
 from backends.jobs.queue import MAX_CRASHES, Queue
 from backends.jobs.studio import Studio
 from backends.jobs.supervisor import Supervisor
+from backends.jobs.timings import Timings
 from tests.support.processes import wait_until
 
 ON_CPU = MemoryOptions(device="cpu")
@@ -59,6 +63,38 @@ def test_a_job_that_keeps_crashing_fails_and_the_next_is_served(tmp_path):
     assert (queue.get(first).status, queue.get(first).error) == ("failed", "out of RAM")
     assert queue.claim().id == third
     assert queue.claim() is None
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The devices of the workers that a supervisor starts. Each ends at once."""
+    devices, ended = [], mock.Mock(**{"poll.return_value": 0})
+    monkeypatch.setattr("backends.jobs.supervisor.POLL_SECONDS", 0.001)
+    monkeypatch.setattr(Supervisor, "_start", lambda _, device: devices.append(device) or ended)
+    return devices
+
+
+def test_the_worker_starts_on_the_next_jobs_device_and_leaves_a_job_for_another(shoehorn, started, monkeypatch):
+    queue = Queue(shoehorn.home.database)
+    job = queue.add({}, {"device": "cuda:1"})
+    with Supervisor(shoehorn.home, queue, "cpu"):
+        assert wait_until(lambda: started)[0] == "cuda:1"
+    monkeypatch.setattr(worker, "find_device", str)
+    worker._serve(shoehorn.runner, queue, shoehorn.home, "cpu", "cpu")
+    queue.release()
+    assert queue.get(job).status == "queued"
+
+
+@pytest.mark.parametrize(("card", "is_new", "count"), [("cuda:0", True, 1), ("cuda:0", False, 0), (None, False, 1)])
+def test_a_new_card_is_calibrated_once(tmp_path, started, monkeypatch, card, is_new, count):
+    monkeypatch.setattr("backends.jobs.supervisor.survey", lambda _: card and Card(card, "", 8 << 30, 7 << 30))
+    monkeypatch.setattr(Timings, "wants_calibration", lambda *_: is_new)
+    queue = Queue(tmp_path / "queue.sqlite")
+    with Supervisor(Home(tmp_path), queue, None):
+        for _ in range(3):
+            queue.set_switch("free_card", True)
+            wait_until(lambda: not queue.switch("free_card"))
+    assert started == [None] * count
 
 
 def test_a_newer_releases_queue_is_left_alone(tmp_path):

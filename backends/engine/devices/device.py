@@ -177,18 +177,21 @@ class Accelerator(Device):
 
 
 def open_device(name: str | None = None) -> Device:
-    """The named device, or the first GPU that torch can use, or the CPU."""
+    kind, index = find_device(name)
+    return Device() if kind == "cpu" else Accelerator(kind, index)
+
+
+def find_device(name: str | None) -> tuple[str, int]:
+    """The kind and number of the named device, or of the first GPU that torch can use, or of the CPU."""
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # NVML's order.
     if sys.platform == "linux" and "PYTORCH_ALLOC_CONF" not in os.environ:
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     built_for = "cuda" if torch.version.cuda else "xpu" if torch.version.xpu else "cpu"
     count = getattr(torch, built_for).device_count() if built_for != "cpu" else 0
     kind, index = parse_device(name) if name else (built_for if count else "cpu", 0)
-    if kind == "cpu":
-        return Device()
-    if kind != built_for or index >= count:
+    if kind != "cpu" and (kind != built_for or index >= count):
         raise BadInput(
             f"--device {name} is not available: torch {torch.__version__} sees {count} GPU(s). Leave --device out, "
             "or update the driver, delete .venv and start again to install the torch build for the card."
         )
-    return Accelerator(kind, index)
+    return kind, index
