@@ -50,7 +50,10 @@ def _run(engine: Engine, folder: Path, variant: Variant, clip: Clip, name: str, 
     machine = this_machine(engine.device.card(), MemoryOptions(budget_gib=budget, dtype="bfloat16"))
     demand = {"decode": decode_demand, "encode": encode_demand}[name]
     plan = make_plan(
-        lambda _: [demand(name, vae.geometry, clip.frames, clip.height, clip.width, "BF16")], machine, "stream", "none"
+        lambda _: [demand(vae.geometry, vae.weights, clip.frames, clip.height, clip.width, "BF16")],
+        machine,
+        "stream",
+        "none",
     )
     latents, blank = _latents(variant, clip), torch.zeros(clip.height, clip.width, 3)
     pictures = [torch.rand_like(blank), *[blank] * (clip.frames - 1)]

@@ -10,6 +10,7 @@ import torch
 from backends.adapters.wan import catalogue
 from backends.adapters.wan.geometry import TextGeometry
 from backends.adapters.wan.variants import Variant
+from backends.engine.weights.host import TORCH_TYPES
 from backends.engine.weights.safetensors_file import safetensors_header
 from backends.engine.weights.stored import Shape
 from tests.support import ggml, spellings
@@ -30,19 +31,29 @@ def random_weight(name: str, shape: Shape, seed: int = 0) -> torch.Tensor:
     return noise.mul_(0.1 if is_vector else math.prod(shape[1:]) ** -0.5).bfloat16()
 
 
-def write_safetensors(path: Path, shapes: Mapping[str, Shape], spell: Callable[[str], str], seed: int = 0) -> Path:
+def write_safetensors(
+    path: Path, shapes: Mapping[str, Shape], spell: Callable[[str], str], seed: int = 0, type_name: str = "BF16"
+) -> Path:
     with path.open("wb") as file:
-        file.write(safetensors_header({spell(name): ("BF16", shape) for name, shape in shapes.items()}, {}))
+        file.write(safetensors_header({spell(name): (type_name, shape) for name, shape in shapes.items()}, {}))
         for name, shape in shapes.items():
-            file.write(random_weight(name, shape, seed).flatten().view(torch.uint8).cpu().numpy().data)
+            file.write(
+                random_weight(name, shape, seed)
+                .to(TORCH_TYPES[type_name])
+                .flatten()
+                .view(torch.uint8)
+                .cpu()
+                .numpy()
+                .data
+            )
     return path
 
 
-def write_transformer(path: Path, variant: Variant, seed: int = 0) -> Path:
-    """bfloat16 safetensors, or Q4_K_M if the path ends in .gguf."""
+def write_transformer(path: Path, variant: Variant, seed: int = 0, type_name: str = "BF16") -> Path:
+    """Safetensors, or Q4_K_M if the path ends in .gguf."""
     shapes = variant.transformer.shapes()
     if path.suffix != ".gguf":
-        return write_safetensors(path, shapes, spellings.original_transformer, seed)
+        return write_safetensors(path, shapes, spellings.original_transformer, seed, type_name)
     tensors = {}
     for name, weight in catalogue.stand_ins(shapes, "Q4_K").items():
         if weight.packing:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from backends.engine.planning.demand import PhaseDemand, Setup
+from backends.engine.planning.demand import PhaseDemand, Setup, Source
 from backends.errors import BadInput, JobFailed
 from backends.media.spool import Spool
 from backends.media.video import Frame
@@ -41,7 +41,7 @@ def require_package(double: Callable[[], Any] | None, licence: str) -> None:
 
 
 def demand(name: str) -> PhaseDemand:
-    return PhaseDemand(name, (Setup(vram_bytes=0, ram_bytes=RAM_BYTES),), flops=0, file_bytes=RAM_BYTES)
+    return PhaseDemand(name, (Setup(vram_bytes=0, ram_bytes=RAM_BYTES),), source=Source(RAM_BYTES))
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from backends.adapters.config import Config, Rate, Size
 from backends.engine.kernels.limits import scratch_bytes
-from backends.engine.weights.stored import Shape, Weights
+from backends.engine.planning.work import Work
+from backends.engine.weights.stored import Shape, Weights, bytes_of
 
 Layers = Annotated[int, Field(gt=0, le=1000)]
 QUERY_CHUNKS = 3
@@ -52,12 +53,35 @@ class QwenGeometry(Config):
         return max(2 * self.hidden_size + 2 * self.intermediate_size, QUERY_CHUNKS * attention)
 
 
-def expansion_bytes(block: Weights, type_name: str, queries: int, scores: int = 0) -> int:
-    """Attention's weights are expanded together, and then the feed-forward's. The kernels' scratch is included."""
-    stages = ("q", "k", "v", "out"), ("gate", "up", "down")
+def _expanded_stages(block: Weights, type_name: str) -> list[int]:
+    """Attention's weights are expanded together, and then the feed-forward's."""
     sizes = {name.removesuffix(".weight"): weight.expanded_bytes(type_name) for name, weight in block.items()}
+    return [sum(sizes.get(role, 0) for role in stage) for stage in (("q", "k", "v", "out"), ("gate", "up", "down"))]
+
+
+def expansion_bytes(block: Weights, type_name: str, queries: int, scores: int = 0) -> int:
+    """With the plain kernels' scratch."""
     largest_packed = max((weight.count for weight in block.values() if weight.packing), default=0)
     turned = queries * block.get("q.weight", block["k.weight"]).shape[0]
-    return max(sum(sizes.get(role, 0) for role in stage) for stage in stages) + scratch_bytes(
-        max(largest_packed, turned), scores
+    return max(_expanded_stages(block, type_name)) + scratch_bytes(max(largest_packed, turned), scores)
+
+
+def lean_layer_bytes(geometry: QwenGeometry, block: Weights, type_name: str, queries: int, rows: int) -> int:
+    """The larger of attention on so many queries and the feed-forward on so many rows, each with its weights."""
+    attention, feeding = _expanded_stages(block, type_name)
+    attention += bytes_of(type_name, queries * (max(geometry.hidden_size, geometry.query_width) + geometry.query_width))
+    return max(attention, feeding + bytes_of(type_name, rows * (geometry.hidden_size + 2 * geometry.intermediate_size)))
+
+
+def layer_work(geometry: QwenGeometry, type_name: str, tokens: int, keys: float, chunk: int) -> Work:
+    """One layer over tokens that each attend to so many keys."""
+    values = sum(rows * columns[0] for rows, *columns in geometry.role_shapes().values() if columns)
+    turned = geometry.query_width + geometry.key_width
+    traffic = bytes_of(type_name, tokens * (8 * geometry.hidden_size + 3 * geometry.intermediate_size + 2 * turned))
+    return Work(
+        products=2 * tokens * values,
+        attention=4 * tokens * keys * geometry.query_width,
+        traffic=traffic,
+        plain_traffic=2.5 * traffic,
+        launches=20 + 30 * -(-tokens // chunk),
     )

@@ -50,7 +50,9 @@ def measure_speeds(engine: Engine, dtype_name: str, side: int = 4096) -> Speeds:
         "float32": rate(side**3 / 4, F.linear, *noise(2, side // 2, side // 2, dtype=torch.float32)),
         "launches": rate(1, F.linear, *noise(2, 64, 64)),
         "host_memory": rate(side * side * 3, torch.Tensor.add_, *torch.ones(2, side * side // 4)),
-        "pixels": rate(side * side / 64, _compress, Image.effect_noise((side // 8,) * 2, 8).convert("RGB")),
+        "pixels": rate(
+            side * side / 64, _compress, Image.merge("RGB", [Image.effect_noise((side // 8,) * 2, 8) for _ in "RGB"])
+        ),
     }
     target = torch.empty(nbytes, dtype=torch.uint8, device=device.torch)
     rates["memory"] = rate(2 * nbytes, target.copy_, torch.empty_like(target))
@@ -81,16 +83,16 @@ def _seconds_each(device: Device, work: Callable[[], object], seconds: float) ->
 
 
 def _compress(picture: Image.Image) -> None:
-    picture.save(io.BytesIO(), "PNG", compress_level=1)
+    picture.save(io.BytesIO(), "PNG", compress_level=3)
 
 
 def _file_rates(engine: Engine, nbytes: int) -> dict[str, float]:
     """Through the uploader, as weights are read. A rate that cannot be measured here keeps its estimate."""
     buffer = torch.empty(nbytes, dtype=torch.uint8, device=engine.device.torch)
 
-    def read() -> float:
+    def read(cast: str | None = None) -> float:
         start = time.perf_counter()
-        layout = Layout({"": Weight((nbytes,), StoredTensor(path, 0, "U8", (nbytes,)))})
+        layout = Layout({"": Weight((nbytes // 2,), StoredTensor(path, 0, "F16", (nbytes // 2,), cast))})
         engine.uploader.start(layout, buffer).finish(engine.device)
         engine.device.synchronize()
         return nbytes / (time.perf_counter() - start)
@@ -108,6 +110,7 @@ def _file_rates(engine: Engine, nbytes: int) -> dict[str, float]:
             os.fsync(file.fileno())
             rates["disk_writing"] = nbytes / (time.perf_counter() - start)
             rates["cached_reading"] = statistics.median(read() for _ in range(5))
+            rates["casting"] = statistics.median(read("BF16") for _ in range(3))
             if hasattr(os, "posix_fadvise"):  # Windows cannot be told to forget a file.
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                 rates["disk_reading"] = read()

@@ -9,6 +9,7 @@ from backends.adapters import adapter_for, parse_request
 from backends.adapters.contract import Context, Task
 from backends.adapters.request import Request
 from backends.engine.devices.survey import survey
+from backends.engine.planning.duration import corrected
 from backends.engine.planning.machine import Machine, nominal_machine, this_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.plan import Plan
@@ -95,7 +96,11 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
     wanted = options.wanted_quantization
     plan = plan_with(task, machine, options.wanted_offload, wanted)
     counted = {phase.name: phase.seconds for phase in plan.phases}
-    plan = replace(plan, lossy=tuple(task.lossy(plan.quantization)))
+    phases = (
+        replace(phase, seconds=corrected(phase.seconds, machine.past.get(f"{task.request.model} {phase.name}", ())))
+        for phase in plan.phases
+    )
+    plan = replace(plan, phases=tuple(phases), lossy=tuple(task.lossy(plan.quantization)))
     notices = [*machine.notices, *task.notices]
     if plan.quantization != "none" and wanted == "auto":
         notices.append(f"Weights are quantized to {plan.quantization}: unquantized they would not fit, or would crawl.")

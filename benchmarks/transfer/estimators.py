@@ -22,6 +22,7 @@ def _configs() -> dict[str, tuple[type, object]]:
     hiera |= {"embed_dim_per_stage": [144, 288, 576, 1152], "num_attention_heads_per_stage": [2, 4, 8, 16]}
     hiera |= {"global_attention_blocks": [23, 33, 43], "window_size_per_stage": [8, 4, 16, 8]}
     vision = {"backbone_config": hiera, "backbone_channel_list": [1152, 576, 288, 144]}
+    siglip = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16}
     return {
         "depth": (transformers.DepthAnythingForDepthEstimation, transformers.DepthAnythingConfig()),
         "detector": (
@@ -29,14 +30,19 @@ def _configs() -> dict[str, tuple[type, object]]:
             transformers.GroundingDinoConfig(backbone_config=swin),
         ),
         "tracker": (transformers.Sam2VideoModel, transformers.Sam2VideoConfig(vision_config=vision)),
+        "style": (transformers.Siglip2VisionModel, transformers.Siglip2VisionConfig(**siglip)),
     }
 
 
-def measure(root: Path) -> None:
+def write_estimators(root: Path) -> dict[str, str]:
     folders = {}
     for name, (kind, config) in _configs().items():
         with torch.device(DEVICE):
             kind(config).save_pretrained(folders.setdefault(name, str(root / name)))
     write_detector_tokenizer(root / "detector")
-    fields = {"stage": "controls", "controls": {"depth": {}, "seg": {}}, "estimators": folders}
+    return folders
+
+
+def measure(root: Path) -> None:
+    fields = {"stage": "controls", "controls": {"depth": {}, "seg": {}}, "estimators": write_estimators(root)}
     shoehorn.job(root, "estimators", replace(FULL, frames=FRAMES), fields)

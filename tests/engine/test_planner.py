@@ -9,11 +9,12 @@ import pytest
 import presets
 from backends.adapters import MODELS, adapter_for, parse_request
 from backends.engine.devices.card import Card
-from backends.engine.planning.demand import PhaseDemand, Setup, streamed_blocks
+from backends.engine.planning.demand import PhaseDemand, Setup, Source, streamed_blocks
 from backends.engine.planning.machine import Machine, nominal_machine, this_machine
 from backends.engine.planning.options import OFFLOAD_MODES, MemoryOptions
 from backends.engine.planning.planner import make_plan
 from backends.engine.planning.speeds import Speeds
+from backends.engine.planning.work import Work
 from backends.engine.progress import Tracker
 from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
@@ -27,8 +28,12 @@ def random_case(seed):
     def phase(name):
         size, sweeps = rng.randint(1, 700) * MIB, rng.choice([1, 2, 80])
         blocks = tuple(size + rng.choice([0, size // 7]) for _ in range(rng.choice([0, 1, 2, 3, 40])))
-        setups = tuple(Setup(rng.randint(1, 4000) * MIB, sweeps=sweeps, slowdown=1 + rng.random()) for _ in range(3))
-        return PhaseDemand(name, setups, 10 ** rng.uniform(11, 17), blocks, rng.choice([0, 300 * MIB]), sum(blocks))
+        work = Work(products=10 ** rng.uniform(11, 17))
+        setups = tuple(
+            Setup(rng.randint(1, 4000) * MIB, {"way": way}, sweeps=sweeps, slowdown=1 + rng.random(), work=work)
+            for way in range(3)
+        )
+        return PhaseDemand(name, setups, blocks, rng.choice([0, 300 * MIB]), Source(sum(blocks)))
 
     budget, ram = int(rng.uniform(0.5, 40) * GIB), int(rng.uniform(2, 64) * GIB)
     speeds = Speeds.of_class(presets.card_classes()["8gb"])

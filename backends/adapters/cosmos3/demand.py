@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from backends.adapters.cosmos3.geometry import GENERATION, PATCH, TEXT, Geometry
-from backends.adapters.qwen_geometry import expansion_bytes
+from backends.adapters.qwen_geometry import QUERY_CHUNKS, expansion_bytes, layer_work, lean_layer_bytes
 from backends.engine.kernels.limits import CAUSAL_QUERIES
-from backends.engine.planning.demand import PhaseDemand, Setup, chunk_sizes
-from backends.engine.weights.layout import file_bytes, held_bytes
+from backends.engine.planning.demand import PhaseDemand, Setup, chunk_sizes, solver_work
+from backends.engine.planning.work import Work
+from backends.engine.weights.costs import expansion_work, source_of
+from backends.engine.weights.layout import held_bytes
 from backends.engine.weights.stored import Weight, Weights, bytes_of
 
 SMALL_STEP_TOKENS = 4096
@@ -22,17 +24,17 @@ def tower_blocks(geometry: Geometry, weights: Weights, tower: int, type_name: st
 
 def text_demand(geometry: Geometry, weights: Weights, lengths: Sequence[int], type_name: str) -> PhaseDemand:
     blocks, size, longest = tower_blocks(geometry, weights, TEXT, type_name), bytes_of(type_name, 1), max(lengths)
-    states = (3 * sum(lengths) * geometry.hidden_size + longest * geometry.values_per_token()) * size
+    states = 3 * sum(lengths) * geometry.hidden_size * size
     mask = 2 * CAUSAL_QUERIES * (longest + geometry.query_width) * size
     cached = 2 * geometry.num_hidden_layers * geometry.key_width * sum(lengths) * size
-    setup = Setup(states + mask + expansion_bytes(blocks[0], type_name, longest), ram_bytes=4 * cached)
-    return PhaseDemand(
-        "text",
-        (setup,),
-        flops=2 * sum(lengths) * sum(weight.count for block in blocks for weight in block.values()),
-        block_bytes=tuple(map(held_bytes, blocks)),
-        file_bytes=sum(map(file_bytes, blocks)),
+    layer = sum((layer_work(geometry, type_name, each, each / 2, CAUSAL_QUERIES) for each in lengths), Work())
+    setup = Setup(
+        states + mask + longest * geometry.values_per_token() * size + expansion_bytes(blocks[0], type_name, longest),
+        ram_bytes=4 * cached,
+        lean_bytes=states + lean_layer_bytes(geometry, blocks[0], type_name, longest, longest),
+        work=(layer + expansion_work(blocks[0].values())) * len(blocks) + Work(spilled=cached),
     )
+    return PhaseDemand("text", (setup,), tuple(map(held_bytes, blocks)), source=source_of(*blocks))
 
 
 def denoise_demand(
@@ -49,6 +51,12 @@ def denoise_demand(
         + 4 * width * (patch + geometry.sound_dim) * size
     )  # fmt: skip
     groups = geometry.num_attention_heads // geometry.num_key_value_heads
+    expanding = expansion_work(blocks[0].values())
+
+    def work(chunk: int) -> Work:
+        layer = sum((layer_work(geometry, type_name, tokens, tokens + each, chunk) for each in lengths), expanding)
+        return layer * (steps * len(blocks)) + solver_work(tokens * patch, steps)
+
     setups = tuple(
         Setup(
             steady
@@ -58,16 +66,11 @@ def denoise_demand(
             ram_bytes=64 * tokens * patch + 2 * geometry.key_width * geometry.num_hidden_layers * sum(lengths) * size,
             sweeps=steps,
             slowdown=1 + 128 / chunk,
+            lean_bytes=steady
+            + lean_layer_bytes(geometry, blocks[0], type_name, min(QUERY_CHUNKS * chunk, tokens), chunk),
+            work=work(chunk),
         )
         for chunk in chunk_sizes(rows if is_small else tokens)
     )
-    products = 2 * sum(weight.count for weight in blocks[0].values())
-    per_layer = sum(tokens * (products + 4 * geometry.query_width * (tokens + length)) for length in lengths)
-    return PhaseDemand(
-        "denoise",
-        setups,
-        flops=steps * geometry.num_hidden_layers * per_layer,
-        block_bytes=tuple(map(held_bytes, blocks)),
-        file_bytes=sum(map(file_bytes, blocks)),
-        prelude_bytes=12 * width * (width + steps),
-    )
+    block_bytes, prelude = tuple(map(held_bytes, blocks)), 12 * width * (width + steps)
+    return PhaseDemand("denoise", setups, block_bytes, source=source_of(*blocks), prelude_bytes=prelude)

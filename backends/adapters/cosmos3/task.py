@@ -102,17 +102,17 @@ class CosmosTask:
         lengths, tower = [len(ids) for ids in self.token_ids], self.tower_weights(GENERATION)
         phases = [guardrail.demand("check_text")] if request.guardrail else []
         if pending := quantized.still_to_quantize({"generation": tower}, quantization, self.cache):
-            phases.append(quantized.quantizing_demand(pending))
+            phases.append(quantized.quantizing_demand(pending, quantization))
         if self.downloads or not all(self.text_path(ids, dtype).exists() for ids in self.token_ids):
             phases.append(demand.text_demand(model.geometry, model.weights, lengths, type_name))
         if self.given_frames:
-            phases.append(encode_demand("encode", vae, self.given_frames, clip.height, clip.width, type_name))
+            phases.append(encode_demand(vae, found.vae.weights, self.given_frames, clip.height, clip.width, type_name))
         tokens = math.prod(clip.token_grid(vae, PATCH)) + self.sound_frames
         weights = model.weights | quantized.as_if_quantized(tower, quantization)
         phases.append(demand.denoise_demand(model.geometry, weights, tokens, lengths, given(request.steps), type_name))
         if found.sound:
             phases.append(sound_demand("sound", found.sound.geometry, self.sound_frames))
-        phases.append(decode_demand("decode", vae, clip.frames, clip.height, clip.width, type_name))
+        phases.append(decode_demand(vae, found.vae.weights, clip.frames, clip.height, clip.width, type_name))
         return [*phases, guardrail.demand("check_frames")] if request.guardrail else phases
 
     def lossy(self, quantization: str) -> Sequence[str]:

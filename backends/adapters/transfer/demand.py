@@ -1,15 +1,19 @@
 """The memory and arithmetic of Transfer's own phases, counted from the loops in `text_encoder` and `network`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from backends.adapters.qwen_geometry import expansion_bytes
+from backends.adapters.qwen_geometry import expansion_bytes, layer_work, lean_layer_bytes
 from backends.adapters.transfer.components import ESTIMATORS
 from backends.adapters.transfer.geometry import LATENT_CHANNELS, PATCH, TEXT_TOKENS, TextGeometry
+from backends.adapters.transfer.signals import Signal
 from backends.adapters.transfer.weights import Nets, text_blocks, text_type
-from backends.engine.kernels.limits import scratch_bytes
-from backends.engine.planning.demand import PhaseDemand, Setup, chunk_sizes
-from backends.engine.weights.layout import file_bytes, held_bytes
+from backends.engine.kernels.limits import CAUSAL_QUERIES, scratch_bytes
+from backends.engine.planning.demand import PhaseDemand, Setup, Source, chunk_sizes, solver_work
+from backends.engine.planning.work import Work
+from backends.engine.weights.costs import expansion_work, source_of
+from backends.engine.weights.layout import held_bytes
 from backends.engine.weights.reader import open_weights
 from backends.engine.weights.stored import Weights, bytes_of
 from backends.units import MIB
@@ -21,43 +25,59 @@ ESTIMATES = {
     "track": ("tracker", 2048 * MIB, 6e12),
     "style": ("style", 256 * MIB, 3e11),
 }
+IN_FLOAT32 = ("depth", "detect")
 STYLE_SHARE = 0.38
 """Of SigLIP's file that is its vision tower."""
-PIXELS_PER_SECOND = 2e7
-"""An estimate for work on the CPU: decoding, filtering and encoding a frame."""
+READING, BLURRING = 0.3, 3.0
+"""A frame's decoding and scaling, and the vis control's filter, in times its compression."""
 
 
-def repeated(demand: PhaseDemand, times: int) -> PhaseDemand:
-    setups = tuple(replace(setup, spill_traffic_bytes=times * setup.spill_traffic_bytes) for setup in demand.setups)
-    return replace(demand, setups=setups, flops=times * demand.flops)
+def repeated(demand: PhaseDemand, rounds: int, times: int = 1) -> PhaseDemand:
+    setups = tuple(replace(setup, work=setup.work * (rounds * times)) for setup in demand.setups)
+    return replace(demand, setups=setups, rounds=rounds)
 
 
-def host_demand(name: str, pixels: int, frames: int, waiting_frames: int = 0) -> PhaseDemand:
-    setup = Setup(0, ram_bytes=3 * pixels * (48 + waiting_frames))
-    return PhaseDemand(name, (setup,), 0, host_seconds=pixels * frames / PIXELS_PER_SECOND)
+def controls_demand(signals: Sequence[Signal], pixels: int, frames: int) -> PhaseDemand:
+    costs = [READING + BLURRING * (each.kind == "vis" and not each.supplied) for each in signals if not each.estimators]
+    work = Work(host_pixels=sum(costs), saved_pixels=len(costs)) * (pixels * frames)
+    return PhaseDemand("controls", (Setup(0, ram_bytes=3 * 48 * pixels, work=work),))
 
 
-def estimator_demand(name: str, folder: Path | None, frames: int) -> PhaseDemand:
-    """transformers runs these, so their memory is measured for the defaults and not counted."""
+def finish_demand(pixels: int, frames: int, waiting_frames: int) -> PhaseDemand:
+    work = Work(host_pixels=READING / 2, saved_pixels=1) * (pixels * frames)
+    return PhaseDemand("finish", (Setup(0, ram_bytes=3 * pixels * (48 + waiting_frames), work=work),))
+
+
+def estimator_demand(name: str, folder: Path | None, frames: int, type_name: str) -> PhaseDemand:
+    """transformers runs these, so their memory and time are measured for the defaults and not counted."""
     estimator, working, flops = ESTIMATES[name]
-    default = ESTIMATORS[estimator][0]
-    nbytes = 4 * sum(weight.count for weight in open_weights(folder).weights.values()) if folder else default
-    share, held = min(1.0, 20 * nbytes / default), int(nbytes * (STYLE_SHARE if name == "style" else 1))
-    setup = Setup(int(working * share), ram_bytes=held + int(1024 * MIB * share))
-    return PhaseDemand(name, (setup,), frames * flops * nbytes / default, fixed_bytes=held, file_bytes=nbytes)
+    default = ESTIMATORS[estimator][0] // 4 * (STYLE_SHARE if name == "style" else 1)
+    weights = open_weights(folder).weights if folder else {}
+    values = sum(each.count for key, each in weights.items() if not key.startswith("text_model.")) or int(default)
+    share, held = min(1.0, 20 * values / default), bytes_of("F32" if name in IN_FLOAT32 else type_name, values)
+    work = Work(float32=frames * flops * values / default)
+    setup = Setup(int(working * share), ram_bytes=held + int(1024 * MIB * share), work=work)
+    return PhaseDemand(name, (setup,), fixed_bytes=held, source=Source(4 * values))
 
 
 def text_demand(geometry: TextGeometry, weights: Weights, prompts: int, type_name: str) -> PhaseDemand:
     type_name = text_type(type_name)
     blocks, size, tokens = text_blocks(geometry, weights, type_name), bytes_of(type_name, 1), prompts * TEXT_TOKENS
-    working = (3 * tokens * geometry.hidden_size + TEXT_TOKENS * (geometry.values_per_token() + TEXT_TOKENS)) * size
-    working += 16 * TEXT_TOKENS * geometry.hidden_size + expansion_bytes(blocks[0], type_name, TEXT_TOKENS)
-    setup = Setup(working, ram_bytes=3 * tokens * geometry.hidden_size * len(blocks) * size)
-    flops = 2 * tokens * sum(weight.count for block in blocks for weight in block.values())
-    return PhaseDemand("text", (setup,), flops, tuple(map(held_bytes, blocks)), 0, sum(map(file_bytes, blocks)))
+    steady = 3 * tokens * geometry.hidden_size * size + 16 * TEXT_TOKENS * geometry.hidden_size
+    working = TEXT_TOKENS * (geometry.values_per_token() + TEXT_TOKENS) * size
+    results = tokens * geometry.hidden_size * len(blocks) * size
+    layer = layer_work(geometry, type_name, tokens, TEXT_TOKENS, CAUSAL_QUERIES) + expansion_work(blocks[0].values())
+    setup = Setup(
+        steady + working + expansion_bytes(blocks[0], type_name, TEXT_TOKENS),
+        ram_bytes=3 * results,
+        lean_bytes=steady + lean_layer_bytes(geometry, blocks[0], type_name, TEXT_TOKENS, TEXT_TOKENS),
+        work=layer * len(blocks) + Work(spilled=results),
+    )
+    return PhaseDemand("text", (setup,), tuple(map(held_bytes, blocks)), source=source_of(*blocks))
 
 
 def denoise_demand(nets: Nets, tokens: int, passes: int, has_style: bool, type_name: str) -> PhaseDemand:
+    """`passes` are those of all chunks."""
     geometry, blocks, size = nets.geometry, nets.blocks(type_name, has_style), bytes_of(type_name, 1)
     width, count, patch = geometry.width, len(nets.weights), (LATENT_CHANNELS + 2) * PATCH**2
     expanded = max(sum(weight.expanded_bytes(type_name) for weight in block.values()) for block in blocks)
@@ -69,6 +89,16 @@ def denoise_demand(nets: Nets, tokens: int, passes: int, has_style: bool, type_n
         + expanded + 16 * width * geometry.adaln_lora_dim
     )  # fmt: skip
     largest = max(weight.count for weight in blocks[0].values()) if expanded else 0
+    traffic = 30 * tokens * width * size
+    layer = Work(
+        products=2 * tokens * width * (6 * width + 2 * geometry.ffn_width),
+        attention=4 * tokens * width * (tokens + TEXT_TOKENS),
+        traffic=traffic,
+        plain_traffic=3 * traffic,
+        launches=80,
+    )
+    work = (layer + expansion_work(blocks[0].values())) * (passes * len(blocks))
+    work += solver_work(tokens * LATENT_CHANNELS * PATCH**2, passes)
     setups = tuple(
         Setup(
             steady
@@ -78,16 +108,13 @@ def denoise_demand(nets: Nets, tokens: int, passes: int, has_style: bool, type_n
             ram_bytes=4 * (12 + count) * tokens * patch + 2 * TEXT_TOKENS * geometry.crossattn_proj_in_channels * size,
             sweeps=passes,
             slowdown=1 + 256 / chunk,
+            lean_bytes=steady + chunk * max(2 * width + geometry.ffn_width, 4 * width) * size,
+            work=work + Work(launches=40 * -(-tokens // chunk) * passes * len(blocks)),
         )
         for chunk in chunk_sizes(tokens)
     )
-    products = 2 * width * (6 * width + 2 * geometry.ffn_width)
     projection = geometry.crossattn_proj_in_channels * (geometry.text_embed_dim + TEXT_TOKENS)
+    prelude = max(projection * (size + 2), steady + 20 * width * width)
     return PhaseDemand(
-        "denoise",
-        setups,
-        flops=passes * len(blocks) * tokens * (products + 4 * width * (tokens + TEXT_TOKENS)),
-        block_bytes=tuple(map(held_bytes, blocks)),
-        file_bytes=sum(map(file_bytes, blocks)),
-        prelude_bytes=steady + max(projection * (size + 2), 20 * width * width),
+        "denoise", setups, tuple(map(held_bytes, blocks)), source=source_of(*blocks), prelude_bytes=prelude
     )

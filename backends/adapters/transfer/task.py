@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from backends.adapters.transfer.timeline import Track, chunk_starts, source_trac
 from backends.adapters.transfer.weights import MAIN, Nets
 from backends.adapters.video import Clip
 from backends.engine.planning.demand import PhaseDemand
+from backends.engine.planning.work import Work
 from backends.engine.vae.demand import decode_demand, encode_demand
 from backends.engine.weights import quantized
 from backends.engine.weights.stored import TYPE_OF_DTYPE, paths_of
@@ -148,25 +149,22 @@ class TransferTask:
         pixels, frames = self.clip.width * self.clip.height, len(self.source.picks)
         missing = self.signals.to_make()
         phases = [guardrail.demand("check_text")] if self.is_guarded else []
-        phases.append(demand.host_demand("controls", pixels, frames * len(missing)))
+        phases.append(demand.controls_demand(missing, pixels, frames))
         for name, (estimator, *_) in demand.ESTIMATES.items():
             if uses := sum(estimator in signal.estimators for signal in missing) + (name == "style" and self.has_style):
-                phases.append(
-                    demand.estimator_demand(
-                        name, self.estimators[estimator], uses * (frames if name in ("depth", "track") else 1)
-                    )
-                )
+                pictures = uses * (frames if name in ("depth", "track") else 1)
+                phases.append(demand.estimator_demand(name, self.estimators[estimator], pictures, TYPE_OF_DTYPE[dtype]))
         if self.request.stage == "video":
             phases += self._generating(quantization, dtype)
         outputs = 1 + len(self.signals.controls) * self.request.export_controls + 3 * self.request.deflicker
         size = math.prod(self.source.footage.size) if self.request.source_size else 0
-        return [*phases, demand.host_demand("finish", max(pixels, size), frames * outputs, given(self.request.overlap))]
+        return [*phases, demand.finish_demand(max(pixels, size), frames * outputs, given(self.request.overlap))]
 
     def _generating(self, quantization: str, dtype: str) -> list[PhaseDemand]:
         found, clip, type_name, chunks = self.components, self.clip, TYPE_OF_DTYPE[dtype], len(self.starts)
         parts, phases = self.nets.quantizable(), []
         if pending := quantized.still_to_quantize(parts, quantization, self.cache):
-            phases.append(quantized.quantizing_demand(pending))
+            phases.append(quantized.quantizing_demand(pending, quantization))
         if self.downloads or not all(self.text_path(ids, dtype).exists() for ids in self.token_ids):
             phases.append(
                 demand.text_demand(
@@ -176,15 +174,16 @@ class TransferTask:
         nets = self.nets.replacing(
             {name: quantized.as_if_quantized(part, quantization) for name, part in parts.items()}
         )
-        sizes = found.vae.geometry, clip.frames, clip.height, clip.width, type_name
+        sizes = found.vae.geometry, found.vae.weights, clip.frames, clip.height, clip.width, type_name
         tokens, passes = (
             math.prod(clip.token_grid(found.vae.geometry, PATCH)),
             given(self.request.steps) * len(self.token_ids),
         )
+        reading = Work(host_pixels=demand.READING * clip.frames * clip.height * clip.width)
         phases += [
-            demand.repeated(encode_demand("encode", *sizes), chunks * len(found.controlnets)),
-            demand.denoise_demand(nets, tokens, chunks * passes, self.has_style, type_name),
-            demand.repeated(decode_demand("decode", *sizes), chunks),
+            demand.repeated(encode_demand(*sizes, reading), chunks, len(found.controlnets)),
+            replace(demand.denoise_demand(nets, tokens, chunks * passes, self.has_style, type_name), rounds=chunks),
+            demand.repeated(decode_demand(*sizes, is_saved=False), chunks),
         ]
         return [*phases, guardrail.demand("check_frames")] if self.is_guarded else phases
 

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 from backends.adapters.wan.geometry import PATCH, TEXT_TOKENS, TextGeometry, TransformerGeometry
 from backends.engine.kernels.limits import scratch_bytes
-from backends.engine.planning.demand import PhaseDemand, Setup, chunk_sizes
-from backends.engine.weights.layout import file_bytes, held_bytes
+from backends.engine.planning.demand import PhaseDemand, Setup, chunk_sizes, solver_work
+from backends.engine.planning.work import Work
+from backends.engine.weights.costs import expansion_work, low_rank_work, source_of
+from backends.engine.weights.layout import held_bytes
 from backends.engine.weights.stored import Weight, Weights, bytes_of, under
 
 STAGES = ("attn1.", "attn2.", "ffn.")
 """The parts of a block whose weights are expanded together."""
 ENDS = ("patch_embedding.", "proj_out.")
+LAUNCHES_PER_BLOCK, LAUNCHES_PER_CHUNK = 40, 40
 
 
 def held_for_compute(weights: Weights, type_name: str) -> dict[str, Weight]:
@@ -47,30 +50,43 @@ def denoise_demand(
         passing = max((8 * weight.count for weight in chosen if weight.deltas), default=0)
         return passing + sum(weight.expanded_bytes(type_name) for weight in chosen)
 
-    stage = max(expanded(list(under(block, prefix).values())) for block in blocks for prefix in STAGES)
+    *attention, feeding = (max(expanded(list(under(block, stage).values())) for block in blocks) for stage in STAGES)
     ends = {key: weight for key, weight in weights.items() if key.startswith(ENDS)}
-    packed = max((weight.count for block in blocks for weight in block.values() if weight.packing), default=0)
+    held = [weight for block in blocks for weight in block.values()]
+    packed = max((weight.count for weight in held if weight.packing), default=0)
     patches = tokens * PATCH**2 * (geometry.in_channels * size + geometry.out_channels * (2 * size + 4))
     steady = (
-        stage + held_bytes(ends) + expanded(list(ends.values())) + patches
+        held_bytes(ends) + expanded(list(ends.values())) + patches
         + 2 * tokens * width * size  # Keys and values.
         + 4 * tokens * geometry.head_width  # Rotary angles.
         + (branches + 2) * TEXT_TOKENS * width * size  # The prompts, and their keys and values.
     )  # fmt: skip
+    passes = (_layer_work(geometry, tokens, size) * geometry.layers + low_rank_work(held, tokens, size)) * branches
+    work = passes * steps + solver_work(tokens * PATCH**2 * geometry.out_channels, steps)
+    sweep = expansion_work(held) + Work(launches=LAUNCHES_PER_BLOCK * geometry.layers)
 
     setups = []
     for together in sorted({branches, 1}, reverse=True):
+        sweeps, states = steps * branches // together, together * tokens * width * size
         for chunk in chunk_sizes(tokens):
             scratch = scratch_bytes(packed, chunk * max(tokens, TEXT_TOKENS)) + 4 * tokens * geometry.head_width
+            stage = max(
+                max(attention) + 2 * chunk * width * size, feeding + chunk * (width + geometry.ffn_width) * size
+            )
+            launches = LAUNCHES_PER_CHUNK * -(-tokens // chunk) * geometry.layers * steps * branches
             setups.append(
                 Setup(
-                    vram_bytes=steady
+                    steady
+                    + states
                     + scratch
-                    + (together * tokens * width + chunk * (4 * width + geometry.ffn_width)) * size,
+                    + max(*attention, feeding)
+                    + chunk * (4 * width + geometry.ffn_width) * size,
                     settings={"chunk_tokens": chunk, "branches_together": together},
                     ram_bytes=16 * 4 * tokens * PATCH**2 * geometry.in_channels + 4 * 14 * width * steps,
-                    sweeps=steps * branches // together,
+                    sweeps=sweeps,
                     slowdown=1 + 128 / chunk + 64 / (tokens * together),
+                    lean_bytes=steady + states + stage,
+                    work=work + sweep * sweeps + Work(launches=launches),
                 )
             )
 
@@ -78,27 +94,30 @@ def denoise_demand(
     prelude = max(held_bytes({"": weight}) + expanded([weight]) for weight in stem)
     prelude += scratch_bytes(max(weight.count for weight in stem), 0)
     prelude += 4 * TEXT_TOKENS * branches * (geometry.text_width + 2 * width) + 4 * 16 * width * (steps + 1)
-    block_flops = tokens * width * (12 * width + 4 * geometry.ffn_width + 4 * tokens + 4 * TEXT_TOKENS)
-    return PhaseDemand(
-        name,
-        tuple(setups),
-        flops=steps * branches * geometry.layers * (block_flops + 4 * TEXT_TOKENS * width**2),
-        block_bytes=tuple(held_bytes(block) for block in blocks),
-        file_bytes=file_bytes(weights),
-        prelude_bytes=prelude,
+    block_bytes = tuple(map(held_bytes, blocks))
+    return PhaseDemand(name, tuple(setups), block_bytes, source=source_of(weights), prelude_bytes=prelude)
+
+
+def _layer_work(geometry: TransformerGeometry, tokens: int, size: int) -> Work:
+    width, traffic = geometry.width, tokens * (24 * geometry.width + 2 * geometry.ffn_width) * size
+    return Work(
+        products=tokens * width * (12 * width + 4 * geometry.ffn_width) + 4 * TEXT_TOKENS * width**2,
+        attention=4 * tokens * width * (tokens + TEXT_TOKENS),
+        traffic=traffic,
+        plain_traffic=2.2 * traffic,
     )
 
 
-def text_demand(name: str, geometry: TextGeometry, weights: Weights) -> PhaseDemand:
+def text_demand(geometry: TextGeometry, weights: Weights, prompts: Sequence[str]) -> PhaseDemand:
+    """The tokenizer is not opened for a plan. A token is at least a byte, and typically four."""
     blocks = text_blocks(weights, geometry.layers)
-    largest = max(weight.count for weight in blocks[0].values())
-    scores = geometry.heads * TEXT_TOKENS**2
-    activations = TEXT_TOKENS * (8 * max(geometry.width, geometry.heads * geometry.head_width) + 3 * geometry.ffn_width)
-    return PhaseDemand(
-        name,
-        (Setup(vram_bytes=4 * (largest + 3 * scores + activations) + scratch_bytes(largest, 0) + 32 * TEXT_TOKENS**2),),
-        # Two prompts of middling length, in float32 at about a quarter of the 16-bit rate.
-        flops=4 * 2 * 256 * sum(weight.count for block in blocks for weight in block.values()),
-        block_bytes=tuple(held_bytes(block) for block in blocks),
-        file_bytes=sum(file_bytes(block) for block in blocks),
-    )
+    largest, inner = max(weight.count for weight in blocks[0].values()), geometry.heads * geometry.head_width
+    lengths = [len(prompt.encode(errors="replace")) + 2 for prompt in prompts]
+    most, typical = ([min(length // share, TEXT_TOKENS) for length in lengths] for share in (1, 4))
+    attention = geometry.width * inner + 3 * geometry.heads * max(most) ** 2 + 4 * sum(most) * inner
+    feeding = largest + 2 * sum(most) * geometry.ffn_width
+    lean = 4 * (max(attention, feeding) + 3 * sum(most) * geometry.width) + 16 * max(most) ** 2
+    held = [weight for block in blocks for weight in block.values()]
+    work = Work(float32=2 * sum(typical) * sum(weight.count for weight in held), launches=60 * len(blocks))
+    setup = Setup(2 * lean + scratch_bytes(largest, 0), lean_bytes=lean, work=work + expansion_work(held) * 2)
+    return PhaseDemand("text", (setup,), tuple(map(held_bytes, blocks)), source=source_of(*blocks))

@@ -105,13 +105,13 @@ class WanTask:
     def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
         found, clip, type_name = self.components, self.request.clip, TYPE_OF_DTYPE[dtype]
         phases, blocks = [], {name: self.block_weights(name) for name in found.experts}
+        vae = found.vae.geometry, found.vae.weights
         if pending := quantized.still_to_quantize(blocks, quantization, self.cache):
-            phases.append(quantized.quantizing_demand(pending))
+            phases.append(quantized.quantizing_demand(pending, quantization))
         if self.downloads or not all(self.prompt_path(prompt).exists() for prompt in self.prompts()):
-            phases.append(demand.text_demand("text", found.text_encoder.geometry, found.text_encoder.weights))
+            phases.append(demand.text_demand(found.text_encoder.geometry, found.text_encoder.weights, self.prompts()))
         if self.request.image:
-            frames = self.condition_frames
-            phases.append(encode_demand("encode", found.vae.geometry, frames, clip.height, clip.width, type_name))
+            phases.append(encode_demand(*vae, self.condition_frames, clip.height, clip.width, type_name))
         steps_of_experts = map(len, self.schedule.steps_of_experts(found.boundary))
         for (name, expert), steps in zip(found.experts.items(), steps_of_experts, strict=True):
             weights = expert.weights | quantized.as_if_quantized(blocks[name], quantization)
@@ -120,7 +120,7 @@ class WanTask:
             phases.append(
                 demand.denoise_demand(self.phase_of(name), expert.geometry, weights, tokens, steps, branches, type_name)
             )
-        return [*phases, decode_demand("decode", found.vae.geometry, clip.frames, clip.height, clip.width, type_name)]
+        return [*phases, decode_demand(*vae, clip.frames, clip.height, clip.width, type_name)]
 
     def lossy(self, quantization: str) -> Sequence[str]:
         parts: dict[str, Weights] = {

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backends.adapters.qwen_geometry import expansion_bytes
+from backends.adapters.qwen_geometry import QUERY_CHUNKS, expansion_bytes, layer_work, lean_layer_bytes
 from backends.adapters.yue2.geometry import ACOUSTIC_HALF, TOKEN_HALF
 from backends.adapters.yue2.protocol import VOCABULARIES
 from backends.adapters.yue2.weights import Model
 from backends.engine.kernels.limits import CAUSAL_QUERIES, SLICE_VALUES
 from backends.engine.planning.demand import PhaseDemand, Setup
-from backends.engine.weights.layout import file_bytes, held_bytes
+from backends.engine.planning.work import Work
+from backends.engine.weights.costs import expansion_work, source_of
+from backends.engine.weights.layout import held_bytes
 from backends.engine.weights.stored import Weights, bytes_of
 
 READING_TOKENS = 512
@@ -18,6 +20,7 @@ SPAN_TOKENS = 256
 """The plain attention's view of the cache grows by this many rows at a time."""
 SOLVER_CHUNKS = (1 << 15, 4608, 3072, 1536, 512, 128)
 HOST_LOOKUP_SLOWDOWN = 1.05
+LAUNCHES_PER_LAYER = 8
 PLAIN_BYTES_PER_VALUE = {"int8": 5, "fp8": 5, "nf4": 24}
 """What plain torch moves to use one packed weight, or one value of an 8-bit cache."""
 
@@ -45,6 +48,11 @@ class Sizes:
         attended = self._cache_bytes(sum(prompts) + len(prompts) * most // 2)
         plain_attended = attended * (PLAIN_BYTES_PER_VALUE["int8"] if self.has_8_bit_cache else 1)
         matrices = [*blocks, head]
+        work = sum(map(self._reading_work, prompts), Work()) + Work(
+            traffic=most * (sum(map(held_bytes, matrices)) + attended),
+            plain_traffic=most * (sum(map(_plain_traffic, matrices)) + plain_attended),
+            launches=most * len(blocks) * LAUNCHES_PER_LAYER,
+        )
         setups = []
         for table_bytes in (self._bytes(choices * geometry.hidden_size), 0):
             tables = held_bytes(head) + table_bytes  # They are loaded after the prompts are read.
@@ -56,24 +64,22 @@ class Sizes:
                     sweeps=most + 1,
                     slowdown=1 if table_bytes else HOST_LOOKUP_SLOWDOWN,
                     exact_bytes=self._cache_bytes(sum(rows)) + tables,
-                    traffic_bytes=most * (sum(map(held_bytes, matrices)) + attended),
-                    plain_traffic_bytes=most * (sum(map(_plain_traffic, matrices)) + plain_attended),
+                    work=work,
                 )
             )
-        flops = 2 * _values(blocks) * (sum(prompts) + len(prompts) * most)
-        return self._token_half(name, setups, flops, is_token_by_token=True)
+        return self._token_half(name, setups, is_token_by_token=True)
 
     def conditioning(self, tokens: int, chunks: int) -> PhaseDemand:
-        blocks, geometry = self.model.blocks(TOKEN_HALF, self.type_name), self.model.geometry
-        setup = Setup(self._reading_bytes(tokens, blocks[0]), exact_bytes=self._cache_bytes(tokens))
-        flops = 2 * tokens * (_values(blocks) + len(blocks) * tokens * geometry.query_width)
-        return self._token_half("condition", [setup], chunks * flops, is_token_by_token=False)
+        reading = self._reading_bytes(tokens, self.model.blocks(TOKEN_HALF, self.type_name)[0])
+        setup = Setup(reading, exact_bytes=self._cache_bytes(tokens), work=self._reading_work(tokens) * chunks)
+        return self._token_half("condition", [setup], is_token_by_token=False)
 
     def solving(self, cache_rows: int, prefix: int, frames: int, passes: int) -> PhaseDemand:
         geometry, blocks = self.model.geometry, self.model.blocks(ACOUSTIC_HALF, self.type_name)
         rows, keys = frames + 2, prefix + 2 * frames + 3
         steady = self._bytes((2 * rows + passes) * geometry.hidden_size + 2 * keys * geometry.key_width)
         steady += 4 * rows * (geometry.head_dim + 6 * geometry.latent_dim)
+        expanding = expansion_work(blocks[0].values())
         groups = geometry.num_attention_heads // geometry.num_key_value_heads
         setups = tuple(
             Setup(
@@ -85,16 +91,25 @@ class Sizes:
                 sweeps=passes,
                 slowdown=1 + 128 / min(chunk, rows),
                 exact_bytes=self._cache_bytes(cache_rows),
+                lean_bytes=steady
+                + lean_layer_bytes(
+                    geometry, blocks[0], self.type_name, min(QUERY_CHUNKS * chunk, rows), min(chunk, rows)
+                ),
+                work=(layer_work(geometry, self.type_name, rows, prefix + rows, chunk) + expanding)
+                * (passes * len(blocks)),
             )
             for chunk in SOLVER_CHUNKS
         )
-        flops = passes * rows * (2 * _values(blocks) + 4 * len(blocks) * geometry.query_width * keys)
-        return PhaseDemand("solve", setups, flops, tuple(map(held_bytes, blocks)), 0, sum(map(file_bytes, blocks)))
+        return PhaseDemand("solve", setups, tuple(map(held_bytes, blocks)), source=source_of(*blocks))
 
-    def _token_half(self, name: str, setups: Sequence[Setup], flops: float, is_token_by_token: bool) -> PhaseDemand:
+    def _token_half(self, name: str, setups: Sequence[Setup], is_token_by_token: bool) -> PhaseDemand:
         blocks = self.model.blocks(TOKEN_HALF, self.type_name)
-        sizes = tuple(map(held_bytes, blocks)), 0, sum(map(file_bytes, blocks))
-        return PhaseDemand(name, tuple(setups), flops, *sizes, shares="token half", is_token_by_token=is_token_by_token)
+        sizes = tuple(map(held_bytes, blocks)), 0, source_of(*blocks)
+        return PhaseDemand(name, tuple(setups), *sizes, shares="token half", is_token_by_token=is_token_by_token)
+
+    def _reading_work(self, tokens: int) -> Work:
+        geometry = self.model.geometry
+        return layer_work(geometry, self.type_name, tokens, tokens, READING_TOKENS) * geometry.num_hidden_layers
 
     def _reading_bytes(self, tokens: int, block: Weights) -> int:
         geometry = self.model.geometry
@@ -116,10 +131,6 @@ class Sizes:
 
     def _bytes(self, values: int) -> int:
         return bytes_of(self.type_name, values)
-
-
-def _values(blocks: Sequence[Weights]) -> int:
-    return sum(weight.count for block in blocks for weight in block.values())
 
 
 def _plain_traffic(weights: Weights) -> int:

@@ -111,7 +111,7 @@ class SongTask:
         model = self.model.replacing({name: quantized.as_if_quantized(parts[name], quantization) for name in parts})
         sizes, phases = Sizes(model, TYPE_OF_DTYPE[dtype], request.kv_cache == "int8"), []
         if pending := quantized.still_to_quantize(parts, quantization, self.cache):
-            phases.append(quantized.quantizing_demand(pending))
+            phases.append(quantized.quantizing_demand(pending, quantization))
         longest_score, longest_song = (given(self.sampling(stage).max_tokens) for stage in ("abc", "semantic"))
         if kept.score is None:
             phases.append(sizes.writing("score", "abc", [len(self.prompts.score)], longest_score))

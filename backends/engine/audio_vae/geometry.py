@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from backends.engine.planning.demand import PhaseDemand, Setup
+from backends.engine.planning.demand import PhaseDemand, Setup, Source
+from backends.engine.planning.work import Work
 from backends.engine.weights.stored import Shape
 
 DILATIONS = (1, 3, 9)
@@ -66,20 +67,23 @@ class AudioVaeGeometry:
 def sound_demand(name: str, geometry: AudioVaeGeometry, frames: int) -> PhaseDemand:
     """In float32: the decoder's sines magnify rounding."""
     counts = [math.prod(shape) for shape in geometry.shapes().values()]
-    rate, widest, flops = 1, 0, 0
+    rate, widest, flops, traffic = 1, 0, 0, 0
     for inputs, outputs, stride in geometry.stages():
         rate *= stride
         widest, flops = max(widest, rate * outputs), flops + rate * outputs * (4 * inputs + 48 * outputs)
+        traffic += 4 * 90 * rate * outputs
+    work = Work(float32=flops, traffic=traffic, plain_traffic=traffic) * frames
     setups = tuple(
         Setup(
             8 * 4 * widest * min(frames, chunk + 2 * geometry.reach()),
             settings={"chunk_frames": chunk},
             ram_bytes=12 * geometry.speakers * frames * geometry.hop,
-            slowdown=4 * min(frames, chunk + 2 * geometry.reach()) / min(frames, chunk),
+            slowdown=min(frames, chunk + 2 * geometry.reach()) / min(frames, chunk),
+            work=work,
         )
         for chunk in CHUNK_FRAMES
     )
     weights = 4 * sum(counts)
     return PhaseDemand(
-        name, setups, frames * flops, fixed_bytes=weights, file_bytes=weights, prelude_bytes=weights + 6 * max(counts)
+        name, setups, fixed_bytes=weights, source=Source(weights), prelude_bytes=weights + 6 * max(counts)
     )

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from backends.engine.planning.work import Work
 from backends.units import MIB
 
 SLOTS = 2
@@ -27,41 +29,58 @@ class Setup:
     sweeps: int = 1
     """Passes over the blocks."""
     slowdown: float = 1.0
-    spill_traffic_bytes: int = 0
     exact_bytes: int = 0
     """Further working memory in a few large tensors of known size, which need no margin."""
-    traffic_bytes: float = 0
-    """What the phase reads and writes in device memory, where that takes longer than its arithmetic."""
-    plain_traffic_bytes: float = 0
-    """The same without the fused kernels."""
+    lean_bytes: int | None = None
+    """In place of `vram_bytes` on a lean machine, where it can be counted closely."""
+    work: Work = field(default_factory=Work)
+    """Of the whole phase."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files that a phase's weights come from."""
+
+    nbytes: int = 0
+    cast_bytes: int = 0
+    """Of those, the ones that change their number format on the way."""
+    paths: frozenset[Path] = frozenset()
 
 
 @dataclass(frozen=True)
 class PhaseDemand:
     name: str
     setups: tuple[Setup, ...]
-    flops: float
     block_bytes: tuple[int, ...] = ()
     """The weights that can be streamed, block by block."""
     fixed_bytes: int = 0
     """The weights that stay on the device throughout the phase."""
-    file_bytes: int = 0
+    source: Source = Source()
     prelude_bytes: int = 0
     """Device memory that is needed only before the blocks load."""
     shares: str = ""
     """Phases that give the same name here use the same weights, and hand them on."""
     is_token_by_token: bool = False
-    host_seconds: float = 0
-    """Of work on the CPU, whatever the card."""
+    rounds: int = 1
+    """How often a job that works in pieces comes to this phase."""
 
     @classmethod
     def of_nothing(cls, name: str) -> "PhaseDemand":
         """A plan needs a phase, even if all its job's work has been kept."""
-        return cls(name, (Setup(0),), 0)
+        return cls(name, (Setup(0),))
 
     @property
     def holder(self) -> str:
         return self.shares or self.name
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(self.block_bytes) + self.fixed_bytes
+
+
+def solver_work(values: int, steps: int) -> Work:
+    """The solver keeps its state in RAM, and goes over it about a dozen times a step."""
+    return Work(host_memory=30 * 4 * values * steps, spilled=4 * values * steps)
 
 
 def chunk_sizes(tokens: int) -> list[int]:

@@ -1,5 +1,7 @@
 """The budgets and speeds that a plan is made for."""
 
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +30,23 @@ class Machine:
     """Counted and measured seconds of earlier jobs, by model and phase."""
     held: frozenset[tuple[str, str]] | None = frozenset()
     """The job's weights that the last one left on the card, by holder and quantization. None if any may be there."""
+    has_expandable_segments: bool = False
+    free_ram_bytes: int = 0
+    """The system caches files in it, whatever the RAM budget."""
+
+    def cache_bytes(self, used_ram_bytes: int) -> int:
+        return max(self.ram_bytes, self.free_ram_bytes) - used_ram_bytes
+
+    @property
+    def is_lean(self) -> bool:
+        """Whether the kernels need no scratch, and the allocator reserves little more than is in use."""
+        return self.has_fused_kernels and self.has_expandable_segments
+
+
+def _expands_segments() -> bool:
+    """They are switched on where they exist, unless the user has configured the allocator."""
+    settings = [value for name, value in os.environ.items() if name.startswith("PYTORCH") and "ALLOC_CONF" in name]
+    return sys.platform == "linux" and all("expandable_segments:True" in value for value in settings)
 
 
 def nominal_machine(options: MemoryOptions) -> Machine:
@@ -42,6 +61,7 @@ def nominal_machine(options: MemoryOptions) -> Machine:
         pinnable_bytes=int(0.45 * preset.ram_gib * GIB),
         speeds=Speeds.of_class(preset),
         has_fused_kernels=preset.vendor == "nvidia" and wants_triton(),
+        has_expandable_segments=_expands_segments(),
     )
 
 
@@ -59,7 +79,8 @@ def this_machine(card: Card, options: MemoryOptions, worker_ram_bytes: int = 0) 
 
     budget_gib = options.budget_gib or (chosen.budget_gib if chosen else None)
     budget_bytes = clamped("memory budget", budget_gib, card.usable_bytes)
-    ram_bytes = clamped("RAM budget", options.ram_budget_gib, ram.usable_bytes() + worker_ram_bytes)
+    free_ram_bytes = ram.usable_bytes() + worker_ram_bytes
+    ram_bytes = clamped("RAM budget", options.ram_budget_gib, free_ram_bytes)
     if card.is_gpu:
         speeds = Speeds.of_class(chosen or presets.class_of(card.vendor, card.total_bytes / GIB))
         dtype = "bfloat16" if card.has_bfloat16 else "float16"
@@ -69,4 +90,5 @@ def this_machine(card: Card, options: MemoryOptions, worker_ram_bytes: int = 0) 
     return Machine(
         card.name, card.is_gpu, options.dtype or dtype, budget_bytes, ram_bytes, pinnable, speeds,
         card.vendor == "nvidia" and wants_triton(), tuple(notices),
+        has_expandable_segments=_expands_segments(), free_ram_bytes=free_ram_bytes,
     )  # fmt: skip

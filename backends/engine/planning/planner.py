@@ -1,11 +1,14 @@
-"""The planner: a pure function from a job's demands and a machine to a plan."""
+"""The planner: from a job's demands and a machine to a plan."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache, lru_cache
 
 from backends.engine.planning.demand import RING_SLABS, SLAB_BYTES, SLOTS, PhaseDemand, Setup, streamed_blocks
+from backends.engine.planning.duration import phase_seconds, reading_seconds, working_seconds
 from backends.engine.planning.machine import Machine
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
+from backends.engine.weights.page_cache import cached_share
 from backends.units import MIB
 
 Demands = Callable[[str], Sequence[PhaseDemand]]
@@ -16,9 +19,6 @@ GPU_OVERHEAD_BYTES = 160 * MIB
 FRAGMENTATION = 0.05
 PROCESS_BYTES = {True: 2048 * MIB, False: 640 * MIB}
 """RAM for Python, torch and, with a GPU, its libraries."""
-# Estimates: four readers on a desktop's page cache, and a middling NVMe drive.
-PAGE_CACHE_BYTES_PER_SECOND = 8e9
-DISK_BYTES_PER_SECOND = 1.5e9
 USABLE_SLOWDOWN = 2.0
 USABLE_WAIT_SECONDS = 120.0
 """`auto` quantizes only if that would both halve the time and save this much."""
@@ -26,13 +26,16 @@ USABLE_WAIT_SECONDS = 120.0
 
 def make_plan(demands: Demands, machine: Machine, offload: str, quantization: str) -> Plan:
     """The fastest plan within both budgets. If there is none, the smallest, with `fits` false."""
+    phases = cache(demands)
+    plan = _choose(phases, machine, offload, quantization)
+    return _as_found(plan, phases(plan.quantization), machine) if plan.fits else plan
+
+
+def _choose(demands: Demands, machine: Machine, offload: str, quantization: str) -> Plan:
     if quantization != "auto":
         return _best_mode(demands(quantization), machine, offload, quantization)
-    phases = demands("none")
-    best = _best_mode(phases, machine, offload, "none")
-    floor = sum(
-        max(phase.flops / machine.speeds.products, _traffic_seconds(phase.setups[0], machine)) for phase in phases
-    )
+    best = _best_mode(demands("none"), machine, offload, "none")
+    floor = sum(working_seconds(phase.setups[0], machine) for phase in demands("none"))
     if best.fits and not _much_faster(floor, best.seconds):
         return best
     for method in ("int8", "nf4"):  # Mildest first.
@@ -63,11 +66,12 @@ def _best_mode(phases: Sequence[PhaseDemand], machine: Machine, offload: str, qu
 
 
 def _plan_mode(phases: Sequence[PhaseDemand], machine: Machine, mode: str, quantization: str) -> Plan:
-    all_weights = sum({phase.holder: sum(phase.block_bytes) + phase.fixed_bytes for phase in phases}.values())
-    planned = []
+    all_weights = sum({phase.holder: phase.weight_bytes for phase in phases}.values())
+    planned: list[PhasePlan] = []
+    pinned = 0
     for phase in phases:
-        others = all_weights - sum(phase.block_bytes) - phase.fixed_bytes if mode == "none" else 0
-        options = [_plan_setup(phase, setup, machine, mode, others) for setup in phase.setups]
+        others = all_weights - phase.weight_bytes if mode == "none" else 0
+        options = [_plan_setup(phase, setup, machine, mode, others, pinned) for setup in phase.setups]
         in_vram = [option for option in options if option.vram_bytes <= machine.budget_bytes]
         fitting = [option for option in in_vram if option.ram_bytes <= machine.ram_bytes]
         if fitting:
@@ -76,68 +80,93 @@ def _plan_mode(phases: Sequence[PhaseDemand], machine: Machine, mode: str, quant
             planned.append(min(in_vram, key=lambda option: option.ram_bytes))
         else:
             planned.append(min(options, key=lambda option: option.vram_bytes))
+        pinned = max(pinned, _pinned_bytes(phase, planned[-1].placement))
     return Plan(
         mode, quantization, machine.dtype, machine.name, machine.budget_bytes, machine.ram_bytes, tuple(planned)
     )
 
 
-def _plan_setup(phase: PhaseDemand, setup: Setup, machine: Machine, mode: str, other_weights: int) -> PhasePlan:
+def _plan_setup(
+    phase: PhaseDemand, setup: Setup, machine: Machine, mode: str, other_weights: int, pinned_before: int
+) -> PhasePlan:
     overhead = other_weights + (GPU_OVERHEAD_BYTES if machine.is_gpu else 0)
-    working = overhead + phase.fixed_bytes + setup.exact_bytes + int(setup.vram_bytes * (1 + FRAGMENTATION))
+    counted = setup.lean_bytes if machine.is_lean and setup.lean_bytes is not None else setup.vram_bytes
+    working = overhead + phase.fixed_bytes + setup.exact_bytes + int(counted * (1 + FRAGMENTATION))
     base_ram = PROCESS_BYTES[machine.is_gpu] + setup.ram_bytes + (RING_SLABS * SLAB_BYTES if machine.is_gpu else 0)
     sizes = phase.block_bytes
     room = machine.budget_bytes if machine.is_gpu else min(machine.budget_bytes, machine.ram_bytes - base_ram)
     resident = len(sizes) if mode in ("none", "phase") else _most_resident(sizes, room - working, setup.sweeps)
-    vram = max(working + _device_bytes(sizes, resident), overhead + phase.prelude_bytes + _kept(phase, mode))
+    # With no offloading, the phase's own blocks may still be there from the last job.
+    prelude = overhead + phase.prelude_bytes + sum(sizes) * (mode == "none")
+    vram = max(working + _device_bytes(sizes)[resident], prelude)
     if not machine.is_gpu:
         base_ram += vram
 
     streamed = [sizes[index] for index in streamed_blocks(len(sizes), resident)]
     copies = [size + -size % SLAB_BYTES for size in streamed] if mode == "stream" and setup.sweeps > 1 else []
     in_ram = _count_within(copies, machine.ram_bytes - base_ram)
-    placement = Placement(resident, len(streamed), in_ram, _count_within(copies[:in_ram], machine.pinnable_bytes))
+    place = Placement(resident, len(streamed), in_ram, _count_within(copies[:in_ram], machine.pinnable_bytes))
     ram = base_ram + sum(copies[:in_ram])
-    plan = PhasePlan(phase.name, placement, setup.settings, vram, ram, 0.0, phase.holder, phase.is_token_by_token)
-    return replace(plan, seconds=_seconds(phase, setup, plan, streamed, machine))
+    loading = reading_seconds(phase, machine, 0.0) + _pinning_seconds(phase, place, machine, pinned_before)
+    seconds = phase_seconds(phase, setup, place, machine, machine.cache_bytes(ram), loading)
+    return PhasePlan(phase.name, place, setup.settings, vram, ram, seconds, phase.holder, phase.is_token_by_token)
 
 
-def _kept(phase: PhaseDemand, mode: str) -> int:
-    """With no offloading, the phase's own weights are still there from the last job."""
-    return sum(phase.block_bytes) + phase.fixed_bytes if mode == "none" else 0
+def _as_found(plan: Plan, phases: Sequence[PhaseDemand], machine: Machine) -> Plan:
+    """The figures for the weights and cached files that the job will find.
+
+    No choice depends on those, so that a seed gives the same result on a cold machine and a warm one.
+    """
+    sizes, keeps = {phase.holder: phase.weight_bytes for phase in phases}, plan.offload == "none"
+    loaded = {holder for holder, method in machine.held or () if keeps and method == plan.quantization}
+    found: list[PhasePlan] = []
+    pinned = 0
+    for phase, planned in zip(phases, plan.phases, strict=True):
+        setup = next(setup for setup in phase.setups if setup.settings == planned.settings)
+        spare_ram = machine.cache_bytes(planned.ram_bytes)
+        loading = reading_seconds(phase, machine, _cached_share(phase, machine, spare_ram))
+        loading += _pinning_seconds(phase, planned.placement, machine, pinned)
+        is_handed_on = bool(found) and found[-1].holding == planned.holding
+        loading *= 0 if phase.holder in loaded or is_handed_on else 1 / phase.rounds if keeps else 1
+        seconds = phase_seconds(phase, setup, planned.placement, machine, spare_ram, loading)
+        absent = 0
+        if keeps and machine.held is not None:
+            loaded.add(phase.holder)
+            recurring = {other.holder for other in phases if min(other.rounds, phase.rounds) > 1}
+            absent = sum(size for holder, size in sizes.items() if holder not in loaded | recurring)
+        found.append(replace(planned, vram_bytes=planned.vram_bytes - absent, seconds=seconds))
+        pinned = max(pinned, _pinned_bytes(phase, planned.placement))
+    return replace(plan, phases=tuple(found))
 
 
-def _device_bytes(sizes: Sequence[int], resident: int) -> int:
-    streamed = [sizes[index] for index in streamed_blocks(len(sizes), resident)]
-    return sum(sizes) - sum(streamed) + min(SLOTS, len(streamed)) * max(streamed, default=0)
+def _cached_share(phase: PhaseDemand, machine: Machine, spare_ram_bytes: int) -> float:
+    if not machine.is_calibrated:
+        return 0.0
+    # A file that is not there yet will just have been written.
+    return cached_share(phase.source.paths) if phase.source.paths else float(phase.source.nbytes <= spare_ram_bytes)
 
 
-def _most_resident(sizes: Sequence[int], room: int, sweeps: int) -> int:
+def _pinned_bytes(phase: PhaseDemand, place: Placement) -> int:
+    return place.pinned * max(phase.block_bytes, default=0)
+
+
+def _pinning_seconds(phase: PhaseDemand, place: Placement, machine: Machine, pinned_before: int) -> float:
+    """torch uses an earlier phase's pinned pages again."""
+    return max(0, _pinned_bytes(phase, place) - pinned_before) / machine.speeds.pinning / phase.rounds
+
+
+@lru_cache(maxsize=64)
+def _device_bytes(sizes: tuple[int, ...]) -> list[int]:
+    """For each count of resident blocks."""
+    streams = ([sizes[index] for index in streamed_blocks(len(sizes), count)] for count in range(len(sizes) + 1))
+    return [sum(sizes) - sum(each) + min(SLOTS, len(each)) * max(each, default=0) for each in streams]
+
+
+def _most_resident(sizes: tuple[int, ...], room: int, sweeps: int) -> int:
     if sweeps <= 1:
         return 0  # Each block is uploaded once either way.
-    return next((count for count in range(len(sizes), 0, -1) if _device_bytes(sizes, count) <= room), 0)
+    return max((count for count, nbytes in enumerate(_device_bytes(sizes)) if nbytes <= room), default=0)
 
 
 def _count_within(sizes: Sequence[int], room: int) -> int:
     return next((count for count in range(len(sizes), 0, -1) if sum(sizes[:count]) <= room), 0)
-
-
-def _traffic_seconds(setup: Setup, machine: Machine) -> float:
-    traffic = setup.traffic_bytes if machine.has_fused_kernels else setup.plain_traffic_bytes
-    return traffic / machine.speeds.memory
-
-
-def _seconds(phase: PhaseDemand, setup: Setup, plan: PhasePlan, streamed: list[int], machine: Machine) -> float:
-    """Transfers overlap arithmetic, so each pass takes as long as the slowest of its three streams of work."""
-    link = machine.speeds.link
-    held = sum(phase.block_bytes) + phase.fixed_bytes
-    reread = sum(streamed[plan.placement.in_ram :]) * phase.file_bytes / max(held, 1)
-    cached = reread <= machine.ram_bytes - plan.ram_bytes
-    reading = reread / (PAGE_CACHE_BYTES_PER_SECOND if cached else DISK_BYTES_PER_SECOND)
-    working = max(phase.flops / machine.speeds.products, _traffic_seconds(setup, machine))
-    arithmetic = working * setup.slowdown / max(setup.sweeps, 1)
-    first = max(arithmetic, phase.file_bytes / DISK_BYTES_PER_SECOND) if setup.sweeps else 0.0
-    sweep = max(arithmetic, sum(streamed) / link, reading)
-    if streamed and phase.is_token_by_token:  # A layer's turn is too short to hide a transfer, and no graph replays.
-        sweep = arithmetic + max(sum(streamed) / link, reading)
-    later = max(setup.sweeps - 1, 0) * sweep
-    return phase.host_seconds + first + later + setup.spill_traffic_bytes / (link / 2)

@@ -25,9 +25,11 @@ class Speeds:
     host_memory: float = 1e10
     pinning: float = 2e9
     cached_reading: float = 8e9
+    casting: float = 4e9
+    """Reading from the cache into another number format."""
     disk_reading: float = 1.5e9
     disk_writing: float = 1e9
-    pixels: float = 2e7
+    pixels: float = 8e6
     """Compressed as PNG by one thread."""
 
     @classmethod

@@ -1,18 +1,20 @@
 """The autoencoder's memory and arithmetic, counted from its structure."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backends.engine.kernels.limits import scratch_bytes
-from backends.engine.planning.demand import PhaseDemand, Setup
+from backends.engine.planning.demand import PhaseDemand, Setup, Source
+from backends.engine.planning.work import Work
 from backends.engine.vae.geometry import Stage, VaeGeometry
-from backends.engine.weights.stored import Shape, bytes_of
+from backends.engine.weights.costs import source_of
+from backends.engine.weights.stored import Shape, Weights, bytes_of
 from backends.units import MIB
 
 BAND_BYTES = (1024 * MIB, 256 * MIB, 64 * MIB, 16 * MIB)
 SPILL_STEPS = 16
-CONVOLUTION_SLOWDOWN = 1.5
-"""Against a large matrix product."""
+STEADY_FRAMES = 25
+"""The encoder skips a repeated frame once it has filled the layers' memory, which takes about this many."""
 
 
 @dataclass
@@ -25,6 +27,8 @@ class _Tally:
     largest_frame: int = 0
     largest_window: int = 0
     flops: float = 0
+    traffic: float = 0
+    calls: int = 0
 
     def convolve(self, pixels: int, frames: int, inputs: int, outputs: int, taps: int = 3, area: int = 9) -> None:
         remembered = min(taps - 1, frames - 1) and taps - 1
@@ -33,6 +37,9 @@ class _Tally:
         self.largest_frame = max(self.largest_frame, pixels * inputs)
         self.largest_window = max(self.largest_window, pixels * (min(taps, frames) * inputs + outputs))
         self.flops += 2 * frames * pixels * inputs * outputs * area * min(taps, frames)
+        # The norm, the window's copy and its reading, the bias and the residual.
+        self.traffic += frames * pixels * ((2 + 3 * min(taps, frames)) * inputs + 6 * outputs)
+        self.calls += frames
 
     def resnets(self, stage: Stage, pixels: int, frames: int, waiting: int) -> None:
         self.convolve(pixels, frames, stage.in_channels, stage.channels)
@@ -48,7 +55,10 @@ class _Tally:
         self.working = max(self.working, 10 * pixels * width)
 
 
-def decode_demand(name: str, vae: VaeGeometry, frames: int, height: int, width: int, type_name: str) -> PhaseDemand:
+def decode_demand(
+    vae: VaeGeometry, weights: Weights, frames: int, height: int, width: int, type_name: str, is_saved: bool = True
+) -> PhaseDemand:
+    """`is_saved` says that the frames are compressed as they come."""
     tally, stages = _Tally(), vae.decoder_stages()
     pixels = latent_pixels = height * width // vae.space_stride**2
     count = (frames - 1) // vae.time_stride + 1
@@ -67,10 +77,13 @@ def decode_demand(name: str, vae: VaeGeometry, frames: int, height: int, width: 
             tally.convolve(pixels, count, stage.channels, stage.out_channels, taps=1)
     tally.convolve(pixels, count, stages[-1].channels, vae.pixel_channels)
     tally.working += 24 * height * width  # The finished frame, on its way to eight bits.
-    return _demand(name, tally, vae.decoder_shapes(), latent_pixels, frames, type_name)
+    work = Work(spilled=3 * frames * height * width, saved_pixels=frames * height * width * is_saved)
+    return _demand("decode", tally, work, vae.decoder_shapes(), weights, latent_pixels, frames, type_name)
 
 
-def encode_demand(name: str, vae: VaeGeometry, frames: int, height: int, width: int, type_name: str) -> PhaseDemand:
+def encode_demand(
+    vae: VaeGeometry, weights: Weights, frames: int, height: int, width: int, type_name: str, work: Work | None = None
+) -> PhaseDemand:
     tally, stages = _Tally(), vae.encoder_stages()
     pixels, count = height * width // vae.patch**2, frames
     tally.convolve(pixels, count, vae.pixel_channels, stages[0].in_channels)
@@ -86,17 +99,20 @@ def encode_demand(name: str, vae: VaeGeometry, frames: int, height: int, width: 
             count = (count + 1) // 2
     tally.middle(pixels, count, stages[-1].channels)
     tally.convolve(pixels, count, stages[-1].channels, 2 * vae.latent_channels)
-    return _demand(name, tally, vae.encoder_shapes(), pixels, frames, type_name)
+    return _demand("encode", tally, work or Work(), vae.encoder_shapes(), weights, pixels, frames, type_name)
 
 
 def _demand(
-    name: str, tally: _Tally, shapes: dict[str, Shape], latent_pixels: int, frames: int, type_name: str
-) -> PhaseDemand:
+    name: str, tally: _Tally, work: Work, shapes: dict[str, Shape], weights: Weights, latent_pixels: int, frames: int,
+    type_name: str,
+) -> PhaseDemand:  # fmt: skip
     size = bytes_of(type_name, 1)
     counts = [math.prod(shape) for shape in shapes.values()]
     history, whole = tally.history * size, tally.largest_window * size
     # A convolution's weight is copied when it runs on a short window, and the middle attention needs room too.
     steady = (tally.working + max(counts)) * size + scratch_bytes(tally.largest_frame, latent_pixels**2)
+    traffic = tally.traffic * size
+    work += Work(convolutions=tally.flops, traffic=traffic, plain_traffic=1.5 * traffic, launches=10 * tally.calls)
     setups = []
     for band in sorted({min(limit, whole) for limit in BAND_BYTES}, reverse=True):
         for step in range(SPILL_STEPS + 1 if history else 1):
@@ -106,16 +122,12 @@ def _demand(
                     vram_bytes=steady + history - spill + 2 * band,  # The second band is the library's workspace.
                     settings={"band_bytes": band, "spill_bytes": spill},
                     ram_bytes=spill and spill + 2 * tally.largest_history * size,
-                    slowdown=CONVOLUTION_SLOWDOWN * (1 if band == whole else 1.05 + 4 * MIB / band),
-                    spill_traffic_bytes=3 * spill * frames // 2,
+                    slowdown=1 if band == whole else 1.05 + 4 * MIB / band,
+                    lean_bytes=(tally.working + max(counts)) * size + history - spill + 3 * band // 2,
+                    work=replace(work, spilled=work.spilled + 3 * spill * frames // 2),
                 )
             )
-    weights = sum(counts) * size
-    return PhaseDemand(
-        name,
-        tuple(setups),
-        tally.flops,
-        fixed_bytes=weights,
-        file_bytes=weights,
-        prelude_bytes=weights + 8 * max(counts),
-    )
+    held = sum(counts) * size
+    stored = {name: weights[name].held_as(type_name) for name in shapes if name in weights}
+    source = source_of(stored) if stored else Source(held)
+    return PhaseDemand(name, tuple(setups), fixed_bytes=held, source=source, prelude_bytes=held + 4 * max(counts))

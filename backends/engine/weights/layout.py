@@ -22,9 +22,5 @@ def held_bytes(weights: Weights) -> int:
     return sum(_padded(tensor) for weight in weights.values() for tensor in weight.tensors())
 
 
-def file_bytes(weights: Weights) -> int:
-    return sum(tensor.file_bytes for weight in weights.values() for tensor in weight.tensors())
-
-
 def _padded(tensor: StoredTensor) -> int:
     return tensor.held_bytes + -tensor.held_bytes % ALIGNMENT

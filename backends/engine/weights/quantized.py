@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from backends.engine.planning.demand import PhaseDemand, Setup
-from backends.engine.weights.layout import file_bytes
+from backends.engine.planning.work import Work
+from backends.engine.weights.costs import source_of
+from backends.engine.weights.layout import held_bytes
 from backends.engine.weights.safetensors_file import read_safetensors
 from backends.engine.weights.stored import NF4, Shape, StoredTensor, Weight, Weights, paths_of
 from backends.errors import BadInput
@@ -73,10 +75,14 @@ def _substitute(weights: Weights, method: str, find: Callable[[str, str, Shape],
     return result
 
 
-def quantizing_demand(weights: Weights) -> PhaseDemand:
+def quantizing_demand(weights: Weights, method: str) -> PhaseDemand:
     largest = max(weight.count for weight in weights.values())
-    setup = Setup(vram_bytes=24 * min(largest, SLICE_VALUES), ram_bytes=largest)
-    return PhaseDemand("quantize", (setup,), flops=0, file_bytes=2 * file_bytes(weights))  # Read, then written.
+    written = held_bytes(as_if_quantized(weights, method))
+    work = Work(
+        spilled=written, written=written, launches=40 * sum(-(-each.count // SLICE_VALUES) for each in weights.values())
+    )
+    setup = Setup(vram_bytes=24 * min(largest, SLICE_VALUES), ram_bytes=largest, work=work)
+    return PhaseDemand("quantize", (setup,), source=source_of(weights))
 
 
 def still_to_quantize(parts: Mapping[str, Weights], method: str, cache: Path) -> dict[str, Weight]:

@@ -1,0 +1,67 @@
+"""How long a phase takes: counted from its work and the machine's speeds, and corrected by past jobs."""
+
+import math
+from collections.abc import Sequence
+
+from backends.engine.planning.demand import PhaseDemand, Setup, streamed_blocks
+from backends.engine.planning.machine import Machine
+from backends.engine.planning.plan import Placement
+
+START_SECONDS = 0.2
+"""For each turn of a phase on a GPU: its first allocations, and the libraries' plans for new shapes."""
+SAVING_THREADS = 4
+PAGEABLE_SLOWDOWN = 4.0
+REPLAYED_LAUNCH_SECONDS = 2e-6
+"""What a kernel's start costs inside a recorded graph."""
+TRUST_IN_COUNT = 0.15
+"""Against one past phase of the same length."""
+
+
+def working_seconds(setup: Setup, machine: Machine) -> float:
+    """On the device, with every weight there."""
+    work, speeds = setup.work, machine.speeds
+    arithmetic = work.products / speeds.products + work.attention / speeds.attention
+    arithmetic += work.convolutions / speeds.convolutions + work.float32 / speeds.float32
+    return arithmetic + (work.traffic if machine.has_fused_kernels else work.plain_traffic) / speeds.memory
+
+
+def phase_seconds(
+    phase: PhaseDemand, setup: Setup, place: Placement, machine: Machine, spare_ram_bytes: int, loading: float
+) -> float:
+    """Transfers overlap arithmetic, so each pass takes as long as the slowest of its streams of work.
+
+    `loading` is the time to bring the weights in once.
+    """
+    work, speeds, sweeps = setup.work, machine.speeds, max(setup.sweeps, 1)
+    working = working_seconds(setup, machine) * setup.slowdown + work.spilled * PAGEABLE_SLOWDOWN / speeds.link
+    launching, replaying = work.launches / speeds.launches, work.launches * REPLAYED_LAUNCH_SECONDS
+    is_replayed = setup.settings.get("small_step") and not place.streamed
+    alone = (working + replaying if is_replayed else max(working, launching)) / sweeps
+
+    streamed = [phase.block_bytes[index] for index in streamed_blocks(len(phase.block_bytes), place.resident)]
+    share = sum(streamed[place.in_ram :]) / max(phase.weight_bytes, 1)
+    is_cached = share * phase.source.nbytes <= spare_ram_bytes
+    arriving = max(sum(streamed) / speeds.link, share * reading_seconds(phase, machine, float(is_cached)))
+    # A layer's turn at one token is too short to hide a transfer.
+    later = alone + arriving if phase.is_token_by_token else max(alone, arriving)
+    first = max(alone, loading) if phase.block_bytes else alone + loading
+    turns = min(phase.rounds, sweeps) if phase.block_bytes else 1
+    seconds = turns * first + (sweeps - turns) * later if setup.sweeps else 0.0
+    seconds += work.host_memory / speeds.host_memory + work.host_pixels / speeds.pixels
+    seconds += work.written / speeds.disk_writing
+    starting = phase.rounds * START_SECONDS * (machine.is_gpu and phase.weight_bytes > 0)
+    return starting + max(seconds, work.saved_pixels / speeds.pixels / SAVING_THREADS)
+
+
+def reading_seconds(phase: PhaseDemand, machine: Machine, cached_share: float) -> float:
+    """For all of a phase's files, a share of which the system has in its cache."""
+    source, speeds = phase.source, machine.speeds
+    cached = (source.nbytes - source.cast_bytes) / speeds.cached_reading + source.cast_bytes / speeds.casting
+    return cached_share * cached + (1 - cached_share) * max(cached, source.nbytes / speeds.disk_reading)
+
+
+def corrected(seconds: float, past: Sequence[tuple[float, float]]) -> float:
+    """By how far off earlier counts were. One of another length weighs less: a short phase is mostly its start."""
+    weights = [min(seconds, counted) / max(seconds, counted) for counted, _ in past]
+    errors = (weight * math.log(took / counted) for weight, (counted, took) in zip(weights, past, strict=True))
+    return seconds * math.exp(sum(errors) / (sum(weights) + TRUST_IN_COUNT))

@@ -1,0 +1,1 @@
+"""Plans against what their jobs then take."""

@@ -1,0 +1,100 @@
+"""The jobs. Only those marked `is_fitted` were used to set the planner's constants."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import presets
+from backends.engine.planning.options import MemoryOptions
+
+A14B, FIVE_B, COSMOS, TRANSFER, YUE = "wan22-t2v-a14b", "wan22-ti2v-5b", "cosmos3-nano", "cosmos-transfer25", "yue2-3b"
+MODELS = (A14B, FIVE_B, COSMOS, TRANSFER, YUE)
+BUSY_FREE_GIB = 5.5
+TOKENS_A_MINUTE = 1500
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    label: str
+    fields: dict[str, Any]
+    """Here `image` and `style_image` are booleans, and `video` is a count of frames."""
+    options: MemoryOptions
+    is_fitted: bool = False
+    is_warm: bool = False
+    """It finds the weights that the case before it left on the card."""
+    free_gib: float | None = None
+
+
+def _clip(size: str, steps: int, **fields: Any) -> tuple[str, dict[str, Any]]:
+    sides = dict(zip(("width", "height", "frames"), map(int, size.split("x")), strict=True))
+    extras = [name for name in ("image", "style_image") if name in fields] + list(fields.get("controls", ()))
+    return " ".join([size, *extras]), sides | {"steps": steps} | fields
+
+
+def _footage(size: str, steps: int, *controls: str, chunks: int = 1, **fields: Any) -> tuple[str, dict[str, Any]]:
+    label, fields = _clip(size, steps, controls={name: {} for name in controls}, **fields)
+    frames = fields.pop("frames")
+    return label + f" x{chunks}" * (chunks > 1), fields | {"chunk_frames": frames, "video": 1 + chunks * (frames - 1)}
+
+
+def _song(minutes: float, score: int, steps: int, **fields: Any) -> tuple[str, dict[str, Any]]:
+    """Random weights would end a stage by chance, and a plan counts each at its longest."""
+    lengths = {"abc": score or 1, "semantic": int(minutes * TOKENS_A_MINUTE)}
+    config = {stage: {"min_tokens": count, "max_tokens": count} for stage, count in lengths.items()}
+    label = " ".join([f"{minutes:g} min", *fields])
+    return label, {"cot": "full" if score else "off", "config": config | {"ode_steps": steps}} | fields
+
+
+def _case(
+    model: str, job: tuple[str, dict[str, Any]], budget: float, offload: str, quantization: str = "none", **marks: Any
+) -> Case:
+    return Case(model, *job, MemoryOptions(offload=offload, quantization=quantization, budget_gib=budget), **marks)
+
+
+LONG = "A red robot walks down a wet street at night, lit by shop windows. " * 25
+COMBINATIONS = (
+    _case(A14B, _clip("1024x1024x1", 12), 7, "auto", is_fitted=True),
+    _case(A14B, _clip("832x480x33", 4, recipe="lightning"), 20, "phase", is_fitted=True),
+    _case(A14B, _clip("640x368x49", 4, recipe="lightning"), 3, "stream", is_fitted=True),
+    _case(A14B, _clip("1280x720x9", 6, prompt=LONG), 32, "none"),
+    _case(A14B, _clip("960x544x25", 4, recipe="lightning"), 5, "disk"),
+    _case(FIVE_B, _clip("1280x704x121", 3, recipe="lightning"), 7, "auto", is_fitted=True),
+    _case(FIVE_B, _clip("832x480x49", 16, image=True), 16, "phase", is_fitted=True),
+    _case(FIVE_B, _clip("640x352x33", 30), 24, "none", "int8", is_fitted=True),
+    _case(FIVE_B, _clip("960x544x33", 16), 24, "none", "int8", is_warm=True),
+    _case(FIVE_B, _clip("1280x704x49", 6, image=True), 12, "phase", "nf4"),
+    _case(FIVE_B, _clip("960x544x81", 6), 4.5, "disk", "int8"),
+    _case(COSMOS, _clip("512x512x9", 70), 8, "auto", is_fitted=True),
+    _case(COSMOS, _clip("832x480x121", 4), 6, "auto", is_fitted=True),
+    _case(COSMOS, _clip("1280x720x1", 50, prompt=LONG), 14, "none", is_fitted=True),
+    _case(COSMOS, _clip("1280x720x49", 4, image=True), 12, "phase"),
+    _case(COSMOS, _clip("640x640x61", 10), 3.75, "stream"),
+    _case(COSMOS, _clip("832x480x25", 24, prompt=LONG), 10, "phase"),
+    _case(TRANSFER, _footage("768x432x93", 2, "edge"), 7, "auto", is_fitted=True),
+    _case(TRANSFER, _footage("640x384x29", 4, "edge", "vis", chunks=2), 16, "phase", is_fitted=True),
+    _case(TRANSFER, _footage("640x384x21", 4, "depth", "seg", style_image=True), 16, "phase", is_fitted=True),
+    _case(TRANSFER, _footage("1280x704x29", 3, "edge"), 16, "phase", "int8"),
+    _case(TRANSFER, _footage("480x480x61", 5, "edge"), 3, "stream"),
+    _case(YUE, _song(1, 512, 32), 8, "phase", is_fitted=True),
+    _case(YUE, _song(1, 256, 16, cfg_scale=1.5), 6, "auto", "nf4", is_fitted=True),
+    _case(YUE, _song(1.5, 400, 16, kv_cache="int8"), 2.75, "auto", "int8"),
+    _case(YUE, _song(1.25, 0, 32), 12, "none"),
+)
+
+
+def preset_cases() -> list[Case]:
+    """Each preset's default jobs with fewer steps, the smallest budget first."""
+    cards = sorted(presets.card_classes().values(), key=lambda card: card.budget_gib)
+    cases = []
+    for card, free_gib in [(presets.card_classes()["8gb"], BUSY_FREE_GIB), *((card, None) for card in cards)]:
+        options = MemoryOptions(preset=card.name, ram_budget_gib=0.7 * card.ram_gib)
+        video, transfer, music = (dict(card.defaults[tab]) for tab in ("video", "transfer", "music"))
+        longest_score = presets.recipe("yue2", music["recipe"], "abc")["max_tokens"]
+        jobs = (
+            video,
+            transfer | {"steps": 2, "video": transfer["chunk_frames"]},
+            music | _song(music["max_minutes"], longest_score, 2)[1],
+        )
+        label = card.name + f", {free_gib} GiB free" * bool(free_gib)
+        cases += [Case(fields["model"], label, fields, options, free_gib=free_gib) for fields in jobs]
+    return cases

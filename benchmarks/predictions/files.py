@@ -1,0 +1,77 @@
+"""Full-size random weights for each model, and the request that runs a case on them."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from backends.adapters.video import Clip
+from backends.adapters.wan.variants import VARIANTS
+from benchmarks import weights
+from benchmarks.predictions.cases import A14B, COSMOS, FIVE_B, TRANSFER, YUE, Case
+from benchmarks.transfer import folder as transfer
+from benchmarks.yue2 import shoehorn as yue2
+
+ESTIMATORS = ("depth", "detector", "tracker", "style")
+
+
+def _write_cosmos(folder: Path) -> None:
+    from benchmarks.cosmos3.folder import write_folders  # These two take long to import.
+
+    write_folders({folder: True})
+
+
+def _write_estimators(root: Path) -> None:
+    from benchmarks.transfer.estimators import write_estimators
+
+    write_estimators(root)
+
+
+def writers(root: Path) -> dict[str, list[Callable[[], object]]]:
+    """Each can run in a process of its own."""
+    large, small = VARIANTS[A14B], VARIANTS[FIVE_B]
+    pair = [
+        write
+        for seed, noise in enumerate(("high", "low"))
+        for write in (
+            partial(weights.write_transformer, root / f"{noise}.gguf", large, seed),
+            partial(weights.write_lightning_lora, root / f"lightning_{noise}_noise.safetensors", large),
+        )
+    ]
+
+    def wan(model: str) -> list[Callable[[], object]]:
+        vae = partial(weights.write_vae, root / f"{model}-vae.safetensors", VARIANTS[model])
+        return [vae, partial(weights.write_text_encoder, root / f"{model}-umt5.gguf")]
+
+    return {
+        A14B: [*pair, *wan(A14B)],
+        FIVE_B: [partial(weights.write_transformer, root / "5b.safetensors", small, type_name="F16"), *wan(FIVE_B)],
+        COSMOS: [partial(_write_cosmos, root / "cosmos")],
+        TRANSFER: [partial(transfer.write_folders, root), partial(_write_estimators, root)],
+        YUE: [partial(yue2.write_folders, root)],
+    }
+
+
+def request_fields(case: Case, root: Path, number: int) -> dict[str, Any]:
+    """The number makes its prompt and seed new, so that it finds nothing cached."""
+    model, fields = case.model, dict(case.fields)
+    prompt = f"{fields.pop('prompt', 'A red fox runs through deep snow at dawn.')} Take {number}."
+    if model == YUE:
+        return {"checkpoint": str(root / "YuE2-3B"), "style": prompt, "lyrics": "la " * 120} | fields | {"model": model}
+    for name in {"image", "style_image"} & fields.keys():
+        fields[name] = str(root / "picture.png")
+        Image.effect_mandelbrot((1280, 720), (-2, -1, 1, 1), 50).save(fields[name])
+    if model == COSMOS:
+        fields |= {"checkpoint": str(root / "cosmos"), "guardrail": False}
+    elif model == TRANSFER:
+        fields["video"] = transfer.write_footage(root, Clip(1280, 720, fields["video"]))
+        fields |= {"checkpoint": str(root / "general"), "estimators": {name: str(root / name) for name in ESTIMATORS}}
+    else:
+        experts = {"transformer": "high.gguf", "transformer_2": "low.gguf"}
+        fields["files"] = {"text_encoder": f"{model}-umt5.gguf", "vae": f"{model}-vae.safetensors"}
+        fields["files"] |= experts if model == A14B else {"transformer": "5b.safetensors"}
+        if model == A14B and fields.get("recipe") == "lightning":
+            fields["loras"] = [{"path": f"lightning_{noise}_noise.safetensors"} for noise in ("high", "low")]
+    return fields | {"model": model, "prompt": prompt, "seed": number, "format": "png"}

@@ -1,0 +1,127 @@
+"""Runs one model's cases in one process, as the worker would, and holds each against its plan."""
+
+import ctypes
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from backends.adapters import parse_request
+from backends.engine.devices.card import CONTEXT_BYTES
+from backends.jobs.home import Home
+from backends.jobs.planning import plan_task, prepare
+from backends.jobs.runner import Runner
+from backends.units import GIB, MIB
+from benchmarks.measure import Silent, recorded
+from benchmarks.predictions.cases import Case
+from benchmarks.predictions.files import request_fields
+from tests.support.guardrail import GuardrailDouble
+
+MOST_ABOVE_SHARE, MOST_ABOVE_GIB, TIME_TOLERANCE = 0.1, 300 * MIB / GIB, 0.25
+DOUBLED_PHASES = ("check_text", "check_frames")
+"""The guardrail's double takes no time, so these count on neither side."""
+
+
+@contextmanager
+def leaving_free(free_gib: float | None) -> Iterator[None]:
+    """Takes the rest of the card behind torch's back. A consumer card's context comes out of what is left."""
+    if free_gib is None:
+        yield
+        return
+    driver, pointer = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
+    nbytes = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - int(free_gib * GIB) + CONTEXT_BYTES
+    if status := driver.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(nbytes)):
+        raise RuntimeError(f"cuMemAlloc failed with {status}")
+    try:
+        yield
+    finally:
+        driver.cuMemFree_v2(pointer)
+
+
+def compared(result: dict[str, Any]) -> dict[str, Any]:
+    """Each phase as predicted GiB, measured GiB, predicted seconds and measured seconds, and what is off target."""
+    plan, peaks = result["plan"], result["phase_peak_vram_gib"]
+    phases = {
+        name: [phase["peak_vram_gib"], peaks[name], phase["seconds"], result["seconds"][name]]
+        for phase in plan["phases"]
+        if (name := phase["name"]) in peaks
+    }
+    timed = [figures[2:] for name, figures in phases.items() if name not in DOUBLED_PHASES]
+    predicted, measured = map(sum, zip(*timed, strict=True))
+    misses = [
+        name
+        for name, (planned, peak, *_) in phases.items()
+        if not peak <= planned <= peak + max(MOST_ABOVE_SHARE * peak, MOST_ABOVE_GIB)
+    ]
+    misses += ["time"] * (abs(predicted / measured - 1) > TIME_TOLERANCE)
+    row = {name: plan[name] for name in ("offload", "quantization", "budget_gib")}
+    row |= {"unused_gib": round(plan["budget_gib"] - result["peak_vram_gib"], 2), "phases": phases}
+    return row | {"time_ratio": round(predicted / measured, 3), "misses": misses}
+
+
+class Bench:
+    def __init__(self, root: Path) -> None:
+        self._root, self._home = root, Home(root / "home")
+        self.runner = Runner(self._home, guardrail=GuardrailDouble)
+        self._ran: dict[str, str] = {}
+        self._count = 0
+
+    def run(self, case: Case) -> dict[str, Any]:
+        self._count += 1
+        request = parse_request(request_fields(case, self._root, self._count), self._root)
+        self._forget(case)
+        with leaving_free(case.free_gib):
+            if case.options.preset:
+                task = prepare(request, case.options, self._home, GuardrailDouble)
+                plan = plan_task(task, case.options, self.runner.machine(case.options)).plan
+                choices = repr(
+                    [case.fields, plan.offload, [(phase.placement, phase.settings) for phase in plan.phases]]
+                )
+                if self._ran.setdefault(choices, case.label) != case.label:
+                    return {"same_plan_as": self._ran[choices]}
+            return compared(self.runner.run(request, case.options, self._root / "out", Silent()))
+
+    def _forget(self, case: Case) -> None:
+        """So that only the calibration informs the plan, and every phase runs."""
+        cache, calibration = self._home.cache, self._root / "calibration"
+        if not calibration.exists():
+            print(self.runner.machine(case.options).speeds, flush=True)
+            shutil.copytree(cache / "timings", calibration)
+        shutil.copytree(calibration, cache / "timings", dirs_exist_ok=True)
+        for name in ("controls", "prompts", "text-towers", "songs", "score-memories"):
+            shutil.rmtree(cache / name, ignore_errors=True)
+        if not case.is_warm:
+            self.runner.engine.drop()
+        torch._C._host_emptyCache()  # The product can ask for this only from torch 2.12.
+
+
+def _shortened(case: Case) -> Case:
+    if "config" in case.fields:
+        stage = {"min_tokens": 40, "max_tokens": 40}
+        changes: dict[str, Any] = {"config": {"abc": stage, "semantic": stage, "ode_steps": 1}, "max_minutes": None}
+    else:
+        changes = {"width": 256, "height": 256, "steps": 2}
+        changes |= {"video": 5, "chunk_frames": 5} if "video" in case.fields else {"frames": 5}
+    return replace(case, fields=case.fields | changes, options=replace(case.options, preset=None), free_gib=None)
+
+
+def run_cases(root: Path, cases: Sequence[Case]) -> list[dict[str, Any]]:
+    """A short job of each kind first compiles the kernels, which a user waits for once."""
+    bench, rows = Bench(root), []
+    kinds = {
+        (case.options.quantization, case.fields.get("kv_cache"), "style_image" in case.fields): case for case in cases
+    }
+    for case in kinds.values():
+        with recorded(model=case.model, case="warm-up"):
+            bench.run(_shortened(case))
+    shutil.rmtree(bench.runner.engine.cache / "quantized", ignore_errors=True)
+    for case in cases:
+        with recorded(model=case.model, case=case.label, is_fitted=case.is_fitted) as row:
+            row |= bench.run(case)
+        rows.append(row)
+    shutil.rmtree(bench.runner.engine.cache / "quantized", ignore_errors=True)
+    return rows
