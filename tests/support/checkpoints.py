@@ -15,6 +15,7 @@ from PIL import Image
 from transformers import T5Tokenizer, UMT5Config, UMT5EncoderModel
 
 from backends.adapters.wan.variants import VARIANTS
+from training.folder import vae_config
 
 WORDS = ["a", "the", "red", "blue", "cat", "fox", "runs", "in", "snow", "blurry"]
 VOCABULARY = [
@@ -44,21 +45,6 @@ def tiny_transformer(model, seed, layers=4):
     geometry = VARIANTS[model].transformer
     config = {"in_channels": geometry.in_channels, "out_channels": geometry.out_channels, "num_layers": layers}
     return scramble(WanTransformer3DModel(num_attention_heads=2, text_dim=WIDTH, ffn_dim=512, **config), seed)
-
-
-def vae_config(geometry):
-    return {
-        "base_dim": geometry.encoder_width,
-        "decoder_base_dim": geometry.decoder_width,
-        "z_dim": geometry.latent_channels,
-        "is_residual": geometry.has_shortcuts,
-        "in_channels": geometry.pixel_channels,
-        "out_channels": geometry.pixel_channels,
-        "patch_size": geometry.patch if geometry.patch > 1 else None,
-        "scale_factor_spatial": geometry.space_stride,
-        "latents_mean": list(geometry.latents_mean),
-        "latents_std": list(geometry.latents_std),
-    }
 
 
 def tiny_vae(model):

@@ -108,7 +108,7 @@ def find_components(request: WanRequest, context: Context) -> Components:
     if path:
         text = identify.open_text_encoder(path, finder.in_folder("text_encoder/config.json"))
     else:
-        text = Component(TextGeometry(), catalogue.stand_ins(TextGeometry().shapes(), type_name))
+        text = Component(variant.text, catalogue.stand_ins(variant.text.shapes(), type_name))
     for expert in experts.values():
         if expert.geometry.text_width != text.geometry.width:
             raise BadInput(

@@ -1,8 +1,8 @@
 """The three Wan 2.2 models, as data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from backends.adapters.wan.geometry import TransformerGeometry
+from backends.adapters.wan.geometry import TextGeometry, TransformerGeometry
 from backends.engine.vae.geometry import VaeGeometry
 
 VAE_21 = VaeGeometry(
@@ -32,7 +32,11 @@ VAE_22 = replace(
         0.5726, 1.2042, 0.5458, 1.6887, 0.3971, 1.06, 0.3943, 0.5537, 0.5444, 0.4089, 0.7468, 0.7744,
     ),
 )  # fmt: skip
-VAES = {"Wan 2.1 VAE": VAE_21, "Wan 2.2 VAE": VAE_22}
+VAE_STARTER = VaeGeometry(
+    latent_channels=16, encoder_width=24, decoder_width=32, multipliers=(1, 2, 2), resnets_per_stage=1,
+    time_downsamples=(True, True), patch=2, has_shortcuts=True, latents_mean=(0.0,) * 16, latents_std=(1.0,) * 16,
+)  # fmt: skip
+VAES = {"Wan 2.1 VAE": VAE_21, "Wan 2.2 VAE": VAE_22, "starter's VAE": VAE_STARTER}
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Variant:
     """The share of noise below which the second expert takes over; None for one transformer."""
     trained_sizes: tuple[tuple[int, int], ...]
     trained_frames: int
+    text: TextGeometry = field(default_factory=TextGeometry)
 
     @property
     def vae(self) -> VaeGeometry:
@@ -67,6 +72,15 @@ class Variant:
 _A14B = TransformerGeometry(width=5120, ffn_width=13824, layers=40, in_channels=16, out_channels=16)
 _5B = TransformerGeometry(width=3072, ffn_width=14336, layers=30, in_channels=48, out_channels=48)
 _A14B_SIZES = ((1280, 720), (832, 480))
+STARTER = Variant(
+    "starter", "Starter (a tiny model of moving shapes)",
+    TransformerGeometry(
+        width=192, ffn_width=512, layers=6, in_channels=16, out_channels=16, head_width=32, text_width=64,
+        time_width=128,
+    ),
+    "starter's VAE", None, ((64, 64),), 17,
+    text=TextGeometry(width=64, ffn_width=128, layers=2, heads=4, head_width=16, vocabulary=32),
+)  # fmt: skip
 
 VARIANTS = {
     variant.name: variant

@@ -1,0 +1,1 @@
+"""Trains and scores the starter model. See docs/starter.md."""

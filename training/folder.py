@@ -1,0 +1,84 @@
+"""The starter's networks as diffusers and transformers define them, and their folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanPipeline, WanTransformer3DModel
+from transformers import PreTrainedTokenizerFast, UMT5Config, UMT5EncoderModel
+
+import presets
+from backends.adapters.wan.variants import STARTER
+from backends.engine.vae.geometry import VaeGeometry
+from training.captions import END, PAD, UNKNOWN, word_tokenizer
+from training.head_start import give_head_start
+
+RECIPE = presets.recipe("wan", "official", STARTER.name)
+SMALLEST_LOG_VARIANCE = -30.0
+
+
+def vae_config(geometry: VaeGeometry) -> dict[str, Any]:
+    return {
+        "base_dim": geometry.encoder_width,
+        "decoder_base_dim": geometry.decoder_width,
+        "z_dim": geometry.latent_channels,
+        "dim_mult": list(geometry.multipliers),
+        "num_res_blocks": geometry.resnets_per_stage,
+        "temperal_downsample": list(geometry.time_downsamples),
+        "is_residual": geometry.has_shortcuts,
+        "in_channels": geometry.pixel_channels,
+        "out_channels": geometry.pixel_channels,
+        "patch_size": geometry.patch if geometry.patch > 1 else None,
+        "scale_factor_spatial": geometry.space_stride,
+        "latents_mean": list(geometry.latents_mean),
+        "latents_std": list(geometry.latents_std),
+    }
+
+
+@torch.no_grad()
+def new_vae() -> AutoencoderKLWan:
+    """Its posterior has no variance: training adds noise of its own."""
+    vae = AutoencoderKLWan(**vae_config(STARTER.vae))
+    vae.quant_conv.weight[vae.z_dim :] = 0
+    vae.quant_conv.bias[vae.z_dim :] = SMALLEST_LOG_VARIANCE
+    return vae
+
+
+def new_text_encoder() -> UMT5EncoderModel:
+    text = STARTER.text
+    sizes = {"d_model": text.width, "d_kv": text.head_width, "d_ff": text.ffn_width, "num_heads": text.heads}
+    encoder = UMT5EncoderModel(
+        UMT5Config(vocab_size=text.vocabulary, num_layers=text.layers, dropout_rate=0.0, **sizes)
+    )
+    encoder.set_input_embeddings(encoder.shared)  # One table under both its names, on any device.
+    return encoder
+
+
+def new_transformer() -> WanTransformer3DModel:
+    geometry = STARTER.transformer
+    transformer = WanTransformer3DModel(
+        num_attention_heads=geometry.heads, attention_head_dim=geometry.head_width, in_channels=geometry.in_channels,
+        out_channels=geometry.out_channels, text_dim=geometry.text_width, freq_dim=geometry.time_width,
+        ffn_dim=geometry.ffn_width, num_layers=geometry.layers,
+    )  # fmt: skip
+    give_head_start(transformer)
+    return transformer
+
+
+def save_folder(
+    folder: Path, vae: AutoencoderKLWan, text_encoder: UMT5EncoderModel, transformer: WanTransformer3DModel
+) -> None:
+    """The two larger networks are stored in float16."""
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=word_tokenizer(), pad_token=PAD, eos_token=END, unk_token=UNKNOWN
+    )
+    scheduler = UniPCMultistepScheduler(
+        prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=RECIPE["shift"]
+    )
+    parts = text_encoder.cpu(), vae.cpu().half(), scheduler, transformer.cpu().half()
+    WanPipeline(tokenizer, *parts, expand_timesteps=True).save_pretrained(folder)
+    for path in folder.rglob("*config.json"):  # A reloaded network remembers where it came from.
+        config = json.loads(path.read_text("utf-8"))
+        if config.pop("_name_or_path", None):
+            path.write_text(json.dumps(config, indent=2) + "\n", "utf-8")
