@@ -1,4 +1,4 @@
-"""Wan's VAE over whole clips at once, which takes a fifth of the kernels of diffusers' chunk by chunk forward.
+"""Wan's VAE over whole clips at once, in far fewer kernels than diffusers' chunk by chunk forward.
 
 Tensors are [clips, frames, rows, columns, channels].
 """
@@ -35,7 +35,7 @@ class BatchedVae:
             x = self._enlarge(stage, hidden) + _repeated(stage, x) if stage.resampler else hidden
         x = self._convolve("decoder.conv_out", F.silu(self._norm("decoder.norm_out", x)))
         patch = self._geometry.patch
-        return x.unflatten(4, (3, patch, patch)).permute(0, 1, 2, 6, 3, 5, 4).flatten(4, 5).flatten(2, 3)
+        return torch.unflatten(x, 4, (3, patch, patch)).permute(0, 1, 2, 6, 3, 5, 4).flatten(4, 5).flatten(2, 3)
 
     def _convolve(self, name: str, x: Tensor, stride: tuple[int, int, int] = (1, 1, 1)) -> Tensor:
         """Causal and size-keeping, unless strided."""
@@ -51,7 +51,7 @@ class BatchedVae:
         return F.conv3d(x, weight, bias, stride, (0, halo, halo)).permute(0, 2, 3, 4, 1)
 
     def _norm(self, name: str, x: Tensor) -> Tensor:
-        scale = x.shape[-1] ** 0.5 / (torch.linalg.vector_norm(x, dim=-1, keepdim=True) + 1e-12)
+        scale: Tensor = x.shape[-1] ** 0.5 / (torch.linalg.vector_norm(x, dim=-1, keepdim=True) + 1e-12)
         return x * scale * self._weights[f"{name}.gamma"].flatten()
 
     def _resnet(self, name: str, x: Tensor) -> Tensor:
@@ -91,7 +91,7 @@ def _averaged(stage: Stage, x: Tensor) -> Tensor:
     x = F.pad(x, (0, 0, 0, 0, 0, 0, moments - 1, 0))
     x = x.unflatten(3, (-1, cell)).unflatten(2, (-1, cell)).unflatten(1, (-1, moments))
     x = x.permute(0, 1, 3, 5, 7, 2, 4, 6).flatten(4)
-    return x.unflatten(4, (stage.channels, -1)).mean(dim=5)
+    return torch.unflatten(x, 4, (stage.channels, -1)).mean(dim=5)
 
 
 def _repeated(stage: Stage, x: Tensor) -> Tensor:

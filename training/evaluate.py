@@ -17,7 +17,7 @@ from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Progress
 from backends.jobs.home import Home
 from backends.jobs.runner import Runner
-from training.scorer import Pixels, exam, save_contact_sheet, score
+from training.scorer import Pixels, exam, score
 
 
 class _Quiet:
@@ -48,9 +48,8 @@ def main() -> None:
             clips.append(generate(runner, fields, options, Path(root, str(seed))))
             seconds.append(time.monotonic() - started)
         runner.engine.close()
-    print(json.dumps(score(asked, clips) | {"median seconds": round(statistics.median(seconds), 2)}, indent=2))
-    if arguments.sheet:
-        save_contact_sheet(arguments.sheet, asked, clips)
+    marks = score(asked, clips, arguments.sheet)
+    print(json.dumps(marks | {"median seconds": round(statistics.median(seconds), 2)}, indent=2))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import torch
 from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanPipeline, WanTransformer3DModel
 from transformers import PreTrainedTokenizerFast, UMT5Config, UMT5EncoderModel
 
@@ -12,10 +11,9 @@ import presets
 from backends.adapters.wan.variants import STARTER
 from backends.engine.vae.geometry import VaeGeometry
 from training.captions import END, PAD, UNKNOWN, word_tokenizer
-from training.head_start import give_head_start
+from training.head_start import start_transformer, start_vae
 
 RECIPE = presets.recipe("wan", "official", STARTER.name)
-SMALLEST_LOG_VARIANCE = -30.0
 
 
 def vae_config(geometry: VaeGeometry) -> dict[str, Any]:
@@ -36,12 +34,9 @@ def vae_config(geometry: VaeGeometry) -> dict[str, Any]:
     }
 
 
-@torch.no_grad()
 def new_vae() -> AutoencoderKLWan:
-    """Its posterior has no variance: training adds noise of its own."""
     vae = AutoencoderKLWan(**vae_config(STARTER.vae))
-    vae.quant_conv.weight[vae.z_dim :] = 0
-    vae.quant_conv.bias[vae.z_dim :] = SMALLEST_LOG_VARIANCE
+    start_vae(vae)
     return vae
 
 
@@ -62,7 +57,7 @@ def new_transformer() -> WanTransformer3DModel:
         out_channels=geometry.out_channels, text_dim=geometry.text_width, freq_dim=geometry.time_width,
         ffn_dim=geometry.ffn_width, num_layers=geometry.layers,
     )  # fmt: skip
-    give_head_start(transformer)
+    start_transformer(transformer)
     return transformer
 
 

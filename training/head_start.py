@@ -1,18 +1,34 @@
-"""First weights for the transformer that already do what it would otherwise spend much of a short run finding."""
+"""First weights that already do what a network would otherwise spend much of a short run finding."""
 
 import math
 
 import torch
-from diffusers import WanTransformer3DModel
+from diffusers import AutoencoderKLWan, WanTransformer3DModel
 from torch.nn import Module
 
 SIDEWAYS = ((0, 0, 1), (0, 0, -1), (0, 1, 0), (0, -1, 0))
 """Offsets in frames, rows and columns."""
 GATE_ROWS = [2, 5]
+SMALLEST_LOG_VARIANCE = -30.0
 
 
 @torch.no_grad()
-def give_head_start(transformer: WanTransformer3DModel) -> None:
+def start_vae(vae: AutoencoderKLWan) -> None:
+    """The residual branches start silent, and the path around them keeps a signal's size."""
+    for name, parameter in vae.named_parameters():
+        if name.endswith(("conv2.weight", "proj.weight", "bias")):
+            parameter.zero_()
+        elif name.endswith("weight") and name != "decoder.conv_out.weight":
+            torch.nn.init.orthogonal_(parameter)
+    for first in (vae.encoder.conv_in, vae.decoder.conv_in):  # Or the norms would magnify bare ground.
+        first.bias.normal_(std=0.3)
+    # The posterior has no variance: training adds noise of its own.
+    vae.quant_conv.weight[vae.z_dim :] = 0
+    vae.quant_conv.bias[vae.z_dim :] = SMALLEST_LOG_VARIANCE
+
+
+@torch.no_grad()
+def start_transformer(transformer: WanTransformer3DModel) -> None:
     _pass_noise_through(transformer)
     for index, block in enumerate(transformer.blocks):
         block.scale_shift_table[:, GATE_ROWS] += 0.5

@@ -1,6 +1,6 @@
 """Muon for hidden matrices and Adam for the rest, in a form that a CUDA graph can record.
 
-torch's own Muon takes no convolutions and orthogonalises each matrix apart, which costs more than a step here.
+torch's own Muon takes no convolutions and orthogonalises each matrix apart, in many more kernels.
 """
 
 from collections import defaultdict
@@ -18,7 +18,8 @@ NOT_MATRICES = ("shared", "relative_attention_bias", "scale_shift_table", "gamma
 class Optimiser:
     def __init__(self, parameters: Mapping[str, Tensor], dtype: torch.dtype) -> None:
         self._parameters, self._dtype = list(parameters.values()), dtype
-        device, others = self._parameters[0].device, []
+        device = self._parameters[0].device
+        others: list[Tensor] = []
         groups: dict[torch.Size, list[Tensor]] = defaultdict(list)
         for name, parameter in parameters.items():
             is_matrix = min(len(parameter), parameter[0].numel()) >= MIN_MATRIX_SIDE

@@ -21,6 +21,8 @@ DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 AREAS, REACHES = (3.1416, 4.0, 2.0297), (1.0, 1.0, 1.25)
 SIZES, TRAVELS = (8.5, 11.5), (18.0, 24.0)
 """In pixels."""
+GROUND_RANGE = 0.04
+"""Around mid grey, which is 0."""
 
 
 class Scene(NamedTuple):
@@ -84,7 +86,7 @@ class Painter:
         x, y = (self._pixels - (start[:, None] + self._moments * travel[:, None])[..., None]).unbind(2)
         outside = outlines(x[:, :, None, :], y[:, :, :, None], size[:, :, None, None])
         cover = (0.5 - outside[self._shapes[scenes], torch.arange(count, device=self.device)]).clamp(0, 1)
-        ground = self.uniform(-0.05, 0.05, count, 1)
+        ground = self.uniform(-GROUND_RANGE, GROUND_RANGE, count, 1)
         colour = self._colours[scenes] + self.uniform(-0.07, 0.07, count, 3)
         return torch.addcmul(
             ground.view(count, 1, 1, 1, 1), cover[..., None], (colour - ground).view(count, 1, 1, 1, 3)

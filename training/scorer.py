@@ -67,8 +67,11 @@ def exam(count: int) -> list[Scene]:
     return [order[index % len(order)] for index in range(count)]
 
 
-def score(asked: Sequence[Scene], clips: Sequence[Pixels]) -> dict[str, str]:
+def score(asked: Sequence[Scene], clips: Sequence[Pixels], sheet: Path | None = None) -> dict[str, str]:
+    """How many clips are right in every way, and in each. `sheet` is where to save a picture of them all."""
     pairs = list(zip(asked, map(read_clip, clips), strict=True))
+    if sheet:
+        _contact_sheet(pairs, clips).save(sheet)
     marks = {
         "all": [scene == seen for scene, seen in pairs],
         "trained": [scene == seen for scene, seen in pairs if not scene.is_held_out],
@@ -78,14 +81,14 @@ def score(asked: Sequence[Scene], clips: Sequence[Pixels]) -> dict[str, str]:
     return {name: f"{sum(each)}/{len(each)}" for name, each in marks.items()}
 
 
-def save_contact_sheet(path: Path, asked: Sequence[Scene], clips: Sequence[Pixels], columns: int = 5) -> None:
+def _contact_sheet(pairs: Sequence[tuple[Scene, Scene]], clips: Sequence[Pixels], columns: int = 5) -> Image.Image:
     """Each clip's first, middle and last frame. A star marks a scene left out of training, and red a miss."""
     strips = [Image.fromarray(np.hstack([clip[0], clip[len(clip) // 2], clip[-1]])) for clip in clips]
     width, height = strips[0].width + 6, strips[0].height + 16
     sheet = Image.new("RGB", (columns * width, -(-len(strips) // columns) * height))
-    for index, (scene, clip, strip) in enumerate(zip(asked, clips, strips, strict=True)):
+    for index, ((scene, seen), strip) in enumerate(zip(pairs, strips, strict=True)):
         left, top = index % columns * width, index // columns * height
         sheet.paste(strip, (left, top + 14))
         label = scene.prompt + " *" * scene.is_held_out
-        ImageDraw.Draw(sheet).text((left, top + 1), label, "white" if read_clip(clip) == scene else "red")
-    sheet.save(path)
+        ImageDraw.Draw(sheet).text((left, top + 1), label, "white" if seen == scene else "red")
+    return sheet

@@ -14,12 +14,12 @@ from training.batched_denoiser import BatchedTextEncoder, BatchedTransformer
 from training.batched_vae import BatchedVae
 from training.captions import PHRASINGS, caption_table
 from training.loop import Budget, cast, fit
-from training.scenes import FRAMES, SIDE, TRAINED, Painter
+from training.scenes import FRAMES, GROUND_RANGE, SIDE, TRAINED, Painter
 
 VAE = STARTER.vae
 LATENT_SHAPE = (FRAMES // VAE.time_stride + 1, SIDE // VAE.space_stride, SIDE // VAE.space_stride, VAE.latent_channels)
 LATENT_SPREAD = 0.6
-"""Each channel's standard deviation. It is learnt, so the config's means and deviations stay at 0 and 1."""
+"""Each channel's root mean square. It is learnt, so the config's means and deviations stay at 0 and 1."""
 LATENT_NOISE = 0.3
 """The decoder learns to ignore up to this much, and with it the transformer's errors."""
 IMAGE_SHARE, SHORT_SHARE, LED_SHARE = 0.15, 0.1, 0.25
@@ -40,14 +40,18 @@ def train_vae(vae: Module, painter: Painter, budget: Budget, device: Device) -> 
         network = BatchedVae(VAE, cast(vae, device))
         latents = network.encode(clips).float()
         error = network.decode(latents + noise).float() - clips
-        cells = clips[:, :: VAE.time_stride].unflatten(3, (-1, VAE.space_stride)).unflatten(2, (-1, VAE.space_stride))
-        spread, mean = torch.std_mean(latents.flatten(0, 3), dim=0)
+        cells = torch.cat([clips[:, :1]] * (VAE.time_stride - 1) + [clips], dim=1).unflatten(3, (-1, VAE.space_stride))
+        cells = cells.unflatten(2, (-1, VAE.space_stride)).unflatten(1, (-1, VAE.time_stride))
+        is_ground = cells.abs().amax(dim=(2, 4, 6, 7)) <= GROUND_RANGE
+        energy = latents.square()
         return {
             "squared": error.square().mean(),
             "absolute": 0.1 * error.abs().mean(),
             # The page previews latents with Wan's published colour factors, so these latents learn to suit them.
-            "preview": 0.1 * F.mse_loss(latents @ factors[1:] + factors[0], cells.mean(dim=(3, 5))),
-            "spread": 0.02 * (spread - LATENT_SPREAD).square().mean() + 0.002 * mean.square().mean(),
+            "preview": 0.1 * F.mse_loss(latents @ factors[1:] + factors[0], cells.mean(dim=(2, 4, 6))),
+            "spread": 0.02 * (energy.mean(dim=(0, 1, 2, 3)).sqrt() - LATENT_SPREAD).square().mean(),
+            # Bare ground is zero everywhere, since the transformer knows only relative positions.
+            "ground": 0.03 * (energy.mean(dim=4) * is_ground).mean(),
         }
 
     fit("vae", dict(vae.named_parameters()), draw, losses, budget, device)

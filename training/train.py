@@ -16,11 +16,11 @@ from training import folder, stages
 from training.batched_vae import BatchedVae
 from training.loop import Budget, cast
 from training.scenes import FRAMES, SCENES, SIDE, TRAINED, Painter
-from training.scorer import Pixels, exam, save_contact_sheet, score
+from training.scorer import Pixels, exam, score
 
 BUDGETS = {
     "vae": Budget(steps=4000, seconds=45.0, batch=12, rate=2e-3),
-    "denoiser": Budget(steps=10000, seconds=90.0, batch=192, rate=3e-3),
+    "denoiser": Budget(steps=10000, seconds=90.0, batch=192, rate=5e-3),
 }
 
 
@@ -53,10 +53,9 @@ def main(argv: list[str] | None = None) -> None:
         print(f"[{time.monotonic() - started:.0f} s] {text}", flush=True)
 
     def mark(name: str, clips: list[Pixels]) -> None:
-        report[name] = score(exam(len(clips)), clips)
+        report[name] = score(exam(len(clips)), clips, out.with_name(f"{out.name}-{name}.png"))
         say(f"{name}: {report[name]}")
         out.with_name(f"{out.name}-scores.json").write_text(json.dumps(report, indent=2) + "\n", "utf-8")
-        save_contact_sheet(out.with_name(f"{out.name}-{name}.png"), exam(len(clips)), clips)
 
     def painter(stream: int) -> Painter:
         """Each stage has its own random numbers, so that reusing a VAE changes nothing else."""
@@ -75,7 +74,7 @@ def main(argv: list[str] | None = None) -> None:
 
     source = painter(1)
     clips = stages.encode_clips(vae, source, arguments.clips, device)
-    say(f"encoded {arguments.clips} clips; the latents' deviation is {float(clips[0].std()):.2f}")
+    say(f"encoded {arguments.clips} clips; the latents' spread is {float(clips[0].std()):.2f}")
     stages.train_denoiser(text_encoder, transformer, clips, source, budgets["denoiser"], arguments.noise_centre, device)
     folder.save_folder(out, vae, text_encoder, transformer)
     say(f"saved {sum(path.stat().st_size for path in out.rglob('*.*')) / 1e6:.2f} MB in {out}")

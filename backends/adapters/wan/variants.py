@@ -79,7 +79,7 @@ STARTER = Variant(
         time_width=128,
     ),
     "starter's VAE", None, ((64, 64),), 17,
-    text=TextGeometry(width=64, ffn_width=128, layers=2, heads=4, head_width=16, vocabulary=32),
+    text=TextGeometry(width=64, ffn_width=128, layers=2, heads=4, head_width=16, vocabulary=30),
 )  # fmt: skip
 
 VARIANTS = {
