@@ -9,16 +9,12 @@ from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import Qwen2Tokenizer
 
+from backends.jobs.demo.parts import CHAT_TEMPLATE
 from tests.support import files
 from tests.support.checkpoints import scramble, tiny_vae
 from tests.support.jobs import FIVE_B
 
 COSMOS = "cosmos3-nano"
-TEMPLATE = (
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
-    "{{ message.content if message.content is string else message.content[0].text }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 
 
 def byte_tokenizer():
@@ -26,7 +22,7 @@ def byte_tokenizer():
     tokenizer = Qwen2Tokenizer(
         vocabulary, [], eos_token="<|im_end|>", extra_special_tokens=["<|im_start|>", "<|vision_start|>"]
     )
-    tokenizer.chat_template = TEMPLATE
+    tokenizer.chat_template = CHAT_TEMPLATE
     return tokenizer
 
 
