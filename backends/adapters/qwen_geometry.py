@@ -83,5 +83,5 @@ def layer_work(geometry: QwenGeometry, type_name: str, tokens: int, keys: float,
         attention=4 * tokens * keys * geometry.query_width,
         traffic=traffic,
         plain_traffic=2.5 * traffic,
-        launches=20 + 30 * -(-tokens // chunk),
+        launches=12 + 24 * -(-tokens // chunk),
     )

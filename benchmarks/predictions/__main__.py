@@ -1,6 +1,8 @@
 """Whole jobs at full size, each phase's peak and the job's time held against the plan. Then the presets' own jobs.
 
-python -m benchmarks.predictions [MODEL ...] [--only fitted|held-out|presets ...] [--plain] [--scratch DIR]
+python -m benchmarks.predictions FOLDER [--models MODEL ...] [--only timed|presets] [--plain]
+
+FOLDER needs 100 GB. The weights written there are used again by a later run.
 """
 
 import argparse
@@ -8,9 +10,11 @@ import json
 import multiprocessing
 import operator
 import os
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from benchmarks.measure import AS_ON_WINDOWS
 from benchmarks.predictions import files, jobs
@@ -19,27 +23,43 @@ from benchmarks.predictions.cases import COMBINATIONS, MODELS, preset_cases
 SPAWN = multiprocessing.get_context("spawn")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--only", nargs="+", default=["fitted", "held-out", "presets"])
-    parser.add_argument("--plain", action="store_true", help="no Triton and no expandable segments, as on Windows")
-    parser.add_argument("--scratch", help="a folder with 100 GB free, or 50 for the two Wan models or the other three")
-    arguments = parser.parse_args()
-    cases = [case for case in COMBINATIONS if ("fitted" if case.is_fitted else "held-out") in arguments.only]
-    cases += preset_cases() if "presets" in arguments.only else []
-    os.environ.update(AS_ON_WINDOWS if arguments.plain else {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
-    rows = []
-    with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
-        writers = [write for model in arguments.models for write in files.writers(Path(name))[model]]
+def write_weights(root: Path, models: list[str]) -> None:
+    root.mkdir(parents=True, exist_ok=True)
+    marks = [root / f"{model}.written" for model in models]
+    if writers := [write for mark in marks if not mark.exists() for write in files.writers(root)[mark.stem]]:
         with ProcessPoolExecutor(len(writers), SPAWN) as pool:
             list(pool.map(operator.call, writers))
-        os.sync()  # Or the disk would still be busy when it is measured.
-        for model in arguments.models:
-            with ProcessPoolExecutor(1, SPAWN) as pool:
-                rows += pool.submit(
-                    jobs.run_cases, Path(name), [case for case in cases if case.model == model]
-                ).result()
+    for mark in marks:
+        mark.touch()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--only", choices=["timed", "presets"])
+    parser.add_argument("--plain", action="store_true", help="no Triton and no expandable segments, as on Windows")
+    arguments = parser.parse_args()
+    root, cases = arguments.folder.absolute(), [*COMBINATIONS, *preset_cases()]
+    os.environ.update(AS_ON_WINDOWS if arguments.plain else {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+    write_weights(root, arguments.models)
+    rows = []
+    with ExitStack() as stack:
+        workers = {model: stack.enter_context(ProcessPoolExecutor(1, SPAWN)) for model in arguments.models}
+
+        def start(work: Callable[..., Any], model: str, is_timed: bool) -> Future[Any]:
+            chosen = [case for case in cases if case.model == model and case.is_timed == is_timed]
+            return workers[model].submit(work, root, model, chosen)
+
+        if arguments.only != "timed":
+            rows += [
+                row for each in [start(jobs.run_cases, model, False) for model in workers] for row in each.result()
+            ]
+        if arguments.only != "presets":
+            for each in [start(jobs.warm_up, model, True) for model in workers]:
+                each.result()
+            os.sync()  # Or the disk would still be busy when it is measured.
+            rows += [row for model in workers for row in start(jobs.run_cases, model, True).result()]
     measured = [row for row in rows if "phases" in row]
     summary = {"measured": len(measured), "failed": sum("failed" in row for row in rows)}
     summary |= {"with_2_gib_unused": sum(row["unused_gib"] >= 2 for row in measured)}

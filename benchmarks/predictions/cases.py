@@ -24,6 +24,11 @@ class Case:
     """It finds the weights that the case before it left on the card."""
     free_gib: float | None = None
 
+    @property
+    def is_timed(self) -> bool:
+        """The others run side by side, and show only their memory."""
+        return self.options.preset is None or self.free_gib is not None
+
 
 def _clip(size: str, steps: int, **fields: Any) -> tuple[str, dict[str, Any]]:
     sides = dict(zip(("width", "height", "frames"), map(int, size.split("x")), strict=True))
@@ -63,12 +68,14 @@ COMBINATIONS = (
     _case(FIVE_B, _clip("640x352x33", 30), 24, "none", "int8", is_fitted=True),
     _case(FIVE_B, _clip("960x544x33", 16), 24, "none", "int8", is_warm=True),
     _case(FIVE_B, _clip("1280x704x49", 6, image=True), 12, "phase", "nf4"),
+    _case(FIVE_B, _clip("1024x1024x1", 40), 14, "stream"),
     _case(FIVE_B, _clip("960x544x81", 6), 4.5, "disk", "int8"),
     _case(COSMOS, _clip("512x512x9", 70), 8, "auto", is_fitted=True),
     _case(COSMOS, _clip("832x480x121", 4), 6, "auto", is_fitted=True),
     _case(COSMOS, _clip("1280x720x1", 50, prompt=LONG), 14, "none", is_fitted=True),
     _case(COSMOS, _clip("1280x720x49", 4, image=True), 12, "phase"),
     _case(COSMOS, _clip("640x640x61", 10), 3.75, "stream"),
+    _case(COSMOS, _clip("960x960x1", 60), 9, "disk"),
     _case(COSMOS, _clip("832x480x25", 24, prompt=LONG), 10, "phase"),
     _case(TRANSFER, _footage("768x432x93", 2, "edge"), 7, "auto", is_fitted=True),
     _case(TRANSFER, _footage("640x384x29", 4, "edge", "vis", chunks=2), 16, "phase", is_fitted=True),

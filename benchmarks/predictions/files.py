@@ -61,7 +61,7 @@ def request_fields(case: Case, root: Path, number: int) -> dict[str, Any]:
     if model == YUE:
         return {"checkpoint": str(root / "YuE2-3B"), "style": prompt, "lyrics": "la " * 120} | fields | {"model": model}
     for name in {"image", "style_image"} & fields.keys():
-        fields[name] = str(root / "picture.png")
+        fields[name] = str(root / f"{model}.png")
         Image.effect_mandelbrot((1280, 720), (-2, -1, 1, 1), 50).save(fields[name])
     if model == COSMOS:
         fields |= {"checkpoint": str(root / "cosmos"), "guardrail": False}

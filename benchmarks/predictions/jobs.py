@@ -1,10 +1,11 @@
-"""Runs one model's cases in one process, as the worker would, and holds each against its plan."""
+"""Runs a model's cases in one process, as the worker would, and holds each against its plan."""
 
 import ctypes
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 
 from backends.adapters import parse_request
 from backends.engine.devices.card import CONTEXT_BYTES
+from backends.engine.planning.options import MemoryOptions
 from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.jobs.runner import Runner
@@ -42,7 +44,7 @@ def leaving_free(free_gib: float | None) -> Iterator[None]:
         driver.cuMemFree_v2(pointer)
 
 
-def compared(result: dict[str, Any]) -> dict[str, Any]:
+def compared(result: dict[str, Any], is_timed: bool) -> dict[str, Any]:
     """Each phase as predicted GiB, measured GiB, predicted seconds and measured seconds, and what is off target."""
     plan, peaks = result["plan"], result["phase_peak_vram_gib"]
     phases = {
@@ -57,46 +59,52 @@ def compared(result: dict[str, Any]) -> dict[str, Any]:
         for name, (planned, peak, *_) in phases.items()
         if not peak <= planned <= peak + max(MOST_ABOVE_SHARE * peak, MOST_ABOVE_GIB)
     ]
-    misses += ["time"] * (abs(predicted / measured - 1) > TIME_TOLERANCE)
+    misses += ["time"] * (is_timed and abs(predicted / measured - 1) > TIME_TOLERANCE)
     row = {name: plan[name] for name in ("offload", "quantization", "budget_gib")}
     row |= {"unused_gib": round(plan["budget_gib"] - result["peak_vram_gib"], 2), "phases": phases}
-    return row | {"time_ratio": round(predicted / measured, 3), "misses": misses}
+    return row | {"time_ratio": round(predicted / measured, 3) if is_timed else None, "misses": misses}
 
 
 class Bench:
-    def __init__(self, root: Path) -> None:
-        self._root, self._home = root, Home(root / "home")
+    def __init__(self, root: Path, model: str) -> None:
+        self._root, self._home = root, Home(root / f"home-{model}")
         self.runner = Runner(self._home, guardrail=GuardrailDouble)
         self._ran: dict[str, str] = {}
         self._count = 0
 
+    def calibrate(self) -> None:
+        for name in ("timings", "calibration", "quantized"):
+            self._delete(name)
+        print(self.runner.machine(MemoryOptions()).speeds, flush=True)
+        shutil.copytree(self._home.cache / "timings", self._home.cache / "calibration")
+
     def run(self, case: Case) -> dict[str, Any]:
         self._count += 1
         request = parse_request(request_fields(case, self._root, self._count), self._root)
-        self._forget(case)
+        self.forget(keeps_weights=case.is_warm)
         with leaving_free(case.free_gib):
-            if case.options.preset:
+            if not case.is_timed:
                 task = prepare(request, case.options, self._home, GuardrailDouble)
                 plan = plan_task(task, case.options, self.runner.machine(case.options)).plan
-                choices = repr(
-                    [case.fields, plan.offload, [(phase.placement, phase.settings) for phase in plan.phases]]
-                )
+                choices = repr([case.fields, plan.offload, [(each.placement, each.settings) for each in plan.phases]])
                 if self._ran.setdefault(choices, case.label) != case.label:
                     return {"same_plan_as": self._ran[choices]}
-            return compared(self.runner.run(request, case.options, self._root / "out", Silent()))
+            return compared(self.runner.run(request, case.options, self._home.outputs, Silent()), case.is_timed)
 
-    def _forget(self, case: Case) -> None:
-        """So that only the calibration informs the plan, and every phase runs."""
-        cache, calibration = self._home.cache, self._root / "calibration"
-        if not calibration.exists():
-            print(self.runner.machine(case.options).speeds, flush=True)
-            shutil.copytree(cache / "timings", calibration)
-        shutil.copytree(calibration, cache / "timings", dirs_exist_ok=True)
+    def forget(self, keeps_weights: bool = False) -> None:
+        """So that only the calibration informs the next plan, and every phase runs."""
+        shutil.copytree(self._home.cache / "calibration", self._home.cache / "timings", dirs_exist_ok=True)
         for name in ("controls", "prompts", "text-towers", "songs", "score-memories"):
-            shutil.rmtree(cache / name, ignore_errors=True)
-        if not case.is_warm:
+            self._delete(name)
+        if not keeps_weights:
             self.runner.engine.drop()
-        torch._C._host_emptyCache()  # The product can ask for this only from torch 2.12.
+        torch._C._host_emptyCache()  # torch 2.11 has no public way to give pinned memory back.
+
+    def _delete(self, name: str) -> None:
+        shutil.rmtree(self._home.cache / name, ignore_errors=True)
+
+
+_bench = cache(Bench)
 
 
 def _shortened(case: Case) -> Case:
@@ -109,19 +117,24 @@ def _shortened(case: Case) -> Case:
     return replace(case, fields=case.fields | changes, options=replace(case.options, preset=None), free_gib=None)
 
 
-def run_cases(root: Path, cases: Sequence[Case]) -> list[dict[str, Any]]:
-    """A short job of each kind first compiles the kernels, which a user waits for once."""
-    bench, rows = Bench(root), []
+def warm_up(root: Path, model: str, cases: Sequence[Case]) -> None:
+    """A short job of each kind compiles the kernels, which a user waits for once."""
     kinds = {
         (case.options.quantization, case.fields.get("kv_cache"), "style_image" in case.fields): case for case in cases
     }
+    _bench(root, model).calibrate()
     for case in kinds.values():
-        with recorded(model=case.model, case="warm-up"):
-            bench.run(_shortened(case))
-    shutil.rmtree(bench.runner.engine.cache / "quantized", ignore_errors=True)
-    for case in cases:
-        with recorded(model=case.model, case=case.label, is_fitted=case.is_fitted) as row:
-            row |= bench.run(case)
-        rows.append(row)
-    shutil.rmtree(bench.runner.engine.cache / "quantized", ignore_errors=True)
+        _bench(root, model).run(_shortened(case))
+    _bench(root, model).forget()
+
+
+def run_cases(root: Path, model: str, cases: Sequence[Case]) -> list[dict[str, Any]]:
+    bench, rows = _bench(root, model), []
+    if cases:
+        bench.calibrate()
+        for case in cases:
+            with recorded(model=model, case=case.label, is_fitted=case.is_fitted) as row:
+                row |= bench.run(case)
+            rows.append(row)
+        bench.forget()
     return rows

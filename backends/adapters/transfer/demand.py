@@ -18,22 +18,26 @@ from backends.engine.weights.reader import open_weights
 from backends.engine.weights.stored import Weights, bytes_of
 from backends.units import MIB
 
-# By phase: the estimator, and for the default one its working memory and its arithmetic for each frame.
+# By phase: the estimator, and for the default one its working memory and its work for each frame. The tracker's are
+# for as many objects as it ever follows.
 ESTIMATES = {
-    "depth": ("depth", 768 * MIB, 1e12),
-    "detect": ("detector", 2048 * MIB, 4e12),
-    "track": ("tracker", 2048 * MIB, 6e12),
-    "style": ("style", 256 * MIB, 3e11),
+    "depth": ("depth", 440 * MIB, Work(float32=1e12, launches=1000)),
+    "detect": ("detector", 1500 * MIB, Work(float32=4e12, launches=40_000)),
+    "track": ("tracker", 1450 * MIB, Work(float32=6e12, launches=32_000)),
+    "style": ("style", 64 * MIB, Work(products=3e11, launches=5000)),
 }
 IN_FLOAT32 = ("depth", "detect")
 STYLE_SHARE = 0.38
 """Of SigLIP's file that is its vision tower."""
-READING, BLURRING = 0.3, 3.0
-"""A frame's decoding and scaling, and the vis control's filter, in times its compression."""
+# A frame's costs on the CPU, in times its compression: reading it from footage, the vis control's filter, and
+# reading it from the cache.
+READING, BLURRING, REREADING = 0.2, 2.2, 0.12
 
 
-def repeated(demand: PhaseDemand, rounds: int, times: int = 1) -> PhaseDemand:
-    setups = tuple(replace(setup, work=setup.work * (rounds * times)) for setup in demand.setups)
+def repeated(demand: PhaseDemand, rounds: int, times: int = 1, cached_pixels: int = 0) -> PhaseDemand:
+    """So many times in each round, after reading so many pixels from the cache."""
+    reading = Work(host_pixels=REREADING * cached_pixels)
+    setups = tuple(replace(setup, work=(setup.work + reading) * (rounds * times)) for setup in demand.setups)
     return replace(demand, setups=setups, rounds=rounds)
 
 
@@ -43,20 +47,21 @@ def controls_demand(signals: Sequence[Signal], pixels: int, frames: int) -> Phas
     return PhaseDemand("controls", (Setup(0, ram_bytes=3 * 48 * pixels, work=work),))
 
 
-def finish_demand(pixels: int, frames: int, waiting_frames: int) -> PhaseDemand:
-    work = Work(host_pixels=READING / 2, saved_pixels=1) * (pixels * frames)
+def finish_demand(pixels: int, frames: float, waiting_frames: int) -> PhaseDemand:
+    work = Work(saved_pixels=0.75) * (pixels * frames)
     return PhaseDemand("finish", (Setup(0, ram_bytes=3 * pixels * (48 + waiting_frames), work=work),))
 
 
 def estimator_demand(name: str, folder: Path | None, frames: int, type_name: str) -> PhaseDemand:
     """transformers runs these, so their memory and time are measured for the defaults and not counted."""
-    estimator, working, flops = ESTIMATES[name]
+    estimator, working, work = ESTIMATES[name]
     default = ESTIMATORS[estimator][0] // 4 * (STYLE_SHARE if name == "style" else 1)
     weights = open_weights(folder).weights if folder else {}
     values = sum(each.count for key, each in weights.items() if not key.startswith("text_model.")) or int(default)
     share, held = min(1.0, 20 * values / default), bytes_of("F32" if name in IN_FLOAT32 else type_name, values)
-    work = Work(float32=frames * flops * values / default)
-    setup = Setup(int(working * share), ram_bytes=held + int(1024 * MIB * share), work=work)
+    setup = Setup(
+        int(working * share), ram_bytes=held + int(1024 * MIB * share), work=work * (frames * values / default)
+    )
     return PhaseDemand(name, (setup,), fixed_bytes=held, source=Source(4 * values))
 
 

@@ -21,7 +21,6 @@ from backends.adapters.transfer.timeline import Track, chunk_starts, source_trac
 from backends.adapters.transfer.weights import MAIN, Nets
 from backends.adapters.video import Clip
 from backends.engine.planning.demand import PhaseDemand
-from backends.engine.planning.work import Work
 from backends.engine.vae.demand import decode_demand, encode_demand
 from backends.engine.weights import quantized
 from backends.engine.weights.stored import TYPE_OF_DTYPE, paths_of
@@ -156,7 +155,7 @@ class TransferTask:
                 phases.append(demand.estimator_demand(name, self.estimators[estimator], pictures, TYPE_OF_DTYPE[dtype]))
         if self.request.stage == "video":
             phases += self._generating(quantization, dtype)
-        outputs = 1 + len(self.signals.controls) * self.request.export_controls + 3 * self.request.deflicker
+        outputs = 1 + len(self.signals.controls) * self.request.export_controls / 2 + 3 * self.request.deflicker
         size = math.prod(self.source.footage.size) if self.request.source_size else 0
         return [*phases, demand.finish_demand(max(pixels, size), frames * outputs, given(self.request.overlap))]
 
@@ -179,9 +178,10 @@ class TransferTask:
             math.prod(clip.token_grid(found.vae.geometry, PATCH)),
             given(self.request.steps) * len(self.token_ids),
         )
-        reading = Work(host_pixels=demand.READING * clip.frames * clip.height * clip.width)
         phases += [
-            demand.repeated(encode_demand(*sizes, reading), chunks, len(found.controlnets)),
+            demand.repeated(
+                encode_demand(*sizes), chunks, len(found.controlnets), clip.frames * clip.height * clip.width
+            ),
             replace(demand.denoise_demand(nets, tokens, chunks * passes, self.has_style, type_name), rounds=chunks),
             demand.repeated(decode_demand(*sizes, is_saved=False), chunks),
         ]

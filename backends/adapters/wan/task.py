@@ -111,7 +111,7 @@ class WanTask:
         if self.downloads or not all(self.prompt_path(prompt).exists() for prompt in self.prompts()):
             phases.append(demand.text_demand(found.text_encoder.geometry, found.text_encoder.weights, self.prompts()))
         if self.request.image:
-            phases.append(encode_demand(*vae, self.condition_frames, clip.height, clip.width, type_name))
+            phases.append(encode_demand(*vae, self.condition_frames, clip.height, clip.width, type_name, is_still=True))
         steps_of_experts = map(len, self.schedule.steps_of_experts(found.boundary))
         for (name, expert), steps in zip(found.experts.items(), steps_of_experts, strict=True):
             weights = expert.weights | quantized.as_if_quantized(blocks[name], quantization)

@@ -20,7 +20,9 @@ SPAN_TOKENS = 256
 """The plain attention's view of the cache grows by this many rows at a time."""
 SOLVER_CHUNKS = (1 << 15, 4608, 3072, 1536, 512, 128)
 HOST_LOOKUP_SLOWDOWN = 1.05
-LAUNCHES_PER_LAYER = 8
+LAUNCHES_PER_LAYER = 9
+UNPACKING_BYTES_PER_VALUE = 0.5
+"""The fused kernels' time to unpack a weight, or to use it for a second branch, as traffic."""
 PLAIN_BYTES_PER_VALUE = {"int8": 5, "fp8": 5, "nf4": 24}
 """What plain torch moves to use one packed weight, or one value of an 8-bit cache."""
 
@@ -40,7 +42,7 @@ class Sizes:
         geometry, blocks = self.model.geometry, self.model.blocks(TOKEN_HALF, self.type_name)
         head, choices = self.model.head(stage, self.type_name), len(VOCABULARIES[stage].ids)
         rows = [span_rows(prompt, most) for prompt in prompts]
-        step = 96 * choices + max(rows) * (4 * geometry.head_dim + 16 * geometry.num_attention_heads)
+        step = lean = 96 * choices + max(rows) * (4 * geometry.head_dim + 16 * geometry.num_attention_heads)
         step += self._bytes(2 * max(rows) * geometry.key_width) * self.has_8_bit_cache
         if any(weight.packing for weight in blocks[0].values()):
             step += expansion_bytes(blocks[0], self.type_name, 2) + self._bytes(SLICE_VALUES)
@@ -48,8 +50,11 @@ class Sizes:
         attended = self._cache_bytes(sum(prompts) + len(prompts) * most // 2)
         plain_attended = attended * (PLAIN_BYTES_PER_VALUE["int8"] if self.has_8_bit_cache else 1)
         matrices = [*blocks, head]
+        extras = sum(
+            each.count * (bool(each.packing) + len(prompts) - 1) for block in matrices for each in block.values()
+        )
         work = sum(map(self._reading_work, prompts), Work()) + Work(
-            traffic=most * (sum(map(held_bytes, matrices)) + attended),
+            traffic=most * (sum(map(held_bytes, matrices)) + attended + UNPACKING_BYTES_PER_VALUE * extras),
             plain_traffic=most * (sum(map(_plain_traffic, matrices)) + plain_attended),
             launches=most * len(blocks) * LAUNCHES_PER_LAYER,
         )
@@ -64,6 +69,7 @@ class Sizes:
                     sweeps=most + 1,
                     slowdown=1 if table_bytes else HOST_LOOKUP_SLOWDOWN,
                     exact_bytes=self._cache_bytes(sum(rows)) + tables,
+                    lean_bytes=max(lean, reading - tables),
                     work=work,
                 )
             )

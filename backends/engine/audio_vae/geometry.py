@@ -9,6 +9,8 @@ from backends.engine.weights.stored import Shape
 
 DILATIONS = (1, 3, 9)
 CHUNK_FRAMES = (256, 64, 16)
+SLOWDOWN = 2.7
+"""Of long, thin convolutions that must repeat exactly, against a matrix product."""
 
 
 @dataclass(frozen=True)
@@ -72,13 +74,17 @@ def sound_demand(name: str, geometry: AudioVaeGeometry, frames: int) -> PhaseDem
         rate *= stride
         widest, flops = max(widest, rate * outputs), flops + rate * outputs * (4 * inputs + 48 * outputs)
         traffic += 4 * 90 * rate * outputs
-    work = Work(float32=flops, traffic=traffic, plain_traffic=traffic) * frames
+    work = (
+        Work(float32=flops, traffic=traffic, plain_traffic=traffic, host_pixels=geometry.hop * geometry.speakers / 4)
+        * frames
+    )
     setups = tuple(
         Setup(
-            8 * 4 * widest * min(frames, chunk + 2 * geometry.reach()),
+            6 * 4 * widest * min(frames, chunk + 2 * geometry.reach()),
             settings={"chunk_frames": chunk},
             ram_bytes=12 * geometry.speakers * frames * geometry.hop,
-            slowdown=min(frames, chunk + 2 * geometry.reach()) / min(frames, chunk),
+            slowdown=SLOWDOWN * min(frames, chunk + 2 * geometry.reach()) / min(frames, chunk),
+            lean_bytes=4 * 4 * widest * min(frames, chunk + 2 * geometry.reach()),
             work=work,
         )
         for chunk in CHUNK_FRAMES

@@ -36,7 +36,8 @@ def phase_seconds(
     working = working_seconds(setup, machine) * setup.slowdown + work.spilled * PAGEABLE_SLOWDOWN / speeds.link
     launching, replaying = work.launches / speeds.launches, work.launches * REPLAYED_LAUNCH_SECONDS
     is_replayed = setup.settings.get("small_step") and not place.streamed
-    alone = (working + replaying if is_replayed else max(working, launching)) / sweeps
+    # The host runs only a little ahead of the device, so where both are about as busy each waits for the other.
+    alone = (working + replaying if is_replayed else math.hypot(working, launching)) / sweeps
 
     streamed = [phase.block_bytes[index] for index in streamed_blocks(len(phase.block_bytes), place.resident)]
     share = sum(streamed[place.in_ram :]) / max(phase.weight_bytes, 1)

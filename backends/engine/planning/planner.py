@@ -14,7 +14,7 @@ from backends.units import MIB
 Demands = Callable[[str], Sequence[PhaseDemand]]
 """A job's phases under a given quantization."""
 
-GPU_OVERHEAD_BYTES = 160 * MIB
+GPU_OVERHEAD_BYTES = 176 * MIB
 """cuBLAS's and cuDNN's workspaces, and the allocator's partly used pages."""
 FRAGMENTATION = 0.05
 PROCESS_BYTES = {True: 2048 * MIB, False: 640 * MIB}

@@ -19,6 +19,8 @@ NF4_BLOCK = 64
 METHODS = ("fp8", "int8", "nf4")
 SLICE_VALUES = 1 << 21
 """Quantized at a time."""
+LAUNCHES_PER_SLICE = 190
+"""The time of that many, with the waits for one thread's reading and for the card."""
 
 
 def quantizable(weights: Weights) -> dict[str, Weight]:
@@ -78,9 +80,8 @@ def _substitute(weights: Weights, method: str, find: Callable[[str, str, Shape],
 def quantizing_demand(weights: Weights, method: str) -> PhaseDemand:
     largest = max(weight.count for weight in weights.values())
     written = held_bytes(as_if_quantized(weights, method))
-    work = Work(
-        spilled=written, written=written, launches=40 * sum(-(-each.count // SLICE_VALUES) for each in weights.values())
-    )
+    slices = sum(-(-weight.count // SLICE_VALUES) for weight in weights.values())
+    work = Work(spilled=written, written=written, launches=LAUNCHES_PER_SLICE * slices)
     setup = Setup(vram_bytes=24 * min(largest, SLICE_VALUES), ram_bytes=largest, work=work)
     return PhaseDemand("quantize", (setup,), source=source_of(weights))
 
