@@ -63,7 +63,7 @@ def test_transfer_with_every_controlnet(home, shoehorn, tmp_path):
 def test_a_song(home, shoehorn):
     job = shoehorn.run({"model": YUE2, "style": "folk", "lyrics": "la la"} | demo_fields(home)[YUE2])
     sound, rate = soundfile.read(job.out / job.result["outputs"][0])
-    assert len(sound) > 1.9 * rate
+    assert len(sound) / rate == pytest.approx(3, abs=0.1)
     assert 0.001 < sound.std() < abs(sound).max() < 1
 
 

@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 NOTICE = "Demo weights are random: they show how a job runs, and give only noise."
 WAN_MODELS = [model for model in VARIANTS if model != STARTER.name]
 _CLIP = {"width": 96, "height": 64, "frames": 9, "steps": 4, "negative_prompt": ""}
-_SONG = {"abc": {"min_tokens": 16, "max_tokens": 32}, "semantic": {"min_tokens": 50, "max_tokens": 75}, "ode_steps": 4}
+_SONG = {"max_minutes": 0.05, "config": {"abc": {"min_tokens": 16, "max_tokens": 32}, "ode_steps": 4}}
 
 
 def demo_folder(home: Home) -> Path:
@@ -38,7 +38,7 @@ def demo_fields(home: Home) -> dict[str, dict[str, Any]]:
         raise BadInput(f"Cannot write to {root}: {error.strerror}. Free some disk, or use another --home.") from error
     return {model: {"checkpoint": str(root / model)} | _CLIP for model in WAN_MODELS} | {
         COSMOS: {"checkpoint": str(root / COSMOS), "guardrail": False} | _CLIP,
-        YUE2: {"checkpoint": str(root / YUE2 / checkpoints.YUE2_MODEL), "config": _SONG},
+        YUE2: {"checkpoint": str(root / YUE2 / checkpoints.YUE2_MODEL)} | _SONG,
         TRANSFER: {
             "checkpoint": str(root / TRANSFER / checkpoints.TRANSFER_MODEL),
             "width": 96, "max_frames": 17, "chunk_frames": 9, "steps": 2,
