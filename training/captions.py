@@ -6,13 +6,13 @@ import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from torch import Tensor
 
-from backends.adapters.wan.tokenizer import END_OF_TEXT
 from training.scenes import COLOURS, DIRECTIONS, SHAPES, Scene
 
 PAD, END, UNKNOWN = "<pad>", "</s>", "<unk>"
 VERBS = ("moving", "moves", "sliding", "slides", "going", "goes")
 FILLERS = ("a", "the", "to", "on", "grey", "background", ".", ",")
 WORDS = (PAD, END, UNKNOWN, *COLOURS, *SHAPES, *DIRECTIONS, *VERBS, *FILLERS)
+"""Shoehorn takes the second for the end of a text, as in UMT5."""
 ROW_TOKENS = 16
 """A caption, its end and at least one token of padding."""
 PHRASINGS = 200
@@ -22,7 +22,7 @@ EMPTY_SHARE, PLAIN_SHARE = 0.1, 0.4
 def word_tokenizer() -> Tokenizer:
     tokenizer = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}, UNKNOWN))
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
-    tokenizer.post_processor = processors.TemplateProcessing(f"$A {END}", special_tokens=[(END, END_OF_TEXT)])
+    tokenizer.post_processor = processors.TemplateProcessing(f"$A {END}", special_tokens=[(END, WORDS.index(END))])
     return tokenizer
 
 
