@@ -18,6 +18,7 @@ from backends.errors import BadInput
 from backends.files import read_json_object
 from backends.jobs.home import Home
 from backends.jobs.model_store import ModelStore
+from backends.jobs.timings import Timings
 from backends.units import MIB, gib
 
 MAX_REQUEST_BYTES = MIB
@@ -76,7 +77,7 @@ def prepare(request: Request, options: MemoryOptions, home: Home, guardrail: Cal
     )
 
 
-def machine_to_plan_for(options: MemoryOptions) -> Machine:
+def machine_to_plan_for(options: MemoryOptions, home: Home | None = None) -> Machine:
     """A preset stands for its class of card on any machine; without one, this machine's card is asked."""
     if options.preset:
         return nominal_machine(options)
@@ -85,7 +86,8 @@ def machine_to_plan_for(options: MemoryOptions) -> Machine:
         from backends.engine.devices.device import open_device  # Only torch can ask an Arc.
 
         card = open_device(options.device).card()
-    return this_machine(card, options)
+    machine = this_machine(card, options)
+    return Timings(home).applied_to(machine) if home else machine
 
 
 def plan_with(task: Task, machine: Machine, offload: str, quantization: str) -> Plan:

@@ -29,6 +29,17 @@ class _Record(BaseModel):
     past: dict[str, list[tuple[Seconds, Seconds]]] = {}
     """Counted and measured seconds, by model and phase."""
 
+    def applied_to(self, machine: Machine) -> Machine:
+        return replace(machine, speeds=self.speeds or machine.speeds, is_calibrated=bool(self.speeds), past=self.past)
+
+
+def _read(path: Path) -> _Record:
+    try:
+        record = _Record.model_validate(read_json_object(path))
+    except (BadInput, ValidationError):
+        return _Record()
+    return record if not record.speeds or all(rate > 0 for rate in asdict(record.speeds).values()) else _Record()
+
 
 class Timings:
     """One file for each card, number format and kind of kernels. One that is damaged is measured anew."""
@@ -37,14 +48,16 @@ class Timings:
         self._folder = home.cache / "timings"
 
     def applied_to(self, machine: Machine) -> Machine:
-        record = self._read(machine)
-        return replace(
-            machine, speeds=record.speeds or machine.speeds, is_calibrated=bool(record.speeds), past=record.past
-        )
+        return _read(self._path(machine)).applied_to(machine)
+
+    def newest_applied_to(self, machine: Machine) -> Machine:
+        """For a card that only torch can name: the record of the last one that ran."""
+        paths = sorted(self._folder.glob("[!.]*.json"), key=lambda path: -path.stat().st_mtime_ns)
+        return next((record for record in map(_read, paths) if record.speeds), _Record()).applied_to(machine)
 
     def wants_calibration(self, machine: Machine) -> bool:
         """A CPU runs only small jobs, which its past ones predict well enough."""
-        return machine.is_gpu and self._read(machine).speeds is None
+        return machine.is_gpu and _read(self._path(machine)).speeds is None
 
     def calibrate(self, engine: "Engine", machine: Machine) -> None:
         from backends.engine.calibration import measure_speeds  # Imports torch.
@@ -53,7 +66,7 @@ class Timings:
 
     def learn(self, machine: Machine, job: "PlannedJob", seconds: Mapping[str, float]) -> None:
         """For a job that ran from its start to its end as planned."""
-        record = self._read(machine)
+        record = _read(self._path(machine))
         for phase, counted in job.counted_seconds.items():
             if counted > 0 and seconds.get(phase, 0) > 0:
                 name = f"{job.task.request.model} {phase}"
@@ -62,13 +75,6 @@ class Timings:
 
     def _path(self, machine: Machine) -> Path:
         return self._folder / f"{digest(machine.name, machine.dtype, machine.has_fused_kernels)}.json"
-
-    def _read(self, machine: Machine) -> _Record:
-        try:
-            record = _Record.model_validate(read_json_object(self._path(machine)))
-        except (BadInput, ValidationError):
-            return _Record()
-        return record if not record.speeds or all(rate > 0 for rate in asdict(record.speeds).values()) else _Record()
 
     def _write(self, machine: Machine, record: _Record) -> None:
         with suppress(OSError):  # A full disk must not fail a finished job.

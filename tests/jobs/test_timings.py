@@ -1,0 +1,117 @@
+"""A plan's time follows the machine's calibration and its past jobs, and its choices do not follow what is warm."""
+
+import json
+import math
+import os
+import random
+from dataclasses import asdict, replace
+
+import pytest
+
+from backends.adapters import parse_request
+from backends.engine.calibration import measure_speeds
+from backends.engine.planning.demand import PhaseDemand, Setup, Source
+from backends.engine.planning.duration import corrected
+from backends.engine.planning.machine import nominal_machine
+from backends.engine.planning.options import MemoryOptions
+from backends.engine.planning.planner import GPU_OVERHEAD_BYTES, make_plan
+from backends.engine.planning.speeds import Speeds
+from backends.engine.planning.work import Work
+from backends.engine.weights.page_cache import cached_share
+from backends.jobs.planning import machine_to_plan_for, plan_task, prepare
+from backends.jobs.timings import Timings
+from backends.units import GIB
+
+CARD = nominal_machine(MemoryOptions(preset="24gb"))
+
+
+def test_a_calibration_measures_every_rate_is_kept_and_leaves_no_file(shoehorn, monkeypatch):
+    engine, timings = shoehorn.runner.engine, Timings(shoehorn.home)
+    monkeypatch.setattr("backends.engine.calibration.measure_speeds", lambda *both: measure_speeds(*both, side=256))
+    assert timings.wants_calibration(CARD)
+    timings.calibrate(engine, replace(CARD, dtype="float32"))
+    assert timings.wants_calibration(CARD)  # Another number format has other speeds.
+    found = Timings(shoehorn.home).applied_to(replace(CARD, dtype="float32"))
+    unmeasured = {name for name, rate in asdict(found.speeds).items() if rate == getattr(CARD.speeds, name)}
+    assert found.is_calibrated
+    assert unmeasured == (set() if hasattr(os, "posix_fadvise") else {"disk_reading"})
+    assert timings.newest_applied_to(replace(CARD, name="Arc")).speeds == found.speeds
+    assert {path.name for path in shoehorn.home.cache.iterdir()} == {"attention", "timings"}
+
+
+def test_a_faster_card_is_predicted_faster(shoehorn):
+    request = parse_request({"model": "wan22-t2v-a14b", "prompt": "a fox"}, shoehorn.folder)
+    task, faster = (
+        prepare(request, MemoryOptions(), shoehorn.home),
+        Speeds(*(2 * rate for rate in vars(CARD.speeds).values())),
+    )
+    slow, fast = (plan_task(task, MemoryOptions(), each).plan.seconds for each in (CARD, replace(CARD, speeds=faster)))
+    assert fast == pytest.approx(slow / 2, rel=0.01)
+
+
+def test_past_jobs_correct_the_next_plan_unless_their_record_is_damaged(shoehorn, ask):
+    options = MemoryOptions(device="cpu")
+    result = shoehorn.run(ask()).result
+    [path] = (shoehorn.home.cache / "timings").iterdir()
+    record = json.loads(path.read_text())
+    [[counted, took]] = record["past"]["wan22-ti2v-5b denoise"]
+    assert (record["version"], took) == (1, pytest.approx(result["seconds"]["denoise"], abs=1e-3))
+
+    def predicted():
+        task = prepare(parse_request(ask(), shoehorn.folder), options, shoehorn.home)
+        return plan_task(task, options, machine_to_plan_for(options, shoehorn.home)).plan.phase("denoise").seconds
+
+    path.write_text(json.dumps(record | {"past": {"wan22-ti2v-5b denoise": [[counted, 3 * counted]] * 6}}))
+    assert predicted() == pytest.approx(3 * counted, rel=0.05)
+    for damaged in ("{", json.dumps(record | {"version": 2}), json.dumps(record | {"past": {"a": [[0, 1]]}})):
+        path.write_text(damaged)
+        assert predicted() == pytest.approx(counted)
+
+
+def test_a_correction_stays_within_what_was_seen_and_a_short_job_hardly_moves_a_long_one():
+    assert corrected(3600, [(2, 6)]) == pytest.approx(3600, rel=0.01)
+    rng = random.Random(0)
+    for _ in range(200):
+        ratios = [math.exp(rng.uniform(-2, 2)) for _ in range(rng.randrange(6))]
+        past = [(counted := 10 ** rng.uniform(-1, 4), counted * ratio) for ratio in ratios]
+        seconds = 10 ** rng.uniform(-1, 4)
+        assert min([1, *ratios]) <= corrected(seconds, past) / seconds <= max([1, *ratios])
+
+
+def test_with_no_offloading_a_phase_counts_the_weights_that_it_will_find():
+    setups = (Setup(0, sweeps=2, work=Work(products=1e12)),)
+    phases = [PhaseDemand(name, setups, (GIB, GIB), source=Source(2 * GIB)) for name in "abc"]
+
+    def plan(held, demands=phases):
+        return make_plan(lambda _: demands, replace(CARD, held=held), "none", "none")
+
+    def weights_gib(*arguments):
+        return [(phase.vram_bytes - GPU_OVERHEAD_BYTES) / GIB for phase in plan(*arguments).phases]
+
+    assert weights_gib(frozenset()) == [2, 4, 6]
+    assert weights_gib(frozenset({("c", "none")})) == [4, 6, 6]
+    assert weights_gib(frozenset({("c", "int8")})) == [2, 4, 6]
+    assert weights_gib(None) == [6, 6, 6]
+    assert weights_gib(frozenset(), [phases[0], *(replace(phase, rounds=2) for phase in phases[1:])]) == [2, 6, 6]
+    cold, warm = plan(frozenset()), plan(frozenset((name, "none") for name in "abc"))
+    assert cold.seconds - warm.seconds == pytest.approx(6 * GIB / CARD.speeds.disk_reading, rel=0.02)
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="only Linux says what it has cached")
+def test_cached_files_shorten_the_time_and_change_no_choice(tmp_path):
+    (path := tmp_path / "weights").write_bytes(bytes(1 << 20))
+    assert (cached_share([path]), cached_share([tmp_path / "gone"])) == (1, 0)
+    setups = tuple(
+        Setup(size * GIB, {"way": size}, sweeps=4, slowdown=1 + 1 / size, work=Work(1e14)) for size in (1, 9)
+    )
+    cold, warm = (
+        make_plan(
+            lambda _, file=file: [PhaseDemand("a", setups, (GIB,) * 30, source=Source(30 * GIB, 0, frozenset([file])))],
+            replace(CARD, is_calibrated=True),
+            "auto",
+            "none",
+        )
+        for file in (tmp_path / "gone", path)
+    )
+    assert warm.seconds < 0.8 * cold.seconds
+    assert replace(warm.phases[0], seconds=0) == replace(cold.phases[0], seconds=0)
