@@ -9,5 +9,13 @@ class JobFailed(Exception):
     """A valid job could not finish, for a reason that the message explains to the user."""
 
 
+class DeadEnd(JobFailed):
+    """The same seed would fail again, so a job that drew its own draws another next time."""
+
+
+class PlanOutdated(JobFailed):
+    """A kept file that the plan counted on is gone or damaged. A new plan makes it again."""
+
+
 class Cancelled(Exception):
     """The user stopped the job."""

@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 
 import pytest
@@ -14,9 +16,14 @@ if not torch.cuda.is_available():
 from tests.support.checkpoints import build_checkpoint, random_picture
 from tests.support.cosmos import build_cosmos
 from tests.support.estimators import build_estimators
-from tests.support.jobs import FIVE_B, I2V, SMALL, T2V, Shoehorn
+from tests.support.jobs import FIVE_B, I2V, SMALL, T2V, Recorder, Shoehorn
+from tests.support.samples import sample_requests
 from tests.support.transfer import build_transfer
 from tests.support.yue2 import build_yue2
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every job collects garbage, and would go over the libraries' million objects each time.
 
 
 @pytest.fixture(scope="session")
@@ -49,6 +56,27 @@ def estimators(tmp_path_factory):
 def pictures(tmp_path_factory):
     root = tmp_path_factory.mktemp("pictures")
     return {name: random_picture(root / f"{name}.png", seed=seed) for seed, name in enumerate(("image", "last_image"))}
+
+
+@pytest.fixture(scope="session")
+def samples(tmp_path_factory, checkpoints, cosmos, transfer, yue2, pictures):
+    folder = tmp_path_factory.mktemp("samples")
+    return sample_requests(folder, checkpoints[I2V], cosmos, transfer, yue2.folder, pictures["image"])
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory, samples):
+    """Each family's sample, run once on the CPU in its least memory."""
+    app = Shoehorn(tmp_path_factory.mktemp("unbroken"))
+
+    @functools.cache
+    def run(family):
+        job = app.run(samples[family], listener := Recorder(), offload="phase", tight_phase="*")
+        job.previews = len(listener.previews)
+        return job
+
+    yield run
+    app.runner.engine.close()
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from backends.adapters.qwen_geometry import QUERY_CHUNKS, QwenGeometry
 from backends.engine.kernels.attention import attend_grouped
+from backends.engine.kernels.headroom import stream_eps
 from backends.engine.kernels.plain import Kernels, turn_halves
 from backends.engine.planning.demand import chunks
 from backends.engine.streaming.block import Block
@@ -32,14 +33,16 @@ def text_rotary(geometry: QwenGeometry, start: int, stop: int) -> Tensor:
 
 
 def norm(block: Block, name: str, x: Tensor, geometry: QwenGeometry) -> Tensor:
-    return F.rms_norm(x, x.shape[1:], block.tensor(f"{name}.weight", x.dtype), geometry.rms_norm_eps)
+    return F.rms_norm(
+        x, x.shape[1:], block.tensor(f"{name}.weight", x.dtype), stream_eps(geometry.rms_norm_eps, x.dtype)
+    )
 
 
 def feed_forward(block: Block, parts: Sequence[Tensor], geometry: QwenGeometry, kernels: Kernels) -> None:
     gate, up, down = (block.linear(name, parts[0].dtype) for name in ("gate", "up", "down"))
     for x in parts:
         normed = norm(block, "norm2", x, geometry)
-        down.add_to(x, kernels.silu_gate_(gate(normed), up(normed)))
+        down.add_to(x, kernels.silu_gate_(gate(normed), up.into_stream()(normed)))
 
 
 class Attention:
@@ -64,7 +67,7 @@ class Attention:
         return self._turned("q", normed, rotary, None)
 
     def add_to(self, x: Tensor, attended: Tensor) -> None:
-        self._linears["out"].add_to(x, attended)
+        self._linears["out"].into_stream().add_to(x, attended)
 
     def attend_unmasked(self, x: Tensor, rotary: Tensor, memory: Tensor, chunk_tokens: int, backend: str) -> None:
         """`memory` has room for the tokens' own keys and values, and after that holds a prefix's."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from backends.engine.runtime import Phase, Run
 from backends.engine.savepoint import load_tensors, save_tensors
-from backends.errors import JobFailed
+from backends.errors import JobFailed, PlanOutdated
 from backends.files import trim_folder
 from backends.units import GIB
 
@@ -35,7 +35,7 @@ def read_prompts(
         if not run.has_phase("text"):
             for path in new:
                 path.unlink(missing_ok=True)
-            raise JobFailed("A cached prompt was damaged and has been removed. Run the job again.")
+            raise PlanOutdated("A cached prompt was damaged and has been removed. Run the job again.")
         with run.phase("text") as phase:
             known |= zip(new, compute(phase, list(new.values())), strict=True)
         for path in new:

@@ -3,7 +3,7 @@
 import gc
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,6 +32,7 @@ class Engine:
     def __init__(self, device: Device, cache: Path) -> None:
         self.device, self.cache = device, cache
         self.uploader = Uploader(device)
+        self.saving_stream = device.new_stream()  # Made once: torch's streams come round, and one records graphs.
         self.kernels, self.notices = choose_kernels(device)
         self.kept: dict[tuple[str, Placement], Any] = {}
         self._kept_for: tuple[str, str, str, str] | None = None
@@ -92,6 +93,9 @@ class Run:
         self.attention: dict[str, str] = {}
         self.replayed: list[str] = []
         """The phases whose steps ran as a recorded graph."""
+        self.latest_phase = plan.phases[0]
+        self.remark = ""
+        """Follows the detail of every report."""
 
     def has_phase(self, name: str) -> bool:
         return any(phase.name == name for phase in self.plan.phases)
@@ -110,6 +114,7 @@ class Run:
     def phase(self, name: str, piece: int = 0, pieces: int = 1) -> Iterator["Phase"]:
         """A job that works in pieces may enter a phase once for each."""
         device, plan = self.engine.device, self.plan.phase(name)
+        self.latest_phase = plan
         if self.plan.offload != "none":
             self.engine.release(keep=[plan.holding])
         if device.is_gpu:
@@ -119,10 +124,12 @@ class Run:
         start = time.perf_counter()
         phase = Phase(self, plan, piece, pieces)
         phase.report(0.0)
-        yield phase
-        device.synchronize()
-        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
-        self.peak_vram_bytes[name] = max(self.peak_vram_bytes.get(name, 0), device.take_peak_bytes())
+        try:
+            yield phase
+            device.synchronize()
+        finally:
+            self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
+            self.peak_vram_bytes[name] = max(self.peak_vram_bytes.get(name, 0), device.take_peak_bytes())
 
 
 class Phase:
@@ -136,7 +143,12 @@ class Phase:
     def report(self, fraction: float, detail: str = "") -> None:
         piece, pieces = self._piece
         detail += f", part {piece + 1} of {pieces}" * (bool(detail) and pieces > 1)
+        detail = ", ".join(filter(None, (detail, self._run.remark)))
         self._run.listener.progress(self._run.tracker.at(self._plan.name, fraction, detail, piece, pieces))
+
+    def aside(self) -> AbstractContextManager[object]:
+        """For another thread, whose copies to the host then neither wait for the computing nor hold it up."""
+        return self.device.using(self._engine.saving_stream)
 
     def attention_backend(self, head_width: int) -> str:
         backend = self._run.attention[self._plan.name] = self._engine.attention_backend(self.dtype, head_width)
@@ -151,6 +163,7 @@ class Phase:
             upload.finish(self.device)
         except BaseException:
             upload.abandon()
+            self.device.synchronize()  # No copy may outlive its buffer.
             raise
         return Block(layout, buffer, self.kernels)
 

@@ -15,6 +15,22 @@ from backends.files import replacing
 FORMAT_VERSION = 1
 
 
+class NotSaved(OSError):
+    """Carries the state that the disk would not take, so that the process can try again later."""
+
+    def __init__(self, error: OSError, path: Path, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__(error.errno, error.strerror, str(path))
+        self.path, self.tensors = path, tensors
+
+
+def save_state(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """For a solver's tensors, which are on the host."""
+    try:
+        save_tensors(path, tensors)
+    except OSError as error:
+        raise NotSaved(error, path, tensors) from error
+
+
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     """Straight from each tensor's memory: the library's writer would copy all of them twice first."""
     ordered = dict(sorted(tensors.items(), key=lambda item: -item[1].element_size()))  # Keeps each one aligned.

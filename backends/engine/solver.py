@@ -5,18 +5,18 @@ job's start-up, and because they allocate a clip's worth of fresh memory some tw
 """
 
 import math
-import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from backends.engine.runtime import Phase
-from backends.engine.savepoint import load_tensors, save_tensors
+from backends.engine.savepoint import load_tensors, save_state
+from backends.engine.saver import Saver
 from backends.engine.schedule import Schedule
-from backends.errors import JobFailed
+from backends.errors import DeadEnd
 
 SAVE_EVERY_SECONDS = 5.0
 HISTORY = ("corrected", "estimate", "earlier_estimate")
@@ -40,7 +40,7 @@ class Solver:
         if state is None:
             return []
         self.latents, self.done = state["latents"].clone(), int(state["done"])
-        self._history = {name: state[name].clone() for name in self._history}
+        self._history = {name: state[name].clone() for name in self._history if name in state}
         return [f"Resumed after step {self.done} of {len(self.schedule.timesteps)}."]
 
     def forget(self) -> None:
@@ -57,26 +57,24 @@ class Solver:
             detail = f"step {self.done + 1} of {len(self.schedule.timesteps)}"
             phase.report((self.done - steps.start + fraction) / len(steps), detail)
 
-        saved_at, saving = time.monotonic(), None
-        with ThreadPoolExecutor(1) as saver:  # The state is only read while the model runs, so it is saved meanwhile.
+        with Saver(SAVE_EVERY_SECONDS) as saver:  # The state is only read while the model runs.
             while self.done < steps.stop:
                 is_last = self.done == steps.stop - 1
                 velocity, *negative = predict(self.latents, self.done - steps.start, report, is_last)
                 if negative:
                     velocity = negative[0].lerp_(velocity, guidance)
                 if not velocity.sum().isfinite():
-                    raise JobFailed(
+                    raise DeadEnd(
                         f"Step {self.done + 1} gave NaN. The usual causes are an overflow in float16 (try --dtype "
                         "bfloat16), a LoRA that is too strong, and a damaged weight file."
                     )
-                if saving:
-                    saving.result()
-                show(self.step(velocity))
-                if self._savepoint and (is_last or time.monotonic() - saved_at >= SAVE_EVERY_SECONDS):
-                    state = {"latents": self.latents, "done": torch.tensor(self.done)} | self._history
-                    saved_at, saving = time.monotonic(), saver.submit(save_tensors, self._savepoint, state)
-        if saving:
-            saving.result()
+                saver.withdraw()
+                estimate = self.step(velocity)
+                if self._savepoint:
+                    state = {"latents": self.latents, "done": torch.tensor(self.done)}
+                    state |= self._history if self.done < len(self.schedule.timesteps) else {}
+                    saver.offer(partial(save_state, self._savepoint, state))
+                show(estimate)
 
     def step(self, velocity: Tensor) -> Tensor:
         """Moves `latents` in place. Returns the estimate of the clean latents, which a later step overwrites."""

@@ -36,6 +36,9 @@ CREATE TABLE IF NOT EXISTS jobs (
     error TEXT
 );
 CREATE INDEX IF NOT EXISTS jobs_by_status ON jobs (status, id);
+CREATE INDEX IF NOT EXISTS jobs_by_end ON jobs (finished);
+CREATE INDEX IF NOT EXISTS jobs_by_order ON jobs (created);
+CREATE INDEX IF NOT EXISTS jobs_by_model ON jobs (status, json_extract(request, '$.model'), finished);
 CREATE TABLE IF NOT EXISTS worker (id INTEGER PRIMARY KEY CHECK (id = 0), usage TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS switches (name TEXT PRIMARY KEY);
 PRAGMA user_version = {FORMAT_VERSION};
@@ -56,6 +59,7 @@ class Job:
     error: str | None
     finished: float
     """0 until it has ended."""
+    crashes: int = 0
 
     @property
     def full_request(self) -> dict[str, Any]:
@@ -113,7 +117,13 @@ class Queue:
         )
 
     def newest(self) -> Job | None:
-        return self._one("SELECT * FROM jobs ORDER BY finished IS NULL DESC, finished DESC, id DESC LIMIT 1")
+        unfinished = self._one("SELECT * FROM jobs WHERE finished IS NULL ORDER BY id DESC LIMIT 1")
+        return unfinished or self._one("SELECT * FROM jobs ORDER BY finished DESC, id DESC LIMIT 1")
+
+    def failed_like(self, job: int) -> list[int]:
+        """The failed jobs with this one's request, newest first."""
+        alike = "status = 'failed' AND request = (SELECT request FROM jobs WHERE id = ?)"
+        return [row[0] for row in self._run(f"SELECT id FROM jobs WHERE {alike} ORDER BY id DESC", job)]
 
     def queued(self, count: int) -> list[Job]:
         return [
@@ -135,7 +145,8 @@ class Queue:
         """Changes when a job is added, moved, started, ended or deleted, and with a switch."""
         order = "SELECT group_concat(id) FROM (SELECT id FROM jobs WHERE status = 'queued' ORDER BY created)"
         switches = "SELECT group_concat(name) FROM switches"
-        return digest(*self._run(f"SELECT count(*), max(finished), ({order}), ({switches}) FROM jobs")[0])
+        counted = "(SELECT count(*) FROM jobs), (SELECT max(finished) FROM jobs)"  # Apart, neither reads the rows.
+        return digest(*self._run(f"SELECT {counted}, ({order}), ({switches})")[0])
 
     def move(self, job: int, step: int) -> None:
         """Swaps a waiting job with the one before it (-1) or after it (1)."""
@@ -194,15 +205,15 @@ class Queue:
 
     def release(self, crash: str | None = None) -> None:
         """The worker is gone. Its job waits again, unless it has been cancelled or keeps crashing."""
-        self._run("DELETE FROM worker")
-        count = "UPDATE jobs SET crashes = crashes + ? WHERE status = 'running' RETURNING id, crashes, cancel_asked"
-        for job, crashes, cancel_asked in self._run(count, crash is not None):
-            if cancel_asked:
-                self.finish(job, "cancelled")
+        for job in map(_job, self._run("SELECT * FROM jobs WHERE status = 'running'")):
+            crashes = job.crashes + (crash is not None)
+            if job.cancel_asked:
+                self.finish(job.id, "cancelled")
             elif crashes >= MAX_CRASHES:
-                self.finish(job, "failed", error=crash)
+                self.finish(job.id, "failed", error=crash)
             else:
-                self._run("UPDATE jobs SET status = 'queued' WHERE id = ?", job)
+                self._run("UPDATE jobs SET status = 'queued', crashes = ? WHERE id = ?", crashes, job.id)
+        self._run("DELETE FROM worker")
 
     def publish(self, usage: WorkerUsage) -> None:
         self._run("INSERT OR REPLACE INTO worker VALUES (0, ?)", json.dumps(asdict(usage)))
@@ -233,4 +244,5 @@ def _job(row: sqlite3.Row) -> Job:
     return Job(
         row["id"], row["status"], request, options, bool(row["cancel_asked"]),
         progress and Progress(**progress), row["preview"], result, row["error"], row["finished"] or 0,
+        row["crashes"],
     )  # fmt: skip

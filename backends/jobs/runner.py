@@ -1,35 +1,43 @@
 """Runs one job from its request to `result.json`. The command line and the worker both come through here."""
 
-import secrets
-import shutil
-from collections.abc import Callable
+import errno
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from backends.adapters.contract import Output
 from backends.adapters.request import Request
 from backends.engine.devices.device import open_device
 from backends.engine.devices.ram import PeakMeter
+from backends.engine.devices.shortage import short_of
 from backends.engine.devices.survey import installed_build
 from backends.engine.devices.torch_build import mismatch_notice
 from backends.engine.planning.machine import Machine, this_machine
 from backends.engine.planning.options import MemoryOptions
-from backends.engine.progress import Listener
-from backends.engine.runtime import Engine
-from backends.engine.savepoint import save_tensors
-from backends.errors import BadInput, JobFailed
-from backends.files import digest, fingerprint, read_json_object, write_json
+from backends.engine.progress import Listener, Progress
+from backends.engine.runtime import Engine, Run
+from backends.engine.savepoint import NotSaved, save_state, save_tensors
+from backends.errors import BadInput, DeadEnd, JobFailed, PlanOutdated
+from backends.files import write_json
 from backends.jobs import hub
 from backends.jobs.home import Home
 from backends.jobs.planning import PlannedJob, plan_task, prepare
+from backends.jobs.replanning import Shortage, plan_again
+from backends.jobs.resume import Resume, remove_abandoned_files
 from backends.jobs.timings import Timings
 from backends.units import gib
 
 RESULT_VERSION = 1
-RESUME_VERSION = 1
-RESUME_FOLDER = ".resume"
+RESULT_FILE = "result.json"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+MAX_OUTDATED_PLANS = 4
+PATIENCE_SECONDS = 60
+"""How long a job waits for another program to give back the least memory that it can run in."""
+GOING_ON = "Run the job again: it goes on from where it stopped."
 
 
 class Runner:
@@ -37,66 +45,40 @@ class Runner:
         self._home, self._guardrail, self._timings = home, guardrail, Timings(home)
         self.engine = Engine(open_device(device), home.cache)
         self.planned_bytes = 0
+        self._unsaved: dict[Path, Mapping[str, torch.Tensor]] = {}
+        """The last state that a full disk refused, by its place in the job's resume folder."""
         if device is None and not self.engine.device.is_gpu and (notice := mismatch_notice(installed_build())):
             self.engine.notices.append(notice)
 
     def run(
         self, request: Request, options: MemoryOptions, out: Path, listener: Listener, save_latents: bool = False
     ) -> dict[str, Any]:
-        resume = out / RESUME_FOLDER
-        asked = digest(request.model_dump(mode="json"))
-        if request.seed is None:
-            request = request.model_copy(update={"seed": _seed_for(asked, resume)})
-        job = self._plan(request, options)
-        while downloads := job.task.downloads:  # One file can show that another is needed, such as a tokenizer.
-            hub.fetch(downloads, listener)
-            job = self._plan(request, options)
-            if set(job.task.downloads) & set(downloads):
-                raise JobFailed(f"{downloads[0].repo} is still incomplete after downloading. Run the job again.")
+        remove_abandoned_files(self._home.cache)
+        resume = Resume(out, request)
         try:
-            write_json(resume / "job.json", {"version": RESUME_VERSION, "request": asked, "seed": request.seed})
+            job, runs = self._first_plan(resume, options, listener), list[Run]()
+            with PeakMeter(lambda: self.engine.uploader.pinned_bytes) as ram:
+                job, output = self._persist(job, runs, resume, options, listener)
+            files = list(output.files)
+            if save_latents and (latents := output.latents()):
+                files.append(out / "latents.safetensors")
+                save_tensors(files[-1], latents)
+            result = self._result(job, runs, [path.relative_to(out).as_posix() for path in files], ram.peak_bytes)
+            notices = [*job.notices, *self.engine.notices, *resume.notices, *output.notices]
+            result |= {"warnings": notices, **output.facts}
+            write_json(out / RESULT_FILE, result)
+        except DeadEnd:
+            resume.forget_seed()
+            raise
         except OSError as error:
-            raise BadInput(f"Cannot write to {out}: {error.strerror}. Choose another output folder.") from error
-
-        task, plan, engine = job.task, job.plan, self.engine
-        self.planned_bytes = plan.vram_bytes
-        weights_key = task.weights_key()
-        inputs = fingerprint(filter(Path.exists, task.request.inputs()))
-        scratch = resume / digest(
-            RESUME_VERSION, task.request.model_dump(), weights_key, inputs, plan.quantization, plan.dtype
-        )
-        is_resumed = scratch.exists()
-        try:
-            with PeakMeter(lambda: engine.uploader.pinned_bytes) as ram, engine.run(plan, listener, weights_key) as run:
-                output = task.run(run, out, scratch)
-        except torch.OutOfMemoryError as error:
-            raise JobFailed(
-                f"The card ran out of memory within its budget of {gib(plan.budget_bytes):.1f} GiB. Close other "
-                "programs that use it, or lower the budget or the size."
-            ) from error
-        files = list(output.files)
-        if save_latents and (latents := output.latents()):
-            files.append(out / "latents.safetensors")
-            save_tensors(files[-1], latents)
-        result = {
-            "version": RESULT_VERSION,
-            "status": "done",
-            "outputs": [path.relative_to(out).as_posix() for path in files],
-            "request": task.request.model_dump(mode="json"),
-            "plan": plan.to_json()
-            | {"kernels": engine.kernels.name, "attention": run.attention, "replayed": run.replayed},
-            "seconds": {name: round(seconds, 3) for name, seconds in run.seconds.items()},
-            "peak_vram_gib": gib(max(run.peak_vram_bytes.values(), default=0)),
-            "phase_peak_vram_gib": {name: gib(peak) for name, peak in run.peak_vram_bytes.items()},
-            "peak_ram_gib": gib(ram.peak_bytes),
-            "lossy": list(plan.lossy),
-            "warnings": [*job.notices, *engine.notices, *output.notices],
-            **output.facts,
-        }
-        write_json(out / "result.json", result)
-        shutil.rmtree(resume, ignore_errors=True)
-        if not is_resumed:
-            self._timings.learn(self.machine(options), job, run.seconds)
+            if isinstance(error, NotSaved):
+                self._unsaved = {error.path.relative_to(resume.folder): error.tensors}
+            if error.errno in DISK_FULL:
+                raise JobFailed(f"The disk is full. Free some space for {error.filename or out}. {GOING_ON}") from error
+            raise
+        resume.finish()
+        if len(runs) == 1 and not resume.has_begun:
+            self._timings.learn(self.machine(options), job, runs[0].seconds)
         return result
 
     def machine(self, options: MemoryOptions) -> Machine:
@@ -104,22 +86,104 @@ class Runner:
         machine = this_machine(self.engine.device.card(), options)
         if self._timings.wants_calibration(machine):
             self.engine.drop()
-            self._timings.calibrate(self.engine, machine)
+            try:
+                self._timings.calibrate(self.engine, machine)
+            except (RuntimeError, MemoryError) as error:
+                if not short_of(error):  # On a card that is too full, the nominal speeds serve until next time.
+                    raise
         return self._timings.applied_to(machine)
 
-    def _plan(self, request: Request, options: MemoryOptions) -> PlannedJob:
-        task = prepare(request, options, self._home, self._guardrail)
-        machine = self.machine(options)
-        job = plan_task(task, options, replace(machine, held=self.engine.held(task.weights_key(), machine.dtype)))
+    def _first_plan(self, resume: Resume, options: MemoryOptions, listener: Listener) -> PlannedJob:
+        job = self._plan(resume, options)
         job.require_runnable()
+        while downloads := job.task.downloads:  # One file can show that another is needed, such as a tokenizer.
+            hub.fetch(downloads, listener)
+            job = self._plan(resume, options)
+            job.require_runnable()
+            if set(job.task.downloads) & set(downloads):
+                raise JobFailed(f"{downloads[0].repo} is still incomplete after downloading. Run the job again.")
         return job
 
+    def _plan(self, resume: Resume, options: MemoryOptions, shortages: Sequence[Shortage] = ()) -> PlannedJob:
+        task, machine = prepare(resume.request, options, self._home, self._guardrail), self.machine(options)
+        machine = replace(machine, held=self.engine.held(task.weights_key(), machine.dtype))
+        if choices := resume.choices(options.wanted_quantization, machine.dtype):
+            return plan_again(task, options, machine, choices, shortages)
+        return plan_task(task, options, machine)
 
-def _seed_for(asked: str, resume: Path) -> int:
-    """The seed that an interrupted run of this request drew, or a new one that a browser can hold."""
-    try:
-        earlier = read_json_object(resume / "job.json")
-    except BadInput:
-        earlier = {}
-    seed = earlier.get("seed")
-    return seed if earlier.get("request") == asked and isinstance(seed, int) else secrets.randbits(32)
+    def _persist(
+        self, job: PlannedJob, runs: list[Run], resume: Resume, options: MemoryOptions, listener: Listener
+    ) -> tuple[PlannedJob, Output]:
+        """Runs the job, and again under a new plan for as long as that may help. Each try is added to `runs`."""
+        shortages: list[Shortage] = []
+        while True:
+            scratch, shortage = self._begin(job, resume, options), None
+            try:
+                with self.engine.run(job.plan, listener, job.task.weights_key()) as run:
+                    runs.append(run)
+                    run.remark = "after running out of memory" * bool(shortages)
+                    return job, job.task.run(run, resume.folder.parent, scratch)
+            except PlanOutdated:
+                if len(runs) - len(shortages) > MAX_OUTDATED_PLANS:
+                    raise
+            except Exception as error:
+                if not (memory := short_of(error)):
+                    raise
+                shortage = Shortage(memory, runs[-1].latest_phase)
+                if any(map(shortage.is_no_smaller_than, shortages)):
+                    if isinstance(error, JobFailed):
+                        raise
+                    raise JobFailed(
+                        f"{shortage.cause}, even at its smallest. Lower {job.task.request.size_fields}, or close "
+                        f"other programs. {GOING_ON}"
+                    ) from error
+                shortages.append(shortage)
+            self.engine.drop()  # Only now is the error gone, and with it the tensors in its frames.
+            job = self._plan_when_there_is_room(resume, options, shortages, listener)
+            resume.notices.extend([shortage.notice(job)] if shortage else [])
+
+    def _begin(self, job: PlannedJob, resume: Resume, options: MemoryOptions) -> Path:
+        """Records the plan, and returns the job's scratch folder."""
+        self.planned_bytes, scratch = job.plan.vram_bytes, resume.scratch(job.task, job.plan)
+        try:
+            resume.keep(job.plan, options.wanted_quantization)
+        except OSError as error:
+            if error.errno in DISK_FULL:
+                raise
+            out = resume.folder.parent
+            raise BadInput(f"Cannot write to {out}: {error.strerror}. Choose another output folder.") from error
+        for place in [place for place in self._unsaved if place.parts[0] == scratch.name]:
+            save_state(resume.folder / place, self._unsaved.pop(place))
+        return scratch
+
+    def _plan_when_there_is_room(
+        self, resume: Resume, options: MemoryOptions, shortages: Sequence[Shortage], listener: Listener
+    ) -> PlannedJob:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while (job := self._plan(resume, options, shortages)).problem:
+            if not shortages:
+                raise BadInput(job.problem)
+            if time.monotonic() >= deadline:
+                raise JobFailed(f"{shortages[-1].cause}, and too little is free. Close other programs. {GOING_ON}")
+            listener.progress(Progress(shortages[-1].phase.name, "waiting for other programs to free memory"))
+            time.sleep(1)
+        return job
+
+    def _result(self, job: PlannedJob, runs: Sequence[Run], outputs: list[str], ram_bytes: int) -> dict[str, Any]:
+        phases = dict.fromkeys(name for run in runs for name in run.seconds)
+        peaks = {name: max(run.peak_vram_bytes.get(name, 0) for run in runs) for name in phases}
+        attention = {name: backend for run in runs for name, backend in run.attention.items()}
+        replayed = [name for run in runs for name in run.replayed]
+        return {
+            "version": RESULT_VERSION,
+            "status": "done",
+            "outputs": outputs,
+            "request": job.task.request.model_dump(mode="json"),
+            "plan": job.plan.to_json()
+            | {"kernels": self.engine.kernels.name, "attention": attention, "replayed": replayed},
+            "seconds": {name: round(sum(run.seconds.get(name, 0) for run in runs), 3) for name in phases},
+            "peak_vram_gib": gib(max(peaks.values(), default=0)),
+            "phase_peak_vram_gib": {name: gib(peak) for name, peak in peaks.items()},
+            "peak_ram_gib": gib(ram_bytes),
+            "lossy": list(job.plan.lossy),
+        }

@@ -1,9 +1,12 @@
 """Starts the worker when there is work or a new card to calibrate, and again when it dies."""
 
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
@@ -24,7 +27,7 @@ class Supervisor:
     def __init__(self, home: Home, queue: Queue, device: str | None) -> None:
         self._home, self._queue, self._device = home, queue, device
         self._lock = filelock.FileLock(home.root / "queue.lock", timeout=0)
-        self._log_start = 0
+        self._log_start, self._is_card_new, self._had_job = 0, False, False
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._supervise, daemon=True)
         self.worker: subprocess.Popen[bytes] | None = None
@@ -36,7 +39,7 @@ class Supervisor:
             raise BadInput(
                 f"Shoehorn is already running on {self._home.root}. Use that page, or another --home."
             ) from error
-        self._queue.release()
+        self._release()
         self._thread.start()
         return self
 
@@ -52,7 +55,13 @@ class Supervisor:
             self.worker.kill()
             self.worker.wait()
         self.worker = None
-        self._queue.release()
+        self._release()
+
+    def _release(self, crash: str | None = None) -> None:
+        job = self._queue.current()
+        if job and job.cancel_asked:  # The worker died before it could clear up.
+            shutil.rmtree(self._home.output_of(job.id), ignore_errors=True)
+        self._queue.release(crash)
 
     def _wants_calibration(self) -> bool:
         try:
@@ -63,21 +72,25 @@ class Supervisor:
         return card is None or Timings(self._home).wants_calibration(this_machine(card, MemoryOptions()))
 
     def _supervise(self) -> None:
-        wants_calibration = self._wants_calibration()
+        self._is_card_new = self._wants_calibration()
         while not self._stopping.wait(POLL_SECONDS):
-            if self.worker and (status := self.worker.poll()) is not None:
-                self.worker = None
-                if status and self._queue.worker_usage() is None:
-                    self._queue.claim()  # A worker that cannot even start counts against the first job.
-                self._queue.release(self._last_words(status) if status else None)
-            is_paused, is_asked = self._queue.switch("paused"), self._queue.switch("free_card")
-            if is_asked:
-                self._queue.set_switch("free_card", False)
-            if self.worker and (is_paused or is_asked):
-                self._end_worker()
-            if self.worker is None and not is_paused and ((job := self._queue.current()) or wants_calibration):
-                wants_calibration = False  # A job calibrates its card too.
-                self.worker = self._start((job.options.get("device") if job else None) or self._device)
+            with suppress(sqlite3.Error, OSError):  # On a full disk, the queue goes on once there is room.
+                self._look()
+
+    def _look(self) -> None:
+        if self.worker and (status := self.worker.poll()) is not None:
+            if status and self._queue.worker_usage() is None and self._had_job:
+                self._queue.claim()  # A worker that cannot even start counts against the first job.
+            self._release(self._last_words(status) if status else None)
+            self.worker = None
+        is_paused, is_asked = self._queue.switch("paused"), self._queue.switch("free_card")
+        if is_asked:
+            self._queue.set_switch("free_card", False)
+        if self.worker and (is_paused or is_asked):
+            self._end_worker()
+        if self.worker is None and not is_paused and ((job := self._queue.current()) or self._is_card_new):
+            self._is_card_new, self._had_job = False, bool(job)  # A job calibrates its card too.
+            self.worker = self._start((job.options.get("device") if job else None) or self._device)
 
     def _start(self, device: str | None) -> "subprocess.Popen[bytes]":
         command = [sys.executable, "-u", "-m", "backends.jobs.worker", str(self._home.root), str(os.getpid())]
@@ -89,12 +102,15 @@ class Supervisor:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,  # Ctrl+C is for the page, which then ends the worker.
+                env=os.environ | {"PYTHONIOENCODING": "utf-8"},
+                # Ctrl+C is for the page, which then ends the worker. Windows has groups in place of sessions.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
 
     def _last_words(self, status: int) -> str:
         with self._home.worker_log.open("rb") as log:
             log.seek(self._log_start)
             tail = log.read().decode(errors="replace").strip()[-600:]
-        cause = tail or "It left no message, which usually means that the system ran out of RAM. Try offload disk."
+        cause = tail or "It left no message, which usually means that the system ran out of RAM."
         return f"The worker kept stopping (status {status}). {cause}"

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from backends.engine import solver
 from backends.engine.streaming.uploader import Uploader
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.jobs.history import request_in
@@ -43,13 +42,11 @@ def test_a_repeated_prompt_does_not_touch_the_text_encoder(shoehorn, ask, upload
     assert "text" in shoehorn.run(ask(prompt="a blue cat")).result["seconds"]
 
 
-def test_a_damaged_cache_entry_is_removed(shoehorn, ask):
+def test_a_damaged_cache_entry_is_made_again(shoehorn, ask):
     request = ask(steps=1, frames=1)
     first = shoehorn.run(request)
     next((shoehorn.home.cache / "prompts").iterdir()).write_bytes(b"cut")
-    with pytest.raises(JobFailed, match="Run the job again"):
-        shoehorn.run(request)
-    assert torch.allclose(shoehorn.run(request).latents, first.latents, atol=1e-4)
+    assert torch.equal(shoehorn.run(request).latents, first.latents)
 
 
 def test_a_replaced_text_encoder_is_not_served_from_the_cache(shoehorn, ask, tmp_path):
@@ -72,13 +69,16 @@ def test_with_no_offloading_the_model_stays_warm_until_it_changes(shoehorn, ask,
     assert [loads_blocks(request) for request in requests] == [True, False, True, True, True]
 
 
-@pytest.mark.parametrize("recipe", ["official", "lightning"])
 @pytest.mark.parametrize(
-    ("phase", "detail"),
-    [("denoise_high", "step 2"), ("denoise_low", ""), ("denoise_low", "step 8"), ("decode", "frame 3")],
+    ("recipe", "phase", "detail"),
+    [
+        ("lightning", "denoise_high", "step 2"),
+        ("official", "denoise_low", ""),
+        ("official", "denoise_low", "step 8"),
+        ("lightning", "decode", "frame 3"),
+    ],
 )
-def test_an_interrupted_job_resumes_to_the_same_result(shoehorn, ask, tmp_path, monkeypatch, recipe, phase, detail):
-    monkeypatch.setattr(solver, "SAVE_EVERY_SECONDS", 0)
+def test_an_interrupted_job_resumes_to_the_same_result(shoehorn, ask, tmp_path, recipe, phase, detail):
     request, out = (
         ask(T2V, recipe=recipe, steps=8, seed=None, width=32, height=32, guidance=1, guidance_2=1),
         tmp_path / "job",

@@ -17,6 +17,7 @@ from backends.adapters.cosmos3.demand import tower_blocks
 from backends.adapters.cosmos3.geometry import GENERATION, PATCH, TEXT, TIME_WIDTH, Geometry
 from backends.adapters.qwen_layer import Attention, feed_forward, rotary_rates, rotary_table, text_rotary
 from backends.engine.kernels.attention import attend_causally
+from backends.engine.kernels.headroom import stream_eps, to_stream_
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.streaming.block import Block
@@ -40,7 +41,7 @@ def text_keys_and_values(
 ) -> list[Tensor]:
     """For each prompt, [layers, (keys, values), tokens, key width] on the host. One pass serves them all."""
     dtype = phase.dtype
-    states = [phase.rows(weights["embed_tokens.weight"], ids, dtype) for ids in prompts]
+    states = [to_stream_(phase.rows(weights["embed_tokens.weight"], ids, dtype)) for ids in prompts]
     rotary = text_rotary(geometry, 0, max(map(len, prompts))).to(phase.device.torch)
     results = [torch.empty(geometry.num_hidden_layers, 2, len(ids), geometry.key_width, dtype=dtype) for ids in prompts]
     with phase.blocks(tower_blocks(geometry, weights, TEXT, TYPE_NAMES[dtype])) as store:
@@ -146,7 +147,7 @@ class GenerationTower:
         if self._sound_mark is not None:
             x[self._pictures :] = self._ends["audio_proj_in"](sound.T) + self._sound_mark
         x[self._conditions.given_frames * rows * columns :] += self._time[step]
-        self._states[1:] = x
+        self._states[1:] = to_stream_(x)
 
     def _attend(self, block: Block, layer: int) -> None:
         attention = Attention(block, self._geometry, self._phase.kernels, self._phase.dtype)
@@ -156,8 +157,9 @@ class GenerationTower:
             attention.attend_unmasked(x, rotary, memory, self._phase.settings["chunk_tokens"], self._attention)
 
     def _velocity(self, x: Tensor) -> Tensor:
+        eps = stream_eps(self._geometry.rms_norm_eps, x.dtype)
         for part in self._chunks:
-            x[part] = F.rms_norm(x[part], x.shape[1:], self._last_norm, self._geometry.rms_norm_eps)
+            x[part] = F.rms_norm(x[part], x.shape[1:], self._last_norm, eps)
         (channels, _, height, width), (frames, rows, columns) = self._conditions.latent_shape, self._grid
         patches = self._ends["proj_out"](x[: self._pictures]).view(frames, rows, columns, PATCH, PATCH, channels)
         patches[: self._conditions.given_frames] = 0

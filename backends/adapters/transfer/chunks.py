@@ -25,7 +25,7 @@ from backends.engine.savepoint import load_tensors, save_tensors
 from backends.engine.schedule import TRAIN_STEPS, make_schedule
 from backends.engine.solver import Solver
 from backends.engine.vae import codec
-from backends.errors import JobFailed
+from backends.errors import PlanOutdated
 from backends.files import replacing
 from backends.media.spool import Spool
 from backends.media.video import Frame
@@ -206,9 +206,9 @@ class Chunks:
             return saved["latents"]
         raise self._damaged(index)
 
-    def _damaged(self, index: int) -> JobFailed:
+    def _damaged(self, index: int) -> PlanOutdated:
         self._frames_path(index).unlink(missing_ok=True)
-        return JobFailed(f"The saved chunk {index + 1} was damaged and has been removed. Run the job again.")
+        return PlanOutdated(f"The saved chunk {index + 1} was damaged and has been removed. Run the job again.")
 
 
 Predict = Callable[[Tensor, int, Callable[[float], None], bool], list[Tensor]]

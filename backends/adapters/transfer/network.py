@@ -13,6 +13,7 @@ from backends.adapters.qwen_layer import rotary_table
 from backends.adapters.transfer.geometry import LATENT_CHANNELS, PATCH, Geometry
 from backends.adapters.transfer.weights import MAIN, Nets
 from backends.engine.kernels.attention import attend
+from backends.engine.kernels.headroom import stream_eps, to_stream_
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.streaming.block import Block
@@ -130,7 +131,7 @@ class Network:
         patches, branches, times = self._patches(latents), len(self._nets[MAIN].texts), slice(2 * step, 2 * step + 2)
         velocities = []
         for branch in range(branches):
-            states = {name: patches @ net.embed_latents.T for name, net in self._nets.items()}
+            states = {name: to_stream_(patches @ net.embed_latents.T) for name, net in self._nets.items()}
             memory = patches.new_empty(2, *states[MAIN].shape)
             for (name, _), (done, block) in zip(
                 self._order, self.store.sweep(is_last and branch == branches - 1), strict=True
@@ -162,19 +163,19 @@ class Network:
             return rows
 
         if block.has("before_proj"):
-            before = block.linear("before_proj", dtype)
+            before = block.linear("before_proj", dtype).into_stream()
             for part, _ in self._parts:
                 before.add_to(x[part], self._controls[name][part] @ net.embed_control.T)
         self._self_attention(block, x, memory, modulation("norm1"))
         self._update(x, modulation("norm2"), self._cross_attention(block, net.texts[branch], net.style))
         self._update(x, modulation("norm3"), self._feed_forward(block))
         if name != MAIN:
-            after = block.linear("after_proj", dtype)
+            after = block.linear("after_proj", dtype).within_stream()
             for part, _ in self._parts:
                 states[MAIN][part].addcmul_(after(x[part]), self._strengths[name][part])
 
     def _normed(self, x: Tensor, modulation: Tensor) -> Tensor:
-        return self._phase.kernels.norm_modulate(x, modulation[1], modulation[0], EPS)
+        return self._phase.kernels.norm_modulate(x, modulation[1], modulation[0], stream_eps(EPS, x.dtype))
 
     def _update(self, x: Tensor, modulation: Tensor, layer: Callable[[Tensor, slice], Tensor]) -> None:
         for part, row in self._parts:
@@ -184,7 +185,8 @@ class Network:
 
     def _self_attention(self, block: Block, x: Tensor, memory: Tensor, modulation: Tensor) -> None:
         kernels, dtype, (keys, values) = self._phase.kernels, self._phase.dtype, memory
-        to_q, to_k, to_v, to_out = (block.linear(f"attn1.to_{name}", dtype) for name in ("q", "k", "v", "out.0"))
+        to_q, to_k, to_v = (block.linear(f"attn1.to_{name}", dtype) for name in "qkv")
+        to_out = block.linear("attn1.to_out.0", dtype).into_stream()
         norm_q, norm_k = (block.tensor(f"attn1.norm_{name}.weight", dtype) for name in "qk")
         for part, row in self._parts:
             normed = self._normed(x[part], modulation[row])
@@ -209,16 +211,16 @@ class Network:
             return lambda normed: attend(self._backend, kernels.head_rotate_(to_q(normed), norm_q, eps), *memory, heads)
 
         to_text = attention_to(text, ("to_q", "to_k", "to_v", "norm_q", "norm_k"), HEAD_EPS)
-        to_out = block.linear("attn2.to_out.0", dtype)
+        to_out = block.linear("attn2.to_out.0", dtype).into_stream()
         if block.has("attn2.q_img"):
             to_style = attention_to(style, ("q_img", "k_img", "v_img", "q_img_norm", "k_img_norm"), EPS)
             return lambda normed, _: to_out(to_text(normed).add_(to_style(normed)))
         constant = to_out(block.linear("attn2.v_img", dtype)(style))[0]
-        return lambda normed, _: torch.addmm(constant, to_text(normed), to_out.weight.T)
+        return lambda normed, _: torch.addmm(constant, to_text(normed), to_out.weight.T, alpha=to_out.scale)
 
     def _feed_forward(self, block: Block) -> Callable[[Tensor, slice], Tensor]:
         up, down = (block.linear(name, self._phase.dtype) for name in ("ff.net.0.proj", "ff.net.2"))
-        return lambda normed, _: down(torch.ops.aten.gelu_(up(normed)))
+        return lambda normed, _: down.into_stream()(torch.ops.aten.gelu_(up(normed)))
 
     def _velocity(self, x: Tensor, times: slice) -> Tensor:
         (frames, rows, columns), modulation = self._conditions.grid, self._last_modulation[times].view(2, 2, -1).clone()

@@ -12,7 +12,7 @@ from backends.adapters.transfer.controls import plain_frames, source_frames, sto
 from backends.adapters.transfer.signals import Signal
 from backends.adapters.transfer.task import TransferTask
 from backends.engine.runtime import Run
-from backends.errors import JobFailed
+from backends.errors import JobFailed, PlanOutdated
 from backends.media.images import open_image
 from backends.media.video import Frame
 
@@ -37,7 +37,7 @@ def make_signals(task: TransferTask, run: Run) -> list[str]:
 
 def _require(run: Run, phase: str) -> None:
     if not run.has_phase(phase):
-        raise JobFailed("A cached control was removed after the job was planned. Run the job again.")
+        raise PlanOutdated("A cached control was removed after the job was planned. Run the job again.")
 
 
 def _estimate_depth(task: TransferTask, run: Run, signal: Signal) -> None:

@@ -24,7 +24,7 @@ def encode_prompts(
     with phase.blocks(text_blocks(weights, geometry.layers)) as store:
         for done, block in store.sweep(is_last=True):
             x += _attention(block, _norm(block, "0", x, geometry), buckets, geometry)
-            x += _feed_forward(block, _norm(block, "1", x, geometry))
+            x += _feed_forward(block, _norm(block, "1", x, geometry), lengths)
             phase.report(done)
     x = F.rms_norm(x, (geometry.width,), phase.tensor(weights["encoder.final_layer_norm.weight"]), geometry.eps)
     return list(x.cpu().split(lengths))
@@ -34,22 +34,31 @@ def _norm(block: Block, layer: str, x: Tensor, geometry: TextGeometry) -> Tensor
     return F.rms_norm(x, (geometry.width,), block.tensor(f"{layer}.layer_norm.weight", x.dtype), geometry.eps)
 
 
+def _linear(block: Block, name: str, x: Tensor, lengths: list[int]) -> Tensor:
+    """Prompt by prompt, so that one rounds the same whether or not the other was found in the cache."""
+    linear = block.linear(name, x.dtype)
+    out = x.new_empty(len(x), len(linear.weight))
+    for rows, target in zip(x.split(lengths), out.split(lengths), strict=True):
+        linear(rows, out=target)
+    return out
+
+
 def _attention(block: Block, x: Tensor, buckets: Sequence[Tensor], geometry: TextGeometry) -> Tensor:
     lengths = [len(table) for table in buckets]
-    projected = [block.linear(f"0.SelfAttention.{part}", x.dtype)(x).split(lengths) for part in "qkv"]
+    projected = [_linear(block, f"0.SelfAttention.{part}", x, lengths).split(lengths) for part in "qkv"]
     bias = block.tensor("0.SelfAttention.relative_attention_bias.weight", x.dtype)
     attended = []
     for table, *parts in zip(buckets, *projected, strict=True):
         q, k, v = (part.view(len(table), geometry.heads, -1).transpose(0, 1) for part in parts)
         scores = (q @ k.transpose(1, 2)).add_(bias[table].permute(2, 0, 1))  # T5 does not scale them.
         attended.append((scores.softmax(dim=-1) @ v).transpose(0, 1).flatten(1))
-    return block.linear("0.SelfAttention.o", x.dtype)(torch.cat(attended))
+    return _linear(block, "0.SelfAttention.o", torch.cat(attended), lengths)
 
 
-def _feed_forward(block: Block, x: Tensor) -> Tensor:
-    hidden = F.gelu(block.linear("1.DenseReluDense.wi_0", x.dtype)(x), approximate="tanh")
-    hidden *= block.linear("1.DenseReluDense.wi_1", x.dtype)(x)
-    return block.linear("1.DenseReluDense.wo", x.dtype)(hidden)
+def _feed_forward(block: Block, x: Tensor, lengths: list[int]) -> Tensor:
+    hidden = F.gelu(_linear(block, "1.DenseReluDense.wi_0", x, lengths), approximate="tanh")
+    hidden *= _linear(block, "1.DenseReluDense.wi_1", x, lengths)
+    return _linear(block, "1.DenseReluDense.wo", hidden, lengths)
 
 
 def _position_buckets(length: int, geometry: TextGeometry) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Tensor
 from backends.adapters.wan.demand import held_for_compute, transformer_blocks
 from backends.adapters.wan.geometry import PATCH, TEXT_TOKENS, TransformerGeometry
 from backends.engine.kernels.attention import attend
+from backends.engine.kernels.headroom import stream_eps
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.streaming.block import Block
@@ -56,7 +57,7 @@ class Transformer:
     def __init__(self, phase: Phase, geometry: TransformerGeometry, weights: Weights, conditions: Conditions) -> None:
         self._geometry, self._kernels, self._dtype = geometry, phase.kernels, phase.dtype
         self._device, self._together = phase.device.torch, phase.settings["branches_together"]
-        self._to_host = phase.device.to_host
+        self._to_host, self._eps = phase.device.to_host, stream_eps(geometry.eps, phase.dtype)
         self._attention = phase.attention_backend(geometry.head_width)
 
         def project(name: str, x: Tensor, dtype: torch.dtype = phase.dtype) -> Tensor:
@@ -72,7 +73,7 @@ class Transformer:
         text = torch.cat([F.pad(prompt, (0, 0, 0, TEXT_TOKENS - len(prompt))) for prompt in conditions.prompts])
         text = self._kernels.gelu_(project("text_embedder.linear_1", text))
         self._prompts = project("text_embedder.linear_2", text).split(TEXT_TOKENS)
-        self._enter = phase.linear(weights, "patch_embedding", phase.dtype)
+        self._enter = phase.linear(weights, "patch_embedding", phase.dtype).into_stream()
         self._leave = phase.linear(weights, "proj_out", phase.dtype)
 
         frames, rows, columns = conditions.grid
@@ -110,20 +111,21 @@ class Transformer:
         self, block: Block, states: list[Tensor], memory: tuple[Tensor, Tensor], modulation: Tensor
     ) -> None:
         kernels, eps, (keys, values) = self._kernels, self._geometry.eps, memory
-        to_q, to_k, to_v, to_out = (block.linear(f"attn1.to_{name}", self._dtype) for name in ("q", "k", "v", "out.0"))
+        to_q, to_k, to_v = (block.linear(f"attn1.to_{name}", self._dtype) for name in "qkv")
+        to_out = block.linear("attn1.to_out.0", self._dtype).into_stream()
         norm_q, norm_k = (block.tensor(f"attn1.norm_{name}.weight", torch.float32) for name in "qk")
         for x in states:
             for part, row in self._chunks:
                 normed = None
                 shift, scale, _ = modulation[row]
-                normed = kernels.norm_modulate(x[part], scale, shift, eps)
+                normed = kernels.norm_modulate(x[part], scale, shift, self._eps)
                 to_k(normed, out=keys[part])
                 to_v(normed, out=values[part])
                 kernels.rms_rotate_(keys[part], norm_k, eps, self._rotary[part])
             # Backwards, to reuse the last chunk's norm. Norming the others again saves a fourth whole activation.
             for part, row in reversed(self._chunks):
                 shift, scale, gate = modulation[row]
-                hidden = to_q(kernels.norm_modulate(x[part], scale, shift, eps) if normed is None else normed)
+                hidden = to_q(kernels.norm_modulate(x[part], scale, shift, self._eps) if normed is None else normed)
                 normed = None
                 kernels.rms_rotate_(hidden, norm_q, eps, self._rotary[part])
                 hidden = attend(self._attention, hidden, keys, values, self._geometry.heads)
@@ -132,24 +134,28 @@ class Transformer:
 
     def _cross_attention(self, block: Block, states: list[Tensor], prompts: Sequence[Tensor]) -> None:
         kernels, eps = self._kernels, self._geometry.eps
-        to_q, to_k, to_v, to_out = (block.linear(f"attn2.to_{name}", self._dtype) for name in ("q", "k", "v", "out.0"))
+        to_q, to_k, to_v = (block.linear(f"attn2.to_{name}", self._dtype) for name in "qkv")
+        to_out = block.linear("attn2.to_out.0", self._dtype).into_stream()
         norm_q, norm_k = (block.tensor(f"attn2.norm_{name}.weight", torch.float32) for name in "qk")
         scale, shift = (block.tensor(f"norm2.{name}", torch.float32) for name in ("weight", "bias"))
         for x, prompt in zip(states, prompts, strict=True):
             keys, values = kernels.rms_rotate_(to_k(prompt), norm_k, eps), to_v(prompt)
             for part, _ in self._chunks:
-                hidden = kernels.rms_rotate_(to_q(kernels.norm_modulate(x[part], scale, shift, eps)), norm_q, eps)
+                hidden = kernels.rms_rotate_(to_q(kernels.norm_modulate(x[part], scale, shift, self._eps)), norm_q, eps)
                 hidden = attend(self._attention, hidden, keys, values, self._geometry.heads)
                 x[part].add_(to_out(hidden))
                 del hidden
 
     def _feed_forward(self, block: Block, states: list[Tensor], modulation: Tensor) -> None:
         kernels = self._kernels
-        widen, narrow = block.linear("ffn.net.0.proj", self._dtype), block.linear("ffn.net.2", self._dtype)
+        widen, narrow = (
+            block.linear("ffn.net.0.proj", self._dtype),
+            block.linear("ffn.net.2", self._dtype).into_stream(),
+        )
         for x in states:
             for part, row in self._chunks:
                 shift, scale, gate = modulation[row]
-                hidden = kernels.gelu_(widen(kernels.norm_modulate(x[part], scale, shift, self._geometry.eps)))
+                hidden = kernels.gelu_(widen(kernels.norm_modulate(x[part], scale, shift, self._eps)))
                 kernels.add_gated_(x[part], narrow(hidden), gate)
                 del hidden
 
@@ -157,7 +163,7 @@ class Transformer:
         patches = x.new_empty(len(x), PATCH**2 * self._geometry.out_channels)
         for part, row in self._chunks:
             shift, scale = modulation[row]
-            self._leave(self._kernels.norm_modulate(x[part], scale + 1, shift, self._geometry.eps), out=patches[part])
+            self._leave(self._kernels.norm_modulate(x[part], scale + 1, shift, self._eps), out=patches[part])
         frames, rows, columns = self._grid
         cells = patches.view(frames, rows, columns, PATCH, PATCH, -1).permute(5, 0, 1, 3, 2, 4)
         return self._to_host(cells.reshape(-1, frames, rows * PATCH, columns * PATCH).float())

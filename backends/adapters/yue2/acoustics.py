@@ -11,6 +11,7 @@ from torch import Tensor
 from backends.adapters.qwen_layer import Attention, feed_forward, text_rotary
 from backends.adapters.yue2.geometry import ACOUSTIC_HALF, LAST_NORM, PLACES, TIME_WIDTH
 from backends.adapters.yue2.weights import Model
+from backends.engine.kernels.headroom import stream_eps, to_stream_
 from backends.engine.runtime import Phase
 from backends.engine.streaming.store import BlockStore
 from backends.engine.tokens.cache import KeyValueCache
@@ -69,7 +70,7 @@ class Field:
         x = self._enter(F.pad(latents.to(phase.dtype), (0, 0, 1, 1))).add_(self._times[time])
         x[: len(self._places)] += self._places
         x[len(self._places) :] += self._places[-1]
-        parts = x.split(self._chunk_tokens)
+        parts = to_stream_(x).split(self._chunk_tokens)
         for cache, (done, block) in zip(self._cache.layers, self.store.sweep(is_last), strict=True):
             cache.read(self._prefix, phase.dtype, out=self._memory[:, len(x) :])
             attention = Attention(block, geometry, phase.kernels, phase.dtype)
@@ -77,7 +78,8 @@ class Field:
             del attention
             feed_forward(block, parts, geometry, phase.kernels)
             report(done)
-        normed = (F.rms_norm(part, x.shape[1:], self._last_norm, geometry.rms_norm_eps) for part in parts)
+        eps = stream_eps(geometry.rms_norm_eps, x.dtype)
+        normed = (F.rms_norm(part, x.shape[1:], self._last_norm, eps) for part in parts)
         return torch.cat([self._leave(part) for part in normed])[1:-1].float()
 
     def midpoint_step(self, latents: Tensor, step: int, report: Callable[[float], None]) -> Tensor:

@@ -1,6 +1,6 @@
 """A song from top to bottom: score, tokens, latents, sound."""
 
-import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,15 +13,16 @@ from backends.adapters.yue2.demand import span_rows
 from backends.adapters.yue2.protocol import FRAMES_PER_SECOND, MUSIC_END, VOCABULARIES, chunk_frames
 from backends.adapters.yue2.stages import Written, save_written
 from backends.adapters.yue2.task import SongTask
-from backends.adapters.yue2.writer import load_writer
+from backends.adapters.yue2.writer import Writer, load_writer
 from backends.engine import solver
 from backends.engine.audio_vae.decoder import decode_sound
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Run
-from backends.engine.savepoint import load_tensors, save_tensors
+from backends.engine.savepoint import load_tensors, save_state, save_tensors
+from backends.engine.saver import Saver
 from backends.engine.tokens.cache import KeyValueCache
 from backends.engine.tokens.sampler import Rules
-from backends.errors import JobFailed
+from backends.errors import DeadEnd, PlanOutdated
 from backends.files import replacing
 from backends.media.audio import save_sound
 from backends.units import clock_time
@@ -33,8 +34,8 @@ def generate(task: SongTask, run: Run, out: Path, scratch: Path) -> Output:
     score, files = kept.score or song.write_score(), []
     if request.cot != "off":
         files.append(out / "score.abc")
-        with replacing(files[0]) as partial:
-            partial.write_bytes((request.abc or given(found.tokenizer).decode(score.ids)).encode(errors="replace"))
+        with replacing(files[0]) as path:
+            path.write_bytes((request.abc or given(found.tokenizer).decode(score.ids)).encode(errors="replace"))
     if score.is_truncated:
         song.notices.append(
             f'The score was cut off at {len(score.ids):,} tokens. Raise its "max_tokens" to let it end.'
@@ -75,6 +76,7 @@ class Song:
 
     def __init__(self, task: SongTask, run: Run, scratch: Path) -> None:
         self._task, self._run, self._savepoint = task, run, scratch / "solver.safetensors"
+        self._score_trail, self._codes_trail = scratch / "score", scratch / "codes"
         self._model = task.model.replacing(run.quantized(task.quantizable(run.plan.quantization)))
         self._seed, self._is_8_bit = given(task.request.seed), task.request.kv_cache == "int8"
         self._left_by_codes: KeyValueCache | None = None
@@ -87,7 +89,7 @@ class Song:
         tensors = load_tensors(path)
         if tensors is None:
             path.unlink(missing_ok=True)
-            raise JobFailed("A kept stage of this song was damaged and has been removed. Run the job again.")
+            raise PlanOutdated("A kept stage of this song was damaged and has been removed. Run the job again.")
         return tensors
 
     def write_score(self) -> Written:
@@ -101,6 +103,7 @@ class Song:
                 rules,
                 self._seed,
                 lambda count: phase.report(count / rules.max_tokens, f"{count} tokens"),
+                self._noting_resumption(self._score_trail, "score"),
             )
             save_tensors(self.stages.score_memory, writer.cache.state(len(prompt) + len(score.ids) - 1))
         save_written(self.stages.score, score)
@@ -116,12 +119,11 @@ class Song:
             phase.report(count / rules.max_tokens, " of at most ".join(times))
 
         with self._run.phase("tokens") as phase, load_writer(phase, self._model, capacities, self._is_8_bit) as writer:
-            known = writer.cache.restore(self.kept(self.stages.score_memory)) if task.supplied_score is None else 0
-            for branch, prompt in enumerate(prompts):
-                writer.read(prompt[:-1], 0 if branch else known, branch)
-            codes = writer.write("semantic", prompts, rules, self._seed, report)
+            self._read_prompts(writer, prompts)
+            trail = self._noting_resumption(self._codes_trail, "song")
+            codes = writer.write("semantic", prompts, rules, self._seed, report, trail)
             if not codes.ids:
-                raise JobFailed('The song ended before its first note. Try another seed, or raise "min_tokens".')
+                raise DeadEnd('The song ended before its first note. Try another seed, or raise "min_tokens".')
             if len(codes.ids) <= chunk_frames(len(prompts[0]), task.context):
                 # With the last code and the end token, this cache is the solver's conditioning.
                 whole = [*prompts[0], *codes.ids, MUSIC_END]
@@ -130,6 +132,15 @@ class Song:
                 self._left_by_codes = writer.cache
         save_written(self.stages.codes, codes)
         return codes
+
+    def _read_prompts(self, writer: Writer, prompts: list[list[int]]) -> None:
+        known = writer.cache.restore(self.kept(self.stages.score_memory)) if self._task.supplied_score is None else 0
+        for branch, prompt in enumerate(prompts):
+            writer.read(prompt[:-1], 0 if branch else known, branch)
+
+    def _noting_resumption(self, trail: Path, what: str) -> Path:
+        self.notices += [f"Resumed writing the {what}."] * any(trail.glob("0.*"))
+        return trail
 
     def solve(self, prefix: list[int], codes: list[int]) -> Tensor:
         steps, generator = given(self._task.request.config.ode_steps), torch.Generator("cpu").manual_seed(self._seed)
@@ -140,34 +151,52 @@ class Song:
             self.notices.append(f"Resumed after step {done} of {steps * len(parts)}.")
         for number, part in enumerate(parts):
             if left := range(max(done, number * steps), (number + 1) * steps):
-                self._solve_chunk(latents, part, [*prefix, *codes[part], MUSIC_END], left, steps * len(parts))
+                cache = self._left_by_codes or self._condition(prefix, codes[part], is_whole=len(parts) == 1)
+                self._left_by_codes = None
+                self._solve_chunk(latents, part, cache, len(prefix), left, steps * len(parts))
+                del cache
         save_tensors(self.stages.latents, {"latents": latents})
         return latents
 
-    def _solve_chunk(self, latents: Tensor, part: slice, ids: list[int], left: range, total: int) -> None:
-        cache, self._left_by_codes = self._left_by_codes or self._condition(ids), None
-        steps, saved_at = given(self._task.request.config.ode_steps), time.monotonic()
+    def _solve_chunk(
+        self, latents: Tensor, part: slice, cache: KeyValueCache, prefix_tokens: int, left: range, total: int
+    ) -> None:
+        steps, frames = given(self._task.request.config.ode_steps), part.stop - part.start
 
         def report(fraction: float) -> None:
             phase.report((step + fraction) / total, f"step {step + 1} of {total}")
 
-        sizes = len(ids), part.stop - part.start, midpoint_times(steps)
-        with self._run.phase("solve") as phase, load_field(phase, self._model, cache, *sizes) as field:
+        sizes = prefix_tokens + frames + 1, frames, midpoint_times(steps)
+        with (
+            self._run.phase("solve") as phase,
+            load_field(phase, self._model, cache, *sizes) as field,
+            Saver(solver.SAVE_EVERY_SECONDS) as saver,
+        ):
             state = latents[part].to(phase.device.torch)
             for step in left:
                 latents[part] = state = field.midpoint_step(state, step % steps, report)
                 if not latents[part].isfinite().all():
-                    raise JobFailed(
+                    raise DeadEnd(
                         f"Solver step {step + 1} gave NaN. Try --dtype bfloat16, or download the model again."
                     )
-                if time.monotonic() - saved_at >= solver.SAVE_EVERY_SECONDS:
-                    save_tensors(self._savepoint, {"latents": latents, "done": torch.tensor(step + 1)})
-                    saved_at = time.monotonic()
+                saver.offer(
+                    partial(save_state, self._savepoint, {"latents": latents.clone(), "done": torch.tensor(step + 1)})
+                )
 
-    def _condition(self, ids: list[int]) -> KeyValueCache:
+    def _condition(self, prefix: list[int], codes: list[int], is_whole: bool) -> KeyValueCache:
+        """If an earlier run of this job wrote the codes, from the rows that it left, which would have been used."""
+        ids, known = [*prefix, *codes, MUSIC_END], 0
+        can_read_prefix = self._task.supplied_score is not None or self.stages.score_memory.exists()
         with (
             self._run.phase("condition") as phase,
             load_writer(phase, self._model, [len(ids)], self._is_8_bit) as writer,
         ):
-            writer.read(ids, report=phase.report)
+            if is_whole and can_read_prefix and self._codes_trail.exists():
+                self._read_prompts(writer, [prefix])
+                rows, first_id = (
+                    writer.trail(self._codes_trail, [prefix]).restore(len(codes)),
+                    VOCABULARIES["semantic"].ids.start,
+                )
+                known = len(prefix) - 1 + len(codes) * ([first_id + row for row in rows] == codes)
+            writer.read(ids, known, report=phase.report)
         return writer.cache

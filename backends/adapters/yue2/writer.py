@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -14,16 +16,20 @@ from backends.adapters.yue2.geometry import LAST_NORM, TOKEN_HALF, TOKEN_TABLE
 from backends.adapters.yue2.protocol import VOCABULARIES
 from backends.adapters.yue2.stages import Written
 from backends.adapters.yue2.weights import Model
+from backends.engine import solver
 from backends.engine.kernels.attention import attend_causally
 from backends.engine.kernels.choice import token_kernels
+from backends.engine.kernels.headroom import stream_eps, to_stream_
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
+from backends.engine.saver import Saver
 from backends.engine.streaming.block import Block
 from backends.engine.streaming.store import BlockStore
 from backends.engine.tokens.cache import Cursor, KeyValueCache
 from backends.engine.tokens.sampler import Rules, Sampler
+from backends.engine.tokens.trail import Trail
 from backends.engine.weights.host import TYPE_NAMES
-from backends.errors import JobFailed
+from backends.errors import DeadEnd
 
 LOOK_EVERY = 16
 """Recorded steps run this many at a time before the host looks for the end token."""
@@ -50,7 +56,7 @@ class Writer:
     ) -> Tensor:
         """Adds to the cache all but the first `known` tokens, which it holds, and returns their last hidden states."""
         phase, geometry, start = self.phase, self.model.geometry, self.cache.starts[branch]
-        x = phase.rows(self.model.weights[TOKEN_TABLE], ids[known:], phase.dtype)
+        x = to_stream_(phase.rows(self.model.weights[TOKEN_TABLE], ids[known:], phase.dtype))
         rotary, parts = text_rotary(geometry, known, len(ids)).to(x.device), chunks(0, len(x), READING_TOKENS)
         for cache, (done, block) in zip(self.cache.layers, self.store.sweep(), strict=True):
             attention = Attention(block, geometry, phase.kernels, phase.dtype)
@@ -67,35 +73,45 @@ class Writer:
                 report(done)
         return x
 
+    def trail(self, folder: Path, prompts: Sequence[Sequence[int]]) -> Trail:
+        return Trail(folder, self.cache, [len(prompt) for prompt in prompts], self.phase.aside)
+
     def write(
-        self, stage: str, prompts: Sequence[list[int]], rules: Rules, seed: int, report: Callable[[int], None]
-    ) -> Written:
-        """Goes on from prompts that are in the cache but for their last token, which is the same in each."""
-        phase, first_id = self.phase, VOCABULARIES[stage].ids.start
+        self, stage: str, prompts: Sequence[list[int]], rules: Rules, seed: int, report: Callable[[int], None],
+        folder: Path,
+    ) -> Written:  # fmt: skip
+        """Goes on from prompts that are in the cache but for their last token, which is the same in each.
+
+        What it writes is saved in `folder`, and it starts after what it finds there.
+        """
+        phase, first_id, trail = self.phase, VOCABULARIES[stage].ids.start, self.trail(folder, prompts)
         step = _Step(self, stage, prompts, Sampler(rules, len(VOCABULARIES[stage].ids), seed, phase.device.torch))
-        step.take(prompts[0][-1])
-        rows: list[int] = []
-        with phase.repeating(self.store, step.run_block) as run_step:
-            for count in range(1, rules.max_tokens + 1):
+        rows = trail.restore(rules.max_tokens)
+        step.skip(rows)
+        step.take(first_id + rows[-1] if rows else prompts[0][-1])
+        with phase.repeating(self.store, step.run_block) as run_step, Saver(solver.SAVE_EVERY_SECONDS) as saver:
+            for count in range(len(rows) + 1, rules.max_tokens + 1):
                 if step.widen_spans(count):
                     run_step.forget()
                 run_step()
                 if run_step.is_recorded and step.has_table and count % LOOK_EVERY and count < rules.max_tokens:
                     continue
                 new = step.sampler.tokens(len(rows), count)
-                rows += new
+                if not math.isfinite(step.sampler.checksum):
+                    raise DeadEnd(
+                        f"The token model gave NaN by token {count}. The usual causes are an overflow in float16 (try "
+                        "--dtype bfloat16) and a damaged weight file."
+                    )
+                rows += new[: new.index(rules.end)] if rules.end in new else new
+                saver.offer(partial(trail.save, rows, len(rows)))
                 if rules.end in new:
                     break
                 if not step.has_table:
                     step.take(first_id + rows[-1])
                 report(count)
-        if not math.isfinite(step.sampler.checksum):
-            raise JobFailed(
-                "The token model gave NaN. The usual causes are an overflow in float16 (try --dtype bfloat16) and a "
-                "damaged weight file."
-            )
-        length = rows.index(rules.end) if rules.end in rows else len(rows)
-        return Written([first_id + row for row in rows[:length]], is_truncated=length == len(rows))
+            if stage == "abc":
+                saver.withdraw()  # The score's whole cache is saved next.
+        return Written([first_id + row for row in rows], is_truncated=len(rows) == rules.max_tokens)
 
 
 class _Step:
@@ -107,7 +123,7 @@ class _Step:
         self._kernels, type_name = token_kernels(phase.kernels, phase.device), TYPE_NAMES[phase.dtype]
         phase.device.release_cached_memory()  # What reading the prompts left would stay under the tables.
         self.has_table = bool(phase.settings["table_on_card"])
-        self._table = phase.tensor(model.table(stage, type_name), phase.dtype) if self.has_table else None
+        self._table = to_stream_(phase.tensor(model.table(stage, type_name), phase.dtype)) if self.has_table else None
         self._head = phase.load(model.head(stage, type_name)).packed("head", phase.dtype)
         self._last_norm = phase.tensor(model.weights[LAST_NORM], phase.dtype)
         self._x = torch.empty(len(prompts), model.geometry.hidden_size, dtype=phase.dtype, device=device)
@@ -115,9 +131,16 @@ class _Step:
         starts, lengths = (torch.tensor(values, device=device) for values in (writer.cache.starts, self._lengths))
         self._cursor = Cursor(starts, lengths - 1, rotary, [])
 
+    def skip(self, tokens: Sequence[int]) -> None:
+        """Past those that an earlier run wrote."""
+        self.sampler.recall(tokens)
+        self._cursor.positions += len(tokens)
+
     def take(self, token: int) -> None:
         """Reads the next token's embedding from the file."""
-        self._x[:] = self._writer.phase.rows(self._writer.model.weights[TOKEN_TABLE], [token], self._x.dtype)
+        self._x[:] = to_stream_(
+            self._writer.phase.rows(self._writer.model.weights[TOKEN_TABLE], [token], self._x.dtype)
+        )
 
     def widen_spans(self, count: int) -> bool:
         """Returns whether the step's shapes changed."""
@@ -128,13 +151,13 @@ class _Step:
 
     def run_block(self, layer: int, block: Block) -> None:
         kernels, x, caches = self._kernels, self._x, self._writer.cache.layers
-        eps = self._writer.model.geometry.rms_norm_eps
-        norms = {
-            name: (block.tensor(f"{name}.weight", x.dtype), eps) for name in ("norm1", "norm2", "norm_q", "norm_k")
-        }
+        head_eps = self._writer.model.geometry.rms_norm_eps
+        eps = stream_eps(head_eps, x.dtype)
+        epsilons = {"norm1": eps, "norm2": eps, "norm_q": head_eps, "norm_k": head_eps}
+        norms = {name: (block.tensor(f"{name}.weight", x.dtype), each) for name, each in epsilons.items()}
         qkv = kernels.project(x, norms["norm1"], [block.packed(name, x.dtype) for name in "qkv"], x.dtype)
         attended = kernels.attend(qkv, norms["norm_q"], norms["norm_k"], caches[layer], self._cursor)
-        kernels.add_product_(x, attended, block.packed("out", x.dtype))
+        kernels.add_product_(x, to_stream_(attended), block.packed("out", x.dtype))
         hidden = kernels.gated(x, norms["norm2"], block.packed("gate", x.dtype), block.packed("up", x.dtype))
         kernels.add_product_(x, hidden, block.packed("down", x.dtype))
         if layer == len(caches) - 1:

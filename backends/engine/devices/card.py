@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-import psutil
-
+from backends.engine.devices.ram import total_and_available_bytes
 from backends.errors import BadInput
 from backends.units import MIB
 
@@ -34,8 +33,7 @@ class Card:
 
 
 def cpu_card() -> Card:
-    memory = psutil.virtual_memory()
-    return Card("cpu", "CPU", memory.total, memory.available)
+    return Card("cpu", "CPU", *total_and_available_bytes())
 
 
 def parse_device(text: str) -> tuple[str, int]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from backends.engine.devices.card import MARGIN_BYTES, Card, cpu_card, parse_device
+from backends.engine.devices.shortage import short_of
 from backends.errors import BadInput
 from backends.units import GIB
 
@@ -93,18 +94,26 @@ class Accelerator(Device):
         self.torch = torch.device(kind, index)
         self.name = self._api.get_device_name(index)
         self.runs_triton = self.has_wide_products = kind == "cuda"
+        if kind == "cuda":  # cuBLAS may otherwise add a product's parts up in float16, where they overflow.
+            torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
         self._recording_stream = self.new_stream()  # Always the same, as cuBLAS keeps a workspace for each.
 
     def card(self) -> Card:
         properties = self._api.get_device_properties(self.torch)
         total, reserved = properties.total_memory, self.reserved_bytes()
-        try:
-            # Intel's figure may not move after an allocation, hence the `min`.
-            usable = min(self._api.mem_get_info(self.torch)[0] + reserved, total)
-        except RuntimeError:
-            usable = total - BLIND_RESERVE_BYTES
+        free = self._free_bytes()
+        # Intel's figure may be the whole card, or may not move after an allocation.
+        is_known = free is not None and free + reserved < total
+        usable = (free or 0) + reserved if is_known else total - BLIND_RESERVE_BYTES
         has_bfloat16 = self.torch.type != "cuda" or properties.major >= 8
         return Card(str(self.torch), self.name, total, max(0, usable - MARGIN_BYTES), has_bfloat16)
+
+    def _free_bytes(self) -> int | None:
+        try:
+            free: int = self._api.mem_get_info(self.torch)[0]
+        except RuntimeError as error:
+            return 0 if short_of(error) else None
+        return free if free or self.torch.type == "cuda" else None
 
     def limit_memory(self, nbytes: int | None) -> None:
         total = self._api.get_device_properties(self.torch).total_memory
@@ -129,6 +138,8 @@ class Accelerator(Device):
         self._api.synchronize(self.torch)
 
     def full_precision(self) -> AbstractContextManager[object]:
+        if self.torch.type == "xpu":  # Its convolutions are oneDNN's, which are not rounded by default.
+            return torch.backends.mkldnn.flags(enabled=True, deterministic=True, allow_tf32=None, fp32_precision=None)
         return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
     def pin(self, nbytes: int) -> torch.Tensor | None:
@@ -184,9 +195,10 @@ def open_device(name: str | None = None) -> Device:
 def find_device(name: str | None) -> tuple[str, int]:
     """The kind and number of the named device, or of the first GPU that torch can use, or of the CPU."""
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # NVML's order.
-    if sys.platform == "linux" and "PYTORCH_ALLOC_CONF" not in os.environ:
-        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     built_for = "cuda" if torch.version.cuda else "xpu" if torch.version.xpu else "cpu"
+    # Intel's allocator reads this variable too, and not every Arc driver has the virtual memory that it needs.
+    if built_for == "cuda" and sys.platform == "linux" and "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     count = getattr(torch, built_for).device_count() if built_for != "cpu" else 0
     kind, index = parse_device(name) if name else (built_for if count else "cpu", 0)
     if kind != "cpu" and (kind != built_for or index >= count):

@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import psutil
 
+from backends.engine.devices import container
+
 SAMPLE_SECONDS = 0.05
 
 
@@ -15,12 +17,18 @@ def own_bytes() -> int:
     return int(info.rss - getattr(info, "shared", 0))
 
 
+def total_and_available_bytes() -> tuple[int, int]:
+    memory = psutil.virtual_memory()
+    totals, available = zip((memory.total, memory.available), *container.limits(), strict=True)
+    return min(totals), min(available)
+
+
 def usable_bytes() -> int:
-    return int(0.85 * psutil.virtual_memory().available) + own_bytes()
+    return int(0.85 * total_and_available_bytes()[1]) + own_bytes()
 
 
 def pinnable_bytes() -> int:
-    return int(0.45 * psutil.virtual_memory().total)  # Windows refuses near half.
+    return int(0.45 * total_and_available_bytes()[0])  # Windows refuses near half.
 
 
 class PeakMeter:

@@ -3,7 +3,8 @@
 import math
 import time
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from backends.engine.devices.device import Device
+from backends.engine.devices.shortage import short_of
 from backends.engine.kernels.limits import CAUSAL_QUERIES, SCORE_BYTES
 from backends.errors import BadInput
 from backends.files import digest, read_json_object, write_json
@@ -43,7 +45,7 @@ def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_
     if backend in TAKE_GROUPS and len(key) > 1:
         width = key.shape[1] // key_heads
         q, k, v = (tensor.view(1, len(tensor), -1, width).transpose(1, 2) for tensor in (query, key, value))
-        with suppress(RuntimeError), sdpa_kernel(BACKENDS[backend]):  # Not every build of them has it.
+        with _if_supported(), sdpa_kernel(BACKENDS[backend]):  # Not every build of them has it.
             return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2).reshape(query.shape)
     shape = (len(query), key_heads, query.shape[1] // key.shape[1], -1)
     attended = attend(backend, query.view(shape).transpose(1, 2).reshape(-1, key.shape[1]), key, value, key_heads)
@@ -66,6 +68,16 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, key_heads: int) -
             keys, values = (tensor[:, :, :seen].expand(-1, q.shape[1], -1, -1) for tensor in (k, v))
             part.copy_(F.scaled_dot_product_attention(part, keys, values, mask))
     return query
+
+
+@contextmanager
+def _if_supported() -> Iterator[None]:
+    """A backend that only lacked memory must not be taken for one that declines."""
+    try:
+        yield
+    except RuntimeError as error:
+        if short_of(error):
+            raise
 
 
 def _sliced(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -91,13 +103,11 @@ def fastest_backend(device: Device, dtype: torch.dtype, head_width: int, cache: 
     expected = attend(SLICED, q[:64], k, v, heads).float()
 
     def seconds(backend: str) -> float | None:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # torch explains at length why a backend declines.
-                found = attend(backend, q, k, v, heads)[:64].float()
-        except RuntimeError:
-            return None
-        if not (found - expected).norm() <= 0.02 * expected.norm():
+        found = None
+        with _if_supported(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch explains at length why a backend declines.
+            found = attend(backend, q, k, v, heads)[:64].float()
+        if found is None or not (found - expected).norm() <= 0.02 * expected.norm():
             return None
         device.synchronize()
         start = time.perf_counter()

@@ -1,11 +1,12 @@
 """A block whose bytes are on the device: its weights stay packed until they are asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from backends.engine.kernels.headroom import stream_scale
 from backends.engine.kernels.packed import Packed
 from backends.engine.kernels.plain import Kernels
 from backends.engine.weights.host import TORCH_TYPES, TYPE_NAMES
@@ -20,6 +21,18 @@ class Linear:
     bias: Tensor | None
     lora: tuple[Tensor, Tensor] | None = None
     """Down and up matrices of all the layer's LoRAs, side by side."""
+    scale: float = 1.0
+    """Applied inside the product, before the result is rounded."""
+
+    def into_stream(self) -> "Linear":
+        """The layer with its result on the residual stream's scale."""
+        scale = stream_scale(self.weight.dtype)
+        return self if scale == 1 else replace(self, scale=scale)
+
+    def within_stream(self) -> "Linear":
+        """The same for a layer whose input is on that scale already."""
+        scale = stream_scale(self.weight.dtype)
+        return self if scale == 1 or self.bias is None else replace(self, bias=self.bias * scale)
 
     def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
         if self.lora is None:
@@ -27,17 +40,18 @@ class Linear:
         # The update goes first and the main product accumulates onto it. Merged into 16-bit weights,
         # or added to a rounded output, a small update would be rounded away.
         down, up = self.lora
-        return self._with_bias(x @ down.T, up, out).addmm_(x, self.weight.T)
+        return self._with_bias(x @ down.T, up, out).addmm_(x, self.weight.T, alpha=self.scale)
 
     def add_to(self, target: Tensor, x: Tensor) -> Tensor:
         """`target += self(x)`, inside the product where it is the only term."""
         is_bare = self.bias is None and self.lora is None
-        return target.addmm_(x, self.weight.T) if is_bare else target.add_(self(x))
+        return target.addmm_(x, self.weight.T, alpha=self.scale) if is_bare else target.add_(self(x))
 
     def _with_bias(self, x: Tensor, matrix: Tensor, out: Tensor | None) -> Tensor:
-        if self.bias is None:
+        if self.bias is None and self.scale == 1:
             return torch.mm(x, matrix.T, out=out)
-        return torch.addmm(self.bias, x, matrix.T, out=out)
+        bias = x.new_zeros(len(matrix)) if self.bias is None else self.bias
+        return torch.addmm(bias, x, matrix.T, beta=self.scale, alpha=self.scale, out=out)
 
 
 class Block:

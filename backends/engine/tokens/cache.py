@@ -70,16 +70,16 @@ class KeyValueCache:
 
     def state(self, rows: int) -> dict[str, Tensor]:
         """The first rows, as views."""
-        return {name: tensor[:, :rows] for name, tensor in self._tensors().items()}
+        return {name: tensor[:, :rows] for name, tensor in self.tensors().items()}
 
     def restore(self, state: dict[str, Tensor]) -> int:
         """Returns how many rows it filled."""
-        for name, tensor in self._tensors().items():
+        for name, tensor in self.tensors().items():
             for half, saved in zip(tensor, state[name], strict=True):
                 half[: len(saved)] = saved
         return state["0.data"].shape[1]
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> dict[str, Tensor]:
         parts = ((index, name, part) for index, layer in enumerate(self.layers) for name, part in vars(layer).items())
         return {f"{index}.{name}": part for index, name, part in parts if part is not None}
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
+from backends.engine.kernels.headroom import stream_scale
 from backends.engine.kernels.packed import Packed
 from backends.engine.tokens import triton_attention, triton_products
 from backends.engine.tokens.cache import Cursor, LayerCache
@@ -56,7 +57,7 @@ class FusedTokenKernels(TokenKernels):
             return super().gated(x, norm, gate, up)
         out = x.new_empty(len(x), up.rows)
         kernel = triton_products.gated[(cdiv(up.rows, ROWS),)]
-        kernel(x, *norm, _operand(gate), _operand(up), out, COUNT=up.rows, **launch)
+        kernel(x, *norm, _operand(gate), _operand(up), out, COUNT=up.rows, SCALE=stream_scale(x.dtype), **launch)
         return out
 
     def add_product_(self, target: Tensor, x: Tensor, matrix: Packed) -> None:

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from backends.engine.kernels.headroom import to_stream_
 from backends.engine.kernels.limits import SLICE_VALUES
 from backends.engine.kernels.packed import Packed
 from backends.engine.kernels.plain import Kernels
@@ -33,8 +34,9 @@ class TokenKernels:
         return (torch.cat(products, dim=1) if len(products) > 1 else products[0]).to(dtype)
 
     def gated(self, x: Tensor, norm: Norm, gate: Packed, up: Packed) -> Tensor:
+        """On the residual stream's scale, as the product of two large values would overflow float16."""
         normed = F.rms_norm(x, x.shape[1:], *norm)
-        return self._kernels.silu_gate_(self._product(normed, gate), self._product(normed, up))
+        return self._kernels.silu_gate_(self._product(normed, gate), to_stream_(self._product(normed, up)))
 
     def add_product_(self, target: Tensor, x: Tensor, matrix: Packed) -> None:
         target += self._product(x, matrix)

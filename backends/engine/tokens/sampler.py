@@ -1,6 +1,7 @@
 """Chooses each token on the device, from state that also lives there, so that a recorded step can include it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -46,6 +47,11 @@ class Sampler:
 
     def tokens(self, start: int, stop: int) -> list[int]:
         return self.history[self.rules.penalty_window :][start:stop].tolist()
+
+    def recall(self, tokens: Sequence[int]) -> None:
+        """Goes on as if it had chosen these. Their count is all of its random state."""
+        self.history[self.rules.penalty_window :][: len(tokens)] = self.history.new_tensor(tokens)
+        self.count += len(tokens)
 
     def choose(self, logits: Tensor) -> Tensor:
         """From float32 [branches, choices] to one token, which joins the history."""

@@ -110,6 +110,7 @@ def gated(
     up: tl.tuple,
     out: tl.tensor,
     COUNT: tl.constexpr,
+    SCALE: tl.constexpr,
     TYPE: tl.constexpr,
     COLUMNS: tl.constexpr,
     BRANCHES: tl.constexpr,
@@ -120,9 +121,9 @@ def gated(
     row = tl.minimum(at, COUNT - 1)
     gate_one, gate_two = _products(x, norm, eps, gate, row, TYPE, COLUMNS, BRANCHES, RUNS)
     one, two = _products(x, norm, eps, up, row, TYPE, COLUMNS, BRANCHES, RUNS)
-    tl.store(out + at, gate_one * tl.sigmoid(gate_one) * one, at < COUNT)
+    tl.store(out + at, gate_one * tl.sigmoid(gate_one) * one * SCALE, at < COUNT)
     if BRANCHES == 2:
-        tl.store(out + COUNT + at, gate_two * tl.sigmoid(gate_two) * two, at < COUNT)
+        tl.store(out + COUNT + at, gate_two * tl.sigmoid(gate_two) * two * SCALE, at < COUNT)
 
 
 @triton.jit

@@ -1,0 +1,96 @@
+"""Plans a job that has begun: with the settings that it had, and in less memory where it ran out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from backends.adapters.contract import Task
+from backends.engine.devices.shortage import Memory
+from backends.engine.planning.demand import PhaseDemand
+from backends.engine.planning.machine import Machine
+from backends.engine.planning.options import MemoryOptions
+from backends.engine.planning.plan import PhasePlan
+from backends.jobs.planning import PlannedJob, plan_task
+from backends.jobs.resume import Choices
+from backends.units import gib
+
+STEP_DOWN = 0.75
+"""A phase that ran out is planned again for this share of what it was planned to take."""
+PLACING_SETTINGS = ("spill_bytes", "table_on_card", "branches_together")
+"""They move data or reorder work, and leave every sum as it is."""
+
+
+@dataclass(frozen=True)
+class Shortage:
+    memory: Memory
+    phase: PhasePlan
+
+    def size_of(self, phase: PhasePlan) -> int:
+        return phase.vram_bytes if self.memory == "card" else phase.ram_bytes
+
+    def is_no_smaller_than(self, earlier: "Shortage") -> bool:
+        is_alike = (self.memory, self.phase.name) == (earlier.memory, earlier.phase.name)
+        return is_alike and self.size_of(self.phase) >= self.size_of(earlier.phase)
+
+    def reduced(self, machine: Machine) -> Machine:
+        limit = int(STEP_DOWN * self.size_of(self.phase))
+        if self.memory == "card":
+            return replace(machine, budget_bytes=min(machine.budget_bytes, limit))
+        return replace(machine, ram_bytes=min(machine.ram_bytes, limit))
+
+    @property
+    def cause(self) -> str:
+        return f"The {'card' if self.memory == 'card' else 'system'} ran out of memory in the {self.phase.name} phase"
+
+    def notice(self, job: PlannedJob) -> str:
+        sizes = [gib(self.size_of(phase)) for phase in job.plan.phases if phase.name == self.phase.name]
+        before = gib(self.size_of(self.phase))
+        how = "".join(f", in {size:g} GiB where it had {before:g}" for size in sizes if size < before)
+        return f"{self.cause}. The job went on with offload {job.plan.offload}{how}, at the same quality."
+
+
+def plan_again(
+    task: Task, options: MemoryOptions, machine: Machine, choices: Choices, shortages: Sequence[Shortage]
+) -> PlannedJob:
+    """The plan's budget stays the machine's, so what a phase gives up is room for whatever its plan had missed."""
+    options = replace(options, quantization=choices.quantization)
+    if shortages:
+        spares_ram = options.wanted_offload == "disk" or any(shortage.memory == "ram" for shortage in shortages)
+        options = replace(options, offload="disk" if spares_ram else "stream")
+    as_before = cast(Task, _AsBefore(task, choices.settings))
+    job = plan_task(as_before, options, machine)
+    options = replace(options, offload=job.plan.offload)
+
+    def settled(phase: PhasePlan) -> PhasePlan:
+        own, limits = [shortage for shortage in shortages if shortage.phase.name == phase.name], machine
+        for shortage in own:
+            limits = shortage.reduced(limits)
+        if own:
+            phase = plan_task(as_before, options, limits).plan.phase(phase.name)
+        fits = phase.vram_bytes <= machine.budget_bytes and phase.ram_bytes <= machine.ram_bytes
+        if fits and all(shortage.size_of(phase) < shortage.size_of(shortage.phase) for shortage in own):
+            return phase
+        return plan_task(task, options, limits).plan.phase(phase.name)
+
+    plan = replace(job.plan, phases=tuple(map(settled, job.plan.phases)))
+    if plan.fits:
+        return replace(job, task=task, plan=plan, problem=None, fix=None)
+    return plan_task(task, options, machine)
+
+
+class _AsBefore:
+    """A task that offers each phase only the setups that round as its earlier one did."""
+
+    def __init__(self, task: Task, settings: Mapping[str, Mapping[str, int]]) -> None:
+        self._task, self._settings = task, settings
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._task, name)
+
+    def demands(self, *arguments: Any) -> list[PhaseDemand]:
+        return [self._narrowed(demand) for demand in self._task.demands(*arguments)]
+
+    def _narrowed(self, demand: PhaseDemand) -> PhaseDemand:
+        kept = {item for item in self._settings.get(demand.name, {}).items() if item[0] not in PLACING_SETTINGS}
+        alike = tuple(setup for setup in demand.setups if kept <= setup.settings.items())
+        return replace(demand, setups=alike or demand.setups)
