@@ -3,9 +3,10 @@
 import pytest
 import torch
 
+from backends.engine import solver
 from backends.engine.kernels import attention
 from tests.support.cosmos import COSMOS
-from tests.support.jobs import FIVE_B, I2V, SMALL, Shoehorn, error
+from tests.support.jobs import FIVE_B, I2V, SMALL, Recorder, Shoehorn, error
 from tests.support.transfer import moving_blocks, save_frames, transfer_request
 from tests.support.yue2 import song_request
 
@@ -74,6 +75,28 @@ def test_a_song_equals_the_cpus_and_repeats_in_16_bits(shoehorn, yue2, tmp_path,
     assert found == expected
     assert error(job.latents, on_cpu.latents) < 1e-4
     assert song("longer", most=600)[0][:280] == song("streamed", offload="disk", tight_phase="*")[0]
+
+
+@pytest.mark.parametrize("kernels", ["triton", "torch"])
+def test_a_song_that_runs_out_of_memory_goes_on_to_the_same_score(yue2, tmp_path, monkeypatch, kernels):
+    """Its cache is saved on another stream while recorded steps run."""
+
+    def fail_once(progress):
+        if progress.detail == "304 tokens":
+            torch.empty(1 << 40, dtype=torch.uint8, device="cuda")
+
+    def score(name, listener=None):
+        app = Shoehorn(tmp_path / name, "cuda:0")
+        request = song_request(yue2.folder, stage="plan", abc_sampling={"min_tokens": 600, "max_tokens": 600})
+        warnings = app.run(request, listener, quantization="none").result["warnings"]
+        app.runner.engine.close()
+        return app.plan(request).task.kept("none", "bfloat16").score.ids, warnings
+
+    monkeypatch.setenv("SHOEHORN_KERNELS", kernels)
+    monkeypatch.setattr(solver, "SAVE_EVERY_SECONDS", 0)
+    found, warnings = score("short", Recorder(fail_once))
+    assert "Resumed writing the score." in warnings
+    assert found == score("whole")[0]
 
 
 def test_a_transfer_job_equals_the_cpus(shoehorn, on_gpu, transfer, estimators, pictures, tmp_path):

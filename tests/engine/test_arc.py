@@ -74,6 +74,14 @@ def test_a_job_equals_the_cpus(samples, expected, arc, on_arc, family, may_pin):
     assert (arc.reserved_bytes, arc.limit_bytes) == (0, arc.total_bytes)
 
 
+def test_the_estimators_and_quantizing_in_the_cards_own_number_format(samples, estimators, arc, on_arc):
+    controls = {"depth": {}, "seg": {"prompt": "car"}}
+    request = samples["transfer"] | {"controls": controls, "estimators": estimators, "style_frame": 0}
+    job = on_arc.run(request | {"max_frames": 2, "steps": 1, "guidance": 0}, quantization="nf4")
+    assert {"depth", "detect", "track", "style", "quantize"} < job.result["seconds"].keys()
+    assert job.result["plan"]["dtype"] == "bfloat16"
+
+
 def test_calibrating_and_choosing_an_attention_backend(arc, tmp_path, monkeypatch):
     app, generator = Shoehorn(tmp_path, None), torch.Generator
     monkeypatch.setattr(torch, "Generator", lambda device=None: generator(CPU))  # No mode sees its constructor.

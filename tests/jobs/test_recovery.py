@@ -20,7 +20,8 @@ from backends.jobs.queue import Queue
 from backends.jobs.timings import Timings
 from backends.units import GIB
 from tests.support.jobs import Recorder
-from tests.support.samples import FAMILIES, SHORTAGES, contents
+from tests.support.samples import FAMILIES, contents
+from tests.support.shortages import SHORTAGES
 
 STEPPING = ("denoise", "score", "tokens", "solve")
 

@@ -1,9 +1,7 @@
-"""A small job for each family that goes through as many of its phases as one job can, and faults to put into it."""
+"""A small job for each family that goes through as many of its phases as one job can."""
 
 import hashlib
 from pathlib import Path
-
-import torch
 
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import I2V, SMALL
@@ -11,15 +9,6 @@ from tests.support.transfer import moving_blocks, save_frames, transfer_request
 from tests.support.yue2 import song_request
 
 FAMILIES = ("wan", "cosmos", "transfer", "song")
-SHORTAGES = (
-    lambda: torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB."),
-    lambda: RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
-    lambda: RuntimeError("level_zero backend failed with error: 39 (UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)"),
-    MemoryError,
-    lambda: RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
-    lambda: torch.empty(1 << 60, dtype=torch.uint8),
-)
-"""Each returns or raises an error that means that memory ran out."""
 
 
 def sample_requests(folder, wan, cosmos, transfer, song, picture):

@@ -76,12 +76,12 @@ class Song:
 
     def __init__(self, task: SongTask, run: Run, scratch: Path) -> None:
         self._task, self._run, self._savepoint = task, run, scratch / "solver.safetensors"
-        self._score_trail, self._codes_trail = scratch / "score", scratch / "codes"
         self._model = task.model.replacing(run.quantized(task.quantizable(run.plan.quantization)))
         self._seed, self._is_8_bit = given(task.request.seed), task.request.kv_cache == "int8"
         self._left_by_codes: KeyValueCache | None = None
         self.notices: list[str] = []
         self.stages = task.stages(run.plan.quantization, run.plan.dtype)
+        self._score_trail, self._codes_trail = scratch / self.stages.score.stem, scratch / self.stages.codes.stem
         self.stages.mark_used()
         self.stages.trim()
 

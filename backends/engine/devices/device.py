@@ -123,7 +123,8 @@ class Accelerator(Device):
         self._api.empty_cache()
 
     def release_cached_pinned_memory(self) -> None:
-        if release := getattr(torch.accelerator, "empty_host_cache", None):  # Not in torch 2.11.
+        in_torch_2_11 = getattr(torch._C, "_host_emptyCache", None)  # Only for CUDA.
+        if release := getattr(torch.accelerator, "empty_host_cache", in_torch_2_11):
             release()
 
     def reserved_bytes(self) -> int:

@@ -1,0 +1,53 @@
+"""Mixed jobs through one worker, a quarter of them cancelled in mid-job, and what the worker holds before and after."""
+
+import itertools
+import random
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from backends.units import MIB
+from benchmarks.faults.cases import Cases
+from benchmarks.faults.rig import Rig, running, wait_for
+
+MODES = ("stream", "disk", "none", "phase")
+CANCELLED_SHARE = 0.25
+
+
+def measure(root: Path, cases: Cases, jobs: int = 200, device: str = "cpu") -> dict[str, Any]:
+    chance, numbers, endings = random.Random(0), itertools.count(), Counter()
+    with running(root / "mixed", device) as rig:
+
+        def one_of_each() -> dict[str, Any]:
+            """It loads every library and starts every pool, and the last job keeps no weights."""
+            for number in [rig.add(cases.request(model, next(numbers)), offload="disk") for model in cases.kinds]:
+                rig.done(number)
+            return _holdings(rig)
+
+        before, worker = one_of_each(), rig.worker
+        models = [chance.choice(list(cases.kinds)) for _ in range(jobs - len(cases.kinds))]
+        for number in [rig.add(cases.request(model, next(numbers)), offload=chance.choice(MODES)) for model in models]:
+            if chance.random() < CANCELLED_SHARE:
+                wait_for(lambda number=number: (job := rig.queue.get(number)).progress or job.finished)
+                time.sleep(chance.uniform(0, 0.1))
+                rig.queue.cancel(number)
+            endings[rig.ended(number).status] += 1
+        endings["done"] += len(cases.kinds)
+        return {**endings, "before": before, "after": one_of_each(), "same_worker": rig.worker is worker}
+
+
+def _holdings(rig: Rig) -> dict[str, Any]:
+    time.sleep(1.5)  # The worker tidies up, and publishes its figures every second.
+    process, usage = psutil.Process(rig.worker.pid), rig.queue.worker_usage()
+    temporary = [*rig.home.root.rglob(".*"), *(rig.home.cache / "worker").iterdir()]
+    return {
+        "vram_mib": round(usage.reserved_bytes / MIB, 1),
+        "ram_mib": round(usage.ram_bytes / MIB, 1),
+        "threads": process.num_threads(),
+        "open_files": min(process.num_fds() for _ in range(50)),  # It opens the queue for a moment to look for work.
+        "temporary_files": len(temporary),
+        "children": len(process.children()),
+    }

@@ -1,0 +1,64 @@
+"""Memory runs out once in the middle of each phase of each kind of job, with the errors of each library in turn."""
+
+import json
+import shutil
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+from PIL import Image
+
+from benchmarks.faults.cases import Cases, Fields
+from benchmarks.faults.rig import running
+
+
+def measure(root: Path, cases: Cases) -> dict[str, Any]:
+    jobs = [
+        (cases.request(model, 1) | ({} if model == "yue2-3b" else {"format": "png"}), {"quantization": "int8"})
+        for model in cases.kinds
+    ]
+    jobs.append((cases.with_estimators(1), {"quantization": "none"}))
+    tally, tried, apart = Counter(), defaultdict(list), {"pixels": 0.0, "samples": 0.0}
+    with running(root / "short", meddling="run_short") as rig:
+
+        def run(request: Fields, options: Fields, keep: tuple[str, ...] = ()) -> Any:
+            for folder in rig.home.cache.glob("*"):
+                if folder.name not in ("worker", "attention", *keep):
+                    shutil.rmtree(folder)
+            return rig.ended(rig.add(request, **options))
+
+        def inject(request: Fields, options: Fields, keep: tuple[str, ...] = ()) -> None:
+            expected, model = rig.done(run(request, options, keep).id), request["model"]
+            reports = Counter((rig.home.root / "reports.txt").read_text().splitlines())
+            for phase in [phase for phase in expected.result["seconds"] if phase not in tried[model]]:
+                for path in rig.home.cache.glob("songs/*.safetensors"):
+                    path.unlink()
+                fault = {"phase": phase, "report": reports[f"{expected.id} {phase}"] // 2, "error": tally["injected"]}
+                (rig.home.root / "fault.json").write_text(json.dumps(fault))
+                job = run(request, options, keep)
+                tried[model].append(phase)
+                is_told = bool(job.result) and any("ran out of memory" in each for each in job.result["warnings"])
+                is_equal = rig.hashes(job) == rig.hashes(expected)
+                tally.update(injected=1, done=job.status == "done", told=is_told, equal=is_equal)
+                if job.result and not is_equal:
+                    _note_distance(rig.files(job), rig.files(expected), apart)
+
+        for request, options in jobs:
+            inject(request, options)
+            if request["model"] == "yue2-3b":  # With its tokens kept, a song is read again for the solver.
+                inject(request | {"config": request["config"] | {"ode_steps": 3}}, options, keep=("songs",))
+    return {**tally, "largest_difference": apart, "phases": tried}
+
+
+def _note_distance(found: dict[str, Path], expected: dict[str, Path], apart: dict[str, float]) -> None:
+    """In levels of 255, and in shares of a sound's full scale."""
+    for name, path in expected.items():
+        if path.suffix == ".png":
+            kind, (first, second) = "pixels", (np.array(Image.open(each), float) for each in (path, found[name]))
+        elif path.suffix in (".wav", ".flac"):
+            kind, (first, second) = "samples", (soundfile.read(each)[0] for each in (path, found[name]))
+        else:
+            continue
+        apart[kind] = max(apart[kind], float(abs(first - second).max()))
