@@ -1,6 +1,5 @@
 """Reading text and JSON as people save it, and writing files whole or not at all."""
 
-import codecs
 import errno
 import hashlib
 import json
@@ -8,6 +7,7 @@ import os
 import shutil
 import time
 import uuid
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any
 from backends.errors import BadInput, JobFailed
 from backends.units import MIB
 
+MAX_JSON_DEPTH = 32
 FILE_IN_USE = (5, 32, 33)
 """Windows' error codes while a virus scanner, an indexer or a reader has a file open."""
 RENAME_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 1.0, 2.0)
@@ -29,38 +30,73 @@ class DiskFull(OSError, JobFailed):
         return f"The disk is full, so {self.filename} could not be written. Free some space and run the job again."
 
 
-def _read_bytes(path: Path, limit_bytes: int) -> bytes:
+def read_bytes(path: Path, limit_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
-            raw = file.read(limit_bytes + 1)
+            is_over = os.fstat(file.fileno()).st_size > limit_bytes
+            raw = b"" if is_over else file.read(limit_bytes + 1)  # A pipe has no size.
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if len(raw) > limit_bytes:
+    if is_over or len(raw) > limit_bytes:
         raise BadInput(f"{path} is over the limit of {limit_bytes / MIB:.3g} MiB for this file. Check the path.")
     return raw
 
 
 def read_text(path: Path, limit_bytes: int) -> str:
-    """UTF-8, or UTF-16 with its mark, with any line ending."""
-    raw = _read_bytes(path, limit_bytes)
+    """UTF-8, UTF-16 or UTF-32, with any line ending."""
+    raw, not_text = read_bytes(path, limit_bytes), BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.")
     try:
-        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise not_text from error
+    if "\0" in text:
+        raise not_text
+    return plain_text(text)
+
+
+def plain_text(text: str) -> str:
+    """Without what an editor adds unseen: a byte-order mark, and its system's line ending."""
+    text = text.lstrip("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def parse_json(text: str, subject: object, allows_nan: bool = True) -> Any:
+    """NaN and Infinity are not JSON, but schedulers' configs hold them."""
+    too_deep = BadInput(
+        f"{subject} is nested too deeply: over {MAX_JSON_DEPTH} levels. Check that it is the right file."
+    )
+    try:
+        value = json.loads(text, object_pairs_hook=_without_repeats, parse_constant=float if allows_nan else _no_nan)
+    except RecursionError as error:
+        raise too_deep from error
+    except ValueError as error:
+        hint = " Write paths with / or \\\\." if "escape" in str(error) else ""
+        at = getattr(error, "pos", None)
+        near = "" if at is None else f", at {text[at : at + 20]!r}" if text[at:].strip() else ", where it ends"
+        raise BadInput(f"{subject} is not valid JSON: {error}{near}. Correct or replace it.{hint}") from error
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        nested = [each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)]
+        if not nested:
+            return value
+        level = [inner for each in nested for inner in each]
+    raise too_deep
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"it has the field {json.dumps(name[:80])} twice")
+    return fields
+
+
+def _no_nan(word: str) -> None:
+    raise ValueError(f"it holds {word}, where null would mean the default")
 
 
 def read_json_object(path: Path, limit_bytes: int = 16 * MIB) -> dict[str, Any]:
-    raw = _read_bytes(path, limit_bytes)
-    try:
-        value = json.loads(raw)  # Given bytes, json accepts a BOM and UTF-16.
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except RecursionError as error:
-        raise BadInput(f"{path} is nested too deeply. Check that it is the right file.") from error
-    except ValueError as error:
-        hint = " Write paths with / or \\\\." if "escape" in str(error) else ""
-        raise BadInput(f"{path} is not valid JSON: {error}. Correct or replace it.{hint}") from error
+    value = parse_json(read_text(path, limit_bytes), path)
     if not isinstance(value, dict):
         raise BadInput(f"{path} must hold one JSON object, written {{...}}.")
     return value
@@ -140,7 +176,7 @@ def rename(source: Path, target: Path) -> None:
 
 def write_json(path: Path, value: object) -> None:
     with replacing(path) as partial:
-        partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
 
 
 def digest(*values: object) -> str:

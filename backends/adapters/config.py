@@ -9,7 +9,7 @@ from backends.errors import BadInput
 from backends.files import read_json_object
 
 Size = Annotated[int, Field(gt=0, le=1 << 20)]
-Rate = Annotated[float, Field(gt=0)]
+Rate = Annotated[float, Field(gt=0, le=1e12)]
 
 
 class Config(BaseModel):

@@ -1,6 +1,9 @@
 """Paths as people type them, and the fence that keeps a remote visitor's inside a few folders."""
 
+import errno
 import os
+import re
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -41,12 +44,48 @@ def locate(text: str, base: Path) -> Path:
     text, fence = text.strip().strip('"'), _fence.get()
     if not text or "\0" in text or len(text) > MAX_PATH_CHARACTERS:
         raise ValueError("is not a path")
+    if re.search(r"[\b\f\n\r\t]", text):
+        raise ValueError("has a backslash that JSON read as an escape, as in \\n or \\t. Write paths with / or \\\\")
     path = Path(os.path.abspath(base / os.path.expanduser(text)))
     if fence and not fence.holds(path):
         raise ValueError("is not open to a shared page, which takes uploads, results and the folders of `models add`")
-    if not fence and not os.path.exists(path) and "\\" in text:  # Written on Windows.
-        return Path(os.path.abspath(base / text.replace("\\", "/")))
+    if not fence and not os.path.exists(path):  # It may have been written on Windows or macOS.
+        path = Path(os.path.abspath(base / os.path.expanduser(text.replace("\\", "/"))))
+        path = _as_spelled_on_disk(path) or path
+    if re.search(r"[\ud800-\udfff]", str(path)):
+        raise ValueError(f"leads to {ascii(str(path))[:300]}, which is not named in UTF-8. Rename it")
+    if _is_too_long(path):
+        raise ValueError("is too long for a path")
     return path
+
+
+def folded(name: str) -> str:
+    """Equal for names that Windows or macOS takes for the same."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _as_spelled_on_disk(path: Path) -> Path | None:
+    """If just one file differs from it only in letter case or in how accents are stored."""
+    found = Path(path.anchor)
+    for part in path.parts[1:]:
+        try:
+            names = [part] if os.path.exists(found / part) else os.listdir(found)
+        except OSError:
+            return None
+        matches = [name for name in names if folded(name) == folded(part)]
+        if len(matches) != 1:
+            return None
+        found /= matches[0]
+    return found
+
+
+def _is_too_long(path: Path) -> bool:
+    """Asking whether such a path exists raises an error."""
+    try:
+        path.stat()
+    except OSError as error:
+        return error.errno == errno.ENAMETOOLONG
+    return False
 
 
 def folder_or_hub_id(text: str, base: Path) -> str:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from backends.adapters.paths import folder_or_hub_id, locate
 from backends.errors import BadInput
+from backends.files import plain_text
 
 TAG_VERSION = 1
 MAX_SEED = 2**63 - 1
@@ -65,7 +66,7 @@ class Fields(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_names(cls, data: Any) -> Any:
-        """Names may be in any letter case, and null means the default."""
+        """Names may be in any letter case, null means the default, and text is the same from any editor."""
         if not isinstance(data, dict):
             return data
         named: dict[str, Any] = {}
@@ -75,7 +76,7 @@ class Fields(BaseModel):
                 raise ValueError(f'has an unknown field "{str(key)[:80]}". {nearest(name, cls.model_fields)}')
             if name in named:
                 raise ValueError(f'has the field "{name}" twice. Keep one.')
-            named[name] = value
+            named[name] = plain_text(value) if isinstance(value, str) else value
         return {name: value for name, value in named.items() if value is not None}
 
     @classmethod
@@ -121,5 +122,8 @@ def _explain(problem: Any) -> str:
     if problem["type"] == "value_error":
         text = f"{subject} {problem['ctx']['error']}"
         return text if text.endswith((".", "?")) else text + "."
+    if problem["type"] == "string_too_long":
+        length, limit = len(problem["input"]), problem["ctx"]["max_length"]
+        return f"{subject} has {length} characters, over the limit of {limit}. Shorten it."
     given = ascii(problem["input"])[:60] if isinstance(problem["input"], str | int | float) else "not valid"
     return f"{subject} is {given}. {problem['msg']}."

@@ -1,19 +1,34 @@
 """Pictures as people have them, in; PNG, out."""
 
+import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin
 
 from backends.errors import BadInput
 from backends.files import fingerprint, replacing
 
 MAX_PIXELS = 120_000_000
+MAX_PROPORTION = 20
 COMMENT_KEY = "Comment"
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
+ANIMATED_FORMATS = ("PNG", "WEBP", "GIF", "AVIF")
+"""A JPEG's or a TIFF's further frames are previews, gain maps or pages."""
+HEIF_MARKS = (b"ftypheic", b"ftypheix")
+"""Pillow refuses these pictures, whereas ffmpeg would take one of their tiles for a video."""
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT, 3: Image.Transpose.ROTATE_180, 4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE, 6: Image.Transpose.ROTATE_270, 7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}  # fmt: skip
+UNSTATED_DELAY_MS = 100
+"""Browsers show a frame of 10 ms or less for this long."""
 
 
 def image_size(path: Path, field: str) -> tuple[int, int]:
@@ -25,7 +40,15 @@ def image_size(path: Path, field: str) -> tuple[int, int]:
 
 @lru_cache(maxsize=32)
 def _checked_size(path: Path, _fingerprint: str) -> tuple[int, int]:
-    return open_image(path).size
+    size = open_image(path).size
+    check_proportions(path, size)
+    return size
+
+
+def check_proportions(path: Path, size: tuple[int, int]) -> None:
+    """A sliver that is scaled to cover a frame would take gigabytes."""
+    if max(size) > MAX_PROPORTION * min(size):
+        raise BadInput(f"{path} is {size[0]}x{size[1]}, over the limit of {MAX_PROPORTION} to 1. Crop it.")
 
 
 def load_image(path: Path, size: tuple[int, int], crop: bool) -> Image.Image:
@@ -38,23 +61,92 @@ def load_image(path: Path, size: tuple[int, int], crop: bool) -> Image.Image:
     )
 
 
-def open_image(path: Path) -> Image.Image:
-    """Upright RGB."""
+def open_image(path: Path, backdrop: str = "white") -> Image.Image:
+    """Upright sRGB. An animation gives its first frame."""
+    with _opened(path) as file:
+        return _as_shown(file, backdrop)
+
+
+def animation_frames(path: Path, backdrop: str = "white") -> Iterator[tuple[Image.Image, float]]:
+    """Each with the seconds that it is shown for."""
+    with _opened(path) as file:
+        for frame in ImageSequence.Iterator(file):
+            picture, delay = _as_shown(frame, backdrop), frame.info.get("duration", 0)
+            yield picture, (delay if delay > 10 or (delay and file.format != "GIF") else UNSTATED_DELAY_MS) / 1000
+
+
+def is_picture(path: Path) -> bool:
+    """By its first bytes, whatever its name says."""
+    Image.init()
+    with path.open("rb") as file:
+        start = file.read(16)
+    if start[4:12] in HEIF_MARKS:
+        return True
+    return any(accepts(start) for name, (_, accepts) in Image.OPEN.items() if name in FORMATS and accepts)
+
+
+def picture_facts(path: Path) -> tuple[tuple[int, int], int]:
+    """Its size as stored and its number of frames, without decoding any."""
+    with _opened(path) as file:
+        return file.size, getattr(file, "n_frames", 1) if file.format in ANIMATED_FORMATS else 1
+
+
+def on_backdrop(picture: Image.Image, backdrop: str) -> Image.Image:
+    """What lies under a transparent pixel is arbitrary."""
+    flat, layer = Image.new("RGB", picture.size, backdrop), picture.convert("RGBA")
+    flat.paste(layer, mask=layer)
+    return flat
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as file:
+        with warnings.catch_warnings(action="ignore"):
+            file = Image.open(path, formats=FORMATS)
+        with file:
             if file.width * file.height > MAX_PIXELS:
                 raise BadInput(too_large)
-            picture = ImageOps.exif_transpose(file)
+            yield file
     except Image.DecompressionBombError as error:
         raise BadInput(too_large) from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except (BadInput, MemoryError):
+        raise
+    except Exception as error:  # On damaged files, Pillow's decoders raise nearly every built-in kind.
         raise BadInput(f"{path} cannot be read as a picture ({error}). Save it again as PNG or JPEG.") from error
-    if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
-        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
-    if picture.has_transparency_data:  # What lies under a transparent pixel is arbitrary.
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture.convert("RGB")
+
+
+def _as_shown(file: Image.Image, backdrop: str) -> Image.Image:
+    file.load()
+    picture = _in_srgb(_in_8_bits(file), file.info.get("icc_profile"))
+    picture = on_backdrop(picture, backdrop) if picture.has_transparency_data else picture.convert("RGB")
+    turn = None
+    # Not `exif_transpose`, which writes the tags back and so fails over any damaged one.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        turn = TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))
+    return picture if turn is None else picture.transpose(turn)
+
+
+def _in_8_bits(picture: Image.Image) -> Image.Image:
+    """Pillow would clip deeper greys, not scale them."""
+    if picture.mode[0] not in "IF":
+        return picture
+    values, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
+    if not -0.01 * white <= values.min() <= values.max() <= 1.01 * white:
+        raise ValueError(f"its values run from {values.min():g} to {values.max():g}, where 0 to {white} is understood")
+    levels = (values.clip(0, 1) * 255).round() if picture.mode == "F" else values.clip(0, white) >> 8
+    return Image.fromarray(levels.astype(np.uint8))
+
+
+def _in_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
+    """Phones save in Display P3, cameras in Adobe RGB, and print tools in a press's CMYK."""
+    if not profile or picture.mode not in ("RGB", "RGBA", "CMYK"):
+        return picture
+    with suppress(ImageCms.PyCMSError, OSError):  # Viewers ignore a damaged profile too.
+        own, mode = ImageCms.ImageCmsProfile(io.BytesIO(profile)), "RGBA" if picture.mode == "RGBA" else "RGB"
+        if not ImageCms.getProfileDescription(own).startswith("sRGB"):
+            return ImageCms.profileToProfile(picture, own, ImageCms.createProfile("sRGB"), outputMode=mode) or picture
+    return picture
 
 
 def save_image(pixels: NDArray[np.uint8], path: Path, comment: str = "") -> Path:

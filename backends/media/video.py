@@ -42,8 +42,11 @@ ONLY_MEDIA_FILES = (
     "-protocol_whitelist",
     "file",
     "-format_whitelist",
-    "mov,matroska,avi,gif,mpegts,mpeg,asf,flv,ogg,wav",
+    "mov,matroska,avi,gif,mpegts,mpeg,asf,flv,ogg,wav,mxf,yuv4mpegpipe,h264,hevc",
 )
+# Silence fills in before a track that starts late, and in its gaps.
+IN_STEP = ("-af", "aresample=async=1:first_pts=0")
+AAC = (*IN_STEP, "-c:a", "aac", "-b:a", "192k")
 EVEN_SIDES = "pad=ceil(iw/2)*2:ceil(ih/2)*2,"
 # Players guess the colour matrix from the picture's size unless it is stated.
 COLOUR = (
@@ -95,19 +98,8 @@ def write_frames(
 
 def extract_sound(sound: Sound, path: Path) -> Path:
     with replacing(path) as partial:
-        command = [
-            ffmpeg_path(),
-            "-nostdin",
-            "-y",
-            "-v",
-            "error",
-            *sound.as_input(),
-            "-map",
-            "0:a:0",
-            "-f",
-            "wav",
-            f"file:{partial}",
-        ]
+        output = ("-map", "0:a:0", *IN_STEP, "-f", "wav", f"file:{partial}")
+        command = [ffmpeg_path(), "-nostdin", "-y", "-v", "error", *sound.as_input(), *output]
         done = subprocess.run(command, capture_output=True)
         _check_written(path, done.returncode, done.stderr)
     return path
@@ -139,7 +131,7 @@ def _write_mp4(
     first = next(frames)
     height, width, _ = first.shape
     source = ("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", f"{fps:g}", "-i", "pipe:0")
-    audio = (*sound.as_input(), "-map", "0:v", "-map", "2:a:0", "-c:a", "aac", "-b:a", "192k") if sound else ()
+    audio = (*sound.as_input(), "-map", "0:v", "-map", "2:a:0", *AAC) if sound else ()
     with replacing(path) as partial, tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory() as scratch:
         # In a file, because a long request would not fit on Windows' command line.
         tags = Path(scratch, "tags")

@@ -1,7 +1,6 @@
 """Footage as cameras and editors leave it, and the corrections that are made to it."""
 
 import random
-import subprocess
 from pathlib import Path
 
 import cv2
@@ -12,13 +11,10 @@ from backends.errors import BadInput
 from backends.media.corrections import Deflicker, Undistorter, brightness, with_brightness
 from backends.media.footage import Footage, open_footage
 from backends.media.framing import Framing
-from backends.media.video import ffmpeg_path, write_frames
+from backends.media.video import write_frames
+from backends.media.video_input import end_frames
+from tests.support.media import ffmpeg
 from tests.support.transfer import moving_blocks, save_frames
-
-
-def ffmpeg(*arguments):
-    subprocess.run([ffmpeg_path(), "-v", "error", "-y", *map(str, arguments)], check=True)
-    return arguments[-1]
 
 
 def numbers(footage, picks):
@@ -81,6 +77,8 @@ def test_damaged_videos_are_refused_by_name(tmp_path):
         (tmp_path / name).write_bytes(content)
         with pytest.raises(BadInput, match=name):
             open_footage(tmp_path / name, "video")
+    with pytest.raises(BadInput, match="is damaged"):
+        end_frames(tmp_path / "cut.mp4", 5, "last", "video")
 
 
 def test_framing_never_stretches():

@@ -8,7 +8,7 @@ from typing import Any
 from backends.adapters.component import Component
 from backends.adapters.contract import Context, Download, HubFile, HubFolders
 from backends.adapters.cosmos3.geometry import LABEL, Geometry, SoundConfig
-from backends.adapters.cosmos3.request import MODEL, CosmosRequest
+from backends.adapters.cosmos3.request import MAX_CAPTION_CHARACTERS, MODEL, CosmosRequest
 from backends.adapters.wan.identify import open_vae
 from backends.adapters.wan.variants import VAE_22
 from backends.engine.audio_vae.geometry import AudioVaeGeometry
@@ -73,7 +73,7 @@ def official_negative_prompt(request: CosmosRequest, found: Components, context:
     """It is fetched along with weights from the hub. A folder that was placed by hand causes no request."""
     beside = found.folder / NEGATIVE_PROMPT.name if found.folder else None
     if path := beside if beside and beside.is_file() else context.find(NEGATIVE_PROMPT):
-        return json.dumps(read_json_object(path))
+        return json.dumps(read_json_object(path, 4 * MAX_CAPTION_CHARACTERS))
     if request.checkpoint and Path(request.checkpoint).is_absolute():
         return None
     found.downloads += (NEGATIVE_PROMPT,)

@@ -7,6 +7,8 @@ from typing import Any
 from backends.adapters.chat_tokenizer import open_chat_tokenizer
 from backends.adapters.cosmos3.request import CosmosRequest
 from backends.adapters.request import given
+from backends.errors import BadInput
+from backends.files import parse_json
 
 SYSTEM_PROMPT = "You are a helpful assistant who will generate {} from a give prompt."  # The slip is in the training.
 CLOSING_TOKENS = ("<|im_end|>", "<|vision_start|>")
@@ -16,8 +18,8 @@ ASPECT_RATIOS = ((1, 1), (4, 3), (3, 4), (16, 9), (9, 16))
 def as_caption(text: str) -> dict[str, Any] | None:
     """The JSON object that the text is, if it is one."""
     try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
+        value = parse_json(text, "The prompt")
+    except BadInput:
         return None
     return value if isinstance(value, dict) else None
 

@@ -10,7 +10,7 @@ from backends.adapters.cosmos3.request import MODEL, CosmosRequest
 from backends.adapters.video import fit_notices, round_clip, size_from_picture, training_notices
 from backends.engine.schedule import folder_shift
 from backends.errors import BadInput
-from backends.media.images import image_size
+from backends.media.images import check_proportions, image_size
 from backends.media.video_input import end_frames
 
 CONTINUED_FRAMES = 5
@@ -62,6 +62,7 @@ def fill_in(request: CosmosRequest, found: Components, context: Context) -> tupl
         pictures["image"] = image_size(request.image, "image")
     if request.video:
         pictures["video"] = end_frames(request.video, CONTINUED_FRAMES, values["video_keep"], "video")[0].size
+        check_proportions(request.video, pictures["video"])
     for size in pictures.values() if not is_stock else ():
         values |= size_from_picture(request, size, recipe["width"] * recipe["height"], vae.space_stride)
     notices = round_clip(values, vae.space_stride, vae.time_stride)

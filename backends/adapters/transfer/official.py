@@ -1,5 +1,6 @@
 """NVIDIA's request JSON, respelled as ours. Our own fields may stand beside its."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,11 @@ def from_official(data: dict[str, Any], base: Path) -> dict[str, Any]:
 def _lower_case(fields: object, name: str = "") -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise BadInput(f'The field "{name}" must be an object, written {{...}}.')
-    return {key.strip().lower(): value for key, value in fields.items() if value is not None}
+    named = [(key.strip().lower(), value) for key, value in fields.items() if value is not None]
+    for key, count in Counter(key for key, _ in named).most_common(1):
+        if count > 1:
+            raise BadInput(f'The request has the field "{key[:80]}" twice. Keep one.')
+    return dict(named)
 
 
 def _renamed(fields: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:

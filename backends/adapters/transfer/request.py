@@ -16,6 +16,10 @@ Level = Annotated[Literal["very_low", "low", "medium", "high", "very_high"], Any
 Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 
 
+def _lines(resolution: object) -> str:
+    return str(resolution).strip().lower().removesuffix("p").removesuffix(".0")
+
+
 class Control(Fields):
     weight: Number = Field(default=1.0, ge=0, le=1)
     video: FilePath | None = None
@@ -85,7 +89,7 @@ class TransferRequest(Request):
     end: Number | None = Field(default=None, gt=0)
     max_frames: Whole | None = Field(default=None, ge=1)
     fps: Whole | None = Field(default=None, ge=1, le=240)
-    resolution: Annotated[Literal["720", "512", "480", "256"], BeforeValidator(str)] = "720"
+    resolution: Annotated[Literal["720", "512", "480", "256"], BeforeValidator(_lines)] = "720"
     width: Whole | None = Field(default=None, ge=16, le=MAX_SIDE)
     height: Whole | None = Field(default=None, ge=16, le=MAX_SIDE)
     fit: Annotated[Literal["crop", "pad"], AnyCase] | None = None

@@ -11,7 +11,7 @@ from backends.errors import BadInput
 from backends.files import digest, fingerprint
 from backends.units import GIB
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CACHE_BYTES = 16 * GIB
 PROMPT_WORDS = 128
 ESTIMATORS_OF = {"depth": ("depth",), "seg": ("detector", "tracker"), "mask": ("detector", "tracker")}

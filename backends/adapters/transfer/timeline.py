@@ -1,7 +1,7 @@
 """Which frames of its footage a job uses, and how they are cut into chunks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -52,12 +52,14 @@ def source_track(request: TransferRequest, source: Footage) -> tuple[Track, list
         notices.append(
             f'The clip is short, but costs a whole chunk of {request.chunk_frames} frames. "chunk_frames" can be lower.'
         )
+    if request.keep_audio and source.stream and source.stream.lists_sound and not source.has_sound:
+        notices.append("ffmpeg cannot convert the video's sound, so the result has none. Save it again in stereo.")
     return Track(source, picks), notices
 
 
 def companion_track(path: Path, field: str, source: Track) -> Track:
     """A control or a mask has a frame for each of the source's, or else exactly one for each of the result's."""
-    footage, picks = open_footage(path, field), source.picks
+    footage, picks = replace(open_footage(path, field), backdrop="black"), source.picks  # Black means nothing there.
     if footage.is_still:
         return Track(footage, (0,))
     if len(footage) == len(picks) != len(source.footage):

@@ -1,6 +1,6 @@
 """A song request. It takes every field of upstream's request and settings files."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo
 
@@ -14,6 +14,7 @@ CONTEXT = 24576
 MAX_CHARACTERS = 200_000
 """Of the style, the lyrics or a score. The context is full well before that."""
 Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
+Ignored = Text | int | float | None
 
 
 def _read_if_path(value: object, info: ValidationInfo) -> object:
@@ -71,6 +72,6 @@ class SongRequest(Request):
     """Another name for the style."""
     prompt: str | None = None
     """If given, it must be the text that the other fields make."""
-    lang: Any = None
-    eval_index: Any = None
-    clip_id: Any = None
+    lang: Ignored = None
+    eval_index: Ignored = None
+    clip_id: Ignored = None

@@ -1,5 +1,6 @@
 """Checks a song request, and resolves its aliases, overrides and defaults into one spelling."""
 
+import re
 from typing import Any
 
 import presets
@@ -32,6 +33,7 @@ def fill_in(request: SongRequest) -> SongRequest:
         (style is None, 'The field "style" is missing. Add it: language, genre, instruments, voice and tempo.'),
         (request.tags is not None and request.tags != style, '"tags" is another name for "style". Keep one.'),
         (request.abc is not None and request.abc_path, 'The request has both "abc" and "abc_path". Keep one.'),
+        (len(score or "") > MAX_CHARACTERS, f"The score is over {MAX_CHARACTERS:,} characters. Shorten it."),
         (score is not None and not score.strip(), 'The score is blank. Fill it in, or leave "abc" and "abc_path" out.'),
         (score is not None and request.cot == "off",
          'A score cannot be used with "cot" off. Set "cot" to full or melody, or leave the score out.'),
@@ -46,8 +48,16 @@ def fill_in(request: SongRequest) -> SongRequest:
     stages = {stage: _sampling(request, stage) for stage in ("abc", "semantic")}
     config = request.config.model_copy(update=stages | {"ode_steps": request.config.ode_steps or default_steps()})
     guidance = default_guidance(request.cot) if request.cfg_scale is None else request.cfg_scale
-    values = {"style": style, "abc": score, "config": config, "cfg_scale": guidance}
-    return request.model_copy(update=dict.fromkeys(RESOLVED) | values)
+    texts = {"lyrics": _without_margins(request.lyrics), "abc": score and _without_margins(score)}
+    values = {"style": style, "config": config, "cfg_scale": guidance}
+    return request.model_copy(update=dict.fromkeys(RESOLVED) | texts | values)
+
+
+def _without_margins(text: str) -> str:
+    """Blank lines before and after it would be tokens, and so give another song."""
+    body = text.rstrip()
+    last_line_end = "".join(text[len(body) :].partition("\n")[:2])
+    return re.sub(r"\A\s*\n", "", body) + last_line_end
 
 
 def _sampling(request: SongRequest, stage: str) -> Sampling:

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from backends.adapters.yue2.protocol import TEXT_TOKENS
 from backends.errors import BadInput
-from backends.files import fingerprint
+from backends.files import fingerprint, read_text
 from backends.units import MIB
 
 PIECES = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-MAX_FILE_BYTES = 16 * MIB
+MAX_FILE_BYTES = 4 * MIB
+"""Qwen's has 2.4."""
 
 
 class Tokenizer:
@@ -39,8 +40,7 @@ def open_tokenizer(path: Path) -> Tokenizer:
 
 @lru_cache(maxsize=1)
 def _load(path: Path, _fingerprint: str) -> Tokenizer:
-    with path.open("rb") as file:
-        words = file.read(MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf").split()
+    words = read_text(path, MAX_FILE_BYTES).split()
     ranks = {base64.b64decode(piece): int(rank) for piece, rank in zip(words[::2], words[1::2], strict=True)}
     if sorted(ranks.values()) != list(range(TEXT_TOKENS)) or any(bytes([byte]) not in ranks for byte in range(256)):
         raise ValueError(f"it does not hold Qwen's {TEXT_TOKENS:,} tokens")

@@ -227,3 +227,12 @@ def test_full_size_shapes_give_the_published_parameter_counts():
         for kind in (Geometry, ControlGeometry, TextGeometry)
     ]
     assert counts == [2_413_864_960, 471_255_040, 7_070_619_136]
+
+
+def test_a_mask_drawn_on_a_clear_layer_applies_only_where_it_is_drawn(shoehorn, ask, tmp_path):
+    layer = Image.new("RGBA", (48, 32))
+    layer.paste("white", (0, 0, 24, 32))
+    layer.save(tmp_path / "mask.png")
+    request = ask(resolution="480P", controls={"edge": {"mask": "mask.png"}})
+    mask = shoehorn.plan(request).task.signals.masks["edge"].supplied
+    assert next(mask.footage.frames(mask.picks))[0, :, 0].tolist() == [255] * 24 + [0] * 24

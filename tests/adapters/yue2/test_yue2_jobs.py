@@ -69,11 +69,20 @@ def test_upstreams_files_and_flags(ask, tmp_path):
         ({"config": {"ode_step": 4}}, 'Did you mean "ode_steps"'),
         ({"config": "nowhere.json"}, "Cannot read .*nowhere.json"),
         ({"id": "../song"}, '"id"'),
+        ({"lang": "\ud83d"}, '"lang'),
     ],
 )
 def test_bad_requests(shoehorn, ask, fields, words):
     with pytest.raises(BadInput, match=words):
         shoehorn.plan(ask(**fields))
+
+
+def test_lyrics_and_scores_from_any_editor_make_the_same_tokens(shoehorn, ask, tmp_path):
+    lyrics = "[Verse]\nla\n\n[Chorus]\n星\n"
+    (tmp_path / "a.abc").write_text(f"\n{SCORE} \n\n", "utf-16-le", newline="\r\n")
+    clean = shoehorn.plan(ask(lyrics=lyrics, abc=SCORE)).task
+    saved = shoehorn.plan(ask(lyrics=f"\ufeff\n{lyrics}\n".replace("\n", "\r\n"), abc_path="A.ABC")).task
+    assert (saved.request.lyrics, saved.prompts, saved.supplied_score) == (lyrics, clean.prompts, clean.supplied_score)
 
 
 def test_broken_downloads_are_named(shoehorn, ask, yue2, tmp_path):
