@@ -1,7 +1,8 @@
 """A damaged header is read or refused, never a crash, and what is read lies inside the file."""
 
-import random
+import struct
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -9,6 +10,7 @@ import torch
 from backends.engine.weights.reader import open_weights
 from backends.errors import BadInput
 from tests.support import files, ggml
+from tests.support.fuzz import check_read_or_refused, damaged_bytes
 
 
 def sample(folder, kind):
@@ -29,21 +31,18 @@ def sample(folder, kind):
 
 @pytest.mark.parametrize("kind", ["gguf", "nf4", "fp8"])
 def test_mutated_files(tmp_path, kind):
-    rng, whole, refusals = random.Random(0), sample(tmp_path, kind), 0
-    for attempt in range(600):
-        data = bytearray(whole)
-        for _ in range(rng.randint(1, 3)):
-            at = rng.choice([rng.randrange(600), len(data) - 1 - rng.randrange(200)])
-            data[at] = rng.choice([0, 255, rng.randrange(256), rng.choice(b'019-,"[]{}.e')])
-        path = tmp_path / f"{attempt}"
+    whole = sample(tmp_path, kind)
+
+    def attempt(chance):
+        data, path = damaged_bytes(chance, whole), tmp_path / f"{chance.getrandbits(64)}"
         path.write_bytes(data)
         try:
             weights = open_weights(path).weights
-        except BadInput as refusal:
-            refusals += str(path) in str(refusal)
-        else:
-            assert all(t.offset + t.file_bytes <= len(data) for weight in weights.values() for t in weight.tensors())
-    assert 150 < refusals < 600
+        finally:
+            path.unlink()
+        assert all(t.offset + t.file_bytes <= len(data) for weight in weights.values() for t in weight.tensors())
+
+    check_read_or_refused(600, attempt)
 
 
 @pytest.mark.parametrize("kind", ["gguf", "fp8"])
@@ -59,3 +58,45 @@ def test_an_unsupported_ggml_type_is_named(tmp_path):
     path = ggml.write_gguf(tmp_path / "a.gguf", {"w": (np.zeros((1, 18), np.uint8), "IQ4_NL")})
     with pytest.raises(BadInput, match=r"IQ4_NL.*Q8_0"):
         open_weights(path)
+
+
+def test_gguf_as_its_own_writer_can_make_it(tmp_path):
+    tokens = ["雨a" * (number % 23) for number in range(300)]
+
+    def describe(writer):
+        writer.add_custom_alignment(64)
+        writer.add_array("nested", [[1, 2], [3]])
+        writer.add_token_list(tokens)
+
+    path = ggml.write_gguf(
+        tmp_path / "a.gguf", {"a": np.ones(3, "f4"), "b": np.arange(2, dtype="f4")}, describe=describe
+    )
+    file = open_weights(path)
+    assert file.metadata["tokenizer.ggml.tokens"] == tokens
+    assert (file.metadata["nested"], file.weights["b"].data.read_bytes()) == ([(1, 2), (3,)], struct.pack("<2f", 0, 1))
+
+
+def test_gguf_that_we_cannot_read_is_not_called_damaged(tmp_path):
+    tensors = {"w": np.ones(3, "f4")}
+    whole = ggml.write_gguf(tmp_path / "a.gguf", tensors).read_bytes()
+    part = ggml.write_gguf(
+        tmp_path / "b", tensors, describe=lambda w: w.add_uint16(gguf.Keys.Split.LLM_KV_SPLIT_COUNT, 2)
+    )
+    cases = {
+        "big-endian": whole[:4] + struct.pack(">I", 3) + whole[8:],
+        "version 4": whole[:4] + struct.pack("<I", 4) + whole[8:],
+        "stores w as type 140": whole.replace(struct.pack("<IQI", 1, 3, 0), struct.pack("<IQI", 1, 3, 140)),
+        "split GGUF": part.read_bytes(),
+        "limit of 50,000 tensors": whole[:8] + struct.pack("<Q", 50_001) + whole[16:],
+    }
+    for number, (words, content) in enumerate(cases.items()):
+        (tmp_path / str(number)).write_bytes(content)
+        with pytest.raises(BadInput, match=words):
+            open_weights(tmp_path / str(number))
+
+
+def test_tensors_that_share_bytes_are_refused(tmp_path):
+    files.save(tmp_path / "a", {"a": torch.ones(1), "b": torch.ones(1)})
+    (tmp_path / "a").write_bytes((tmp_path / "a").read_bytes().replace(b"[4,8]", b"[2,6]"))
+    with pytest.raises(BadInput, match="overlap"):
+        open_weights(tmp_path / "a")

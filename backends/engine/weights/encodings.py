@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from backends.engine.weights.safetensors_file import MAX_DIMENSIONS
 from backends.engine.weights.stored import FLOAT_TYPES, FP8_TYPES, NF4, StoredTensor, Weight
 from backends.errors import BadInput
 
@@ -27,7 +28,7 @@ def gather_weights(path: Path, tensors: dict[str, StoredTensor], metadata: dict[
             weights[name] = _nf4_weight(path, name, _json_in(left.pop(state)), left)
     except KeyError as error:
         raise BadInput(f"{path} is incomplete: it lacks {error.args[0]}. Download it again.") from error
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise BadInput(f"{path} has damaged quantization records ({error}). Download it again.") from error
 
     is_scaled = any(name.endswith((FP8_MARKER, *WEIGHT_SCALES)) for name in left)
@@ -92,6 +93,8 @@ def _nf4_weight(path: Path, name: str, state: dict[str, Any], left: dict[str, St
         nested_offset=float(state.get("nested_offset", 0.0)),
     )
     shape = tuple(int(side) for side in state["shape"])
+    if not 0 < len(shape) <= MAX_DIMENSIONS or min(shape) < 1 or not math.isfinite(nf4.nested_offset):
+        raise ValueError(f"the state of {name}")
     packed = left.pop(name)
     # The codes may be stored under any type of the same total size.
     data = StoredTensor(packed.path, packed.offset, "U8", (packed.file_bytes,))

@@ -1,5 +1,6 @@
 """Reads a LoRA file in any dialect and attaches its updates to a model's weights."""
 
+import math
 import re
 import struct
 from collections import defaultdict
@@ -78,9 +79,11 @@ def _pair_fits(down: Weight, up: Weight, weight: Weight) -> bool:
 
 
 def _number(path: Path, key: str, weight: Weight) -> float:
-    if weight.count != 1 or weight.data.type not in (*_NUMBER_CODES, "BF16"):
+    number = math.nan
+    if weight.count == 1 and weight.data.type == "BF16":
+        [number] = struct.unpack("<f", b"\0\0" + weight.data.read_bytes())
+    elif weight.count == 1 and weight.data.type in _NUMBER_CODES:
+        [number] = struct.unpack("<" + _NUMBER_CODES[weight.data.type], weight.data.read_bytes())
+    if not math.isfinite(number):
         raise BadInput(f"{path} is damaged: {key} is not one number. Download it again.")
-    raw = weight.data.read_bytes()
-    if weight.data.type == "BF16":
-        return float(struct.unpack("<f", b"\0\0" + raw)[0])
-    return float(struct.unpack("<" + _NUMBER_CODES[weight.data.type], raw)[0])
+    return float(number)

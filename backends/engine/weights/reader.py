@@ -1,6 +1,7 @@
 """Describes a weight file, or a folder of shards, without reading its weights."""
 
 import json
+import os
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -49,6 +50,8 @@ def _read_header(path: Path) -> tuple[dict[str, StoredTensor], dict[str, Any]]:
         return read_gguf(path)
     if start.startswith(b"version https://git-lfs"):
         raise BadInput(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` or download it.")
+    if not any(start):
+        raise BadInput(f"{path} is empty or unfinished. Download it again.")
     if path.suffix.lower() in PICKLE_SUFFIXES and start[8:9] != b"{":
         raise BadInput(
             f"{path} is a pickle, which can run code when it is opened. "
@@ -78,7 +81,7 @@ def _shards_named_by(index: Path) -> tuple[Path, ...]:
         raise BadInput(f"{index} has no weight_map. Download it again.")
     shards = tuple(sorted({index.parent / Path(str(name)).name for name in weight_map.values()}))
     for shard in shards:
-        if not shard.is_file():
+        if not os.path.isfile(shard):
             raise BadInput(f"{shard} is missing, though {index.name} lists it. Download it again.")
     return shards
 

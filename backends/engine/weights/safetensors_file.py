@@ -1,5 +1,6 @@
 """The safetensors container: a length, a JSON header, then the tensors' bytes."""
 
+import itertools
 import json
 import math
 import struct
@@ -11,7 +12,8 @@ from backends.engine.weights.stored import PLAIN_TYPES, Shape, StoredTensor, byt
 from backends.errors import BadInput
 from backends.units import MIB
 
-MAX_HEADER_BYTES = 32 * MIB
+MAX_HEADER_BYTES = 16 * MIB
+MAX_DIMENSIONS = 8
 
 
 def cut_off(path: Path, needed_bytes: int) -> BadInput:
@@ -20,12 +22,34 @@ def cut_off(path: Path, needed_bytes: int) -> BadInput:
     )
 
 
+def over_limit(path: Path, limit: str) -> BadInput:
+    return BadInput(f"{path} has a header that is damaged, or over the limit of {limit}. Download it again.")
+
+
+def unreadable(path: Path, name: str, type_name: object, editions: str) -> BadInput:
+    return BadInput(
+        f"{path} stores {name[:200]} as {str(type_name)[:40]}, which Shoehorn cannot read. "
+        f"Use a {editions} edition of the model."
+    )
+
+
+def check_places(path: Path, tensors: Mapping[str, StoredTensor]) -> None:
+    """Each tensor lies inside the file, and none on another."""
+    spans = sorted((each.offset, each.offset + each.file_bytes) for each in tensors.values())
+    if (end := max((stop for _, stop in spans), default=0)) > path.stat().st_size:
+        raise cut_off(path, end)
+    if any(start < earlier[1] and start < stop for earlier, (start, stop) in itertools.pairwise(spans)):
+        raise BadInput(f"{path} has a damaged header: its tensors overlap. Download it again.")
+
+
 def read_safetensors(path: Path) -> tuple[dict[str, StoredTensor], dict[str, Any]]:
     """The file's tensors and its metadata."""
     size = path.stat().st_size
     damaged = f"{path} is not a safetensors or GGUF file, or its header is damaged. Download it again."
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
+        if length > MAX_HEADER_BYTES and file.read(1) == b"{":
+            raise over_limit(path, f"{MAX_HEADER_BYTES // MIB} MiB")
         if size < 8 or length > MAX_HEADER_BYTES:
             raise BadInput(damaged)
         if 8 + length > size:
@@ -37,21 +61,18 @@ def read_safetensors(path: Path) -> tuple[dict[str, StoredTensor], dict[str, Any
         tensors = {name: _tensor(path, name, entry, 8 + length) for name, entry in header.items()}
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise BadInput(damaged) from error
-    end = max((tensor.offset + tensor.file_bytes for tensor in tensors.values()), default=0)
-    if end > size:
-        raise cut_off(path, end)
+    check_places(path, tensors)
     return tensors, metadata
 
 
 def _tensor(path: Path, name: str, entry: dict[str, Any], data_start: int) -> StoredTensor:
     if entry["dtype"] not in PLAIN_TYPES:
-        raise BadInput(
-            f"{path} stores {name} as {entry['dtype']}, which Shoehorn cannot read. "
-            "Use a 16-bit, FP8, NF4 or GGUF edition of the model."
-        )
+        raise unreadable(path, name, entry["dtype"], "16-bit, FP8, NF4 or GGUF")
     start, stop = entry["data_offsets"]
     shape = tuple(entry["shape"])
-    if not all(type(number) is int and number >= 0 for number in (start, stop, *shape)):
+    if len(shape) > MAX_DIMENSIONS or not all(
+        type(number) is int and 0 <= number < 1 << 63 for number in (start, stop, *shape)
+    ):
         raise ValueError(name)
     tensor = StoredTensor(path, data_start + start, entry["dtype"], shape)
     if tensor.file_bytes != stop - start:
