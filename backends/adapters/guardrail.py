@@ -3,20 +3,24 @@
 import importlib.metadata
 import importlib.util
 import itertools
+import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
+from packaging.version import Version
 
+from backends.engine.devices.torch_build import PYTORCH_INDEX
 from backends.engine.planning.demand import PhaseDemand, Setup, Source
 from backends.errors import BadInput, JobFailed
 from backends.media.spool import Spool
 from backends.media.video import Frame
 from backends.units import GIB
 
-PACKAGE = "cosmos_guardrail==0.3.2"
+VERSION = "0.3.2"
+PACKAGE = f"cosmos_guardrail=={VERSION}"
 WEIGHTS = "nvidia/Cosmos-1.0-Guardrail"
 SLICE_FRAMES = 8
 """The checker makes a float32 copy of all that it is given."""
@@ -27,7 +31,9 @@ SWALLOWED_ERROR = "Unexpected error"
 
 
 def how_to_get() -> str:
-    torch = f"torch=={importlib.metadata.version('torch').partition('+')[0]}"  # Or pip may replace it.
+    version, _, build = importlib.metadata.version("torch").partition("+")
+    # Unless it is told, pip may replace torch, or fetch a torchvision that was built for another.
+    torch = f"torch=={version}" + (f" --extra-index-url {PYTORCH_INDEX}/{build}" if build else "")
     return (
         f'Run: "{sys.executable}" -m pip install {PACKAGE} {torch}. Then accept the terms at '
         f"huggingface.co/{WEIGHTS}, whose weights are gated, and set HF_TOKEN."
@@ -36,8 +42,13 @@ def how_to_get() -> str:
 
 def require_package(double: Callable[[], Any] | None, licence: str) -> None:
     """`licence` says whether the model's lets it be switched off."""
-    if double is None and importlib.util.find_spec("cosmos_guardrail") is None:
+    if double is not None:
+        return
+    if importlib.util.find_spec("cosmos_guardrail") is None:
         raise BadInput(f"The guardrail is on, but it is not installed. {how_to_get()} {licence}")
+    with suppress(importlib.metadata.PackageNotFoundError):  # A copy of its source states no version.
+        if Version(found := importlib.metadata.version("cosmos_guardrail")) < Version(VERSION):
+            raise BadInput(f"The guardrail is on, but its version {found} is too old. {how_to_get()} {licence}")
 
 
 def demand(name: str) -> PhaseDemand:
@@ -62,12 +73,25 @@ def _checker(double: Callable[[], Any] | None) -> Any:
 def check_text(prompt: str, double: Callable[[], Any] | None) -> None:
     # Each model is asked in turn, because the checker's own method drops the reason, and with it any error.
     with _failing_closed():
-        verdicts = [model.is_safe(prompt) for model in _checker(double).text_guardrail.safety_models]
-        if not verdicts or any(is_safe and SWALLOWED_ERROR in reason for is_safe, reason in verdicts):
+        is_safe, reason = True, SWALLOWED_ERROR
+        for model in _checker(double).text_guardrail.safety_models:
+            is_safe, reason = model.is_safe(prompt)
+            if not is_safe or SWALLOWED_ERROR in reason:
+                break
+        if is_safe and SWALLOWED_ERROR in reason:
             raise RuntimeError("its text check gave no verdict")
-    for is_safe, reason in verdicts:
-        if not is_safe:
-            raise BadInput(f'The guardrail blocked the "prompt": {reason[:500]}. Change the prompt.')
+    if not is_safe:
+        raise BadInput(f'The guardrail blocked the "prompt": {_in_short(reason, prompt)}. Change the prompt.')
+
+
+def _in_short(reason: str, prompt: str) -> str:
+    """The blocklist repeats the whole prompt, and names the word after it or stars it out somewhere inside."""
+    if "Censored Prompt" not in reason:
+        return re.sub(r"Prompt: .*, (?=\w+ Match Word)", "", reason, flags=re.DOTALL)[:500]
+    if "*" in prompt:
+        return "its blocklist takes any * for a censored word"
+    at = reason.find("*")
+    return f'its blocklist has the starred word in "{reason[max(at - 40, reason.find("Prompt: ") + 8) : at + 40]}"'
 
 
 def check_frames(

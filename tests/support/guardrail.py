@@ -13,8 +13,10 @@ class GuardrailDouble:
 
     def _blocklist(self, prompt):
         self.texts.append(prompt)
+        if "*" in (censored := prompt.replace("darn", "****")):
+            return False, f"Prompt blocked by censorship: Censored Prompt: {censored}"
         if "bleeding" in prompt:
-            return False, "Prompt blocked by exact match blocklist: Exact Match Word: bleeding"
+            return False, f"Prompt blocked by exact match blocklist: Prompt: {prompt}, Exact Match Word: bleeding"
         return True, "Input is safe"
 
     def _language_model(self, prompt):

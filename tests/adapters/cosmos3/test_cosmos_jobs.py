@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from backends.adapters import guardrail
 from backends.adapters.cosmos3.geometry import GENERATION, Geometry, SoundConfig
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.files import trim_folder
@@ -156,6 +157,25 @@ def test_what_has_not_passed_is_not_saved(guarded, ask, tmp_path, prompt, fault,
         app.run(ask(prompt=prompt, guardrail=True, format=None, sound=True, steps=1), listener, tmp_path / "job")
     assert os.listdir(tmp_path / "job") == [".resume"]
     assert ("denoise" in {progress.phase for progress in listener.heard}) == str(fault).startswith("frames")
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [("bleeding", "Match Word: bleeding"), ("darn it", r"a fox \*{4} it"), ("**a**: b/c?", r"takes any \* for")],
+)
+def test_a_long_prompt_that_is_blocked_is_told_which_word(ending, words):
+    double = GuardrailDouble()
+    double.fault = "text"  # The language model is not asked.
+    with pytest.raises(BadInput, match=words):
+        guardrail.check_text("a fox " * 200 + ending, lambda: double)
+
+
+def test_an_older_guardrail_is_refused_with_a_command_that_keeps_torchs_build(monkeypatch, tmp_path):
+    (tmp_path / "cosmos_guardrail.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("importlib.metadata.version", {"torch": "2.13.0+xpu", "cosmos_guardrail": "0.3.1"}.get)
+    with pytest.raises(BadInput, match=r"0\.3\.1 is too old.*torch==2\.13\.0 --extra-index-url \S+/xpu"):
+        guardrail.require_package(None, "")
 
 
 def test_without_the_package_a_job_is_refused_but_can_be_planned(shoehorn, monkeypatch):
