@@ -1,21 +1,29 @@
 """Batches: through the command line with real workers, on a real local Ray, and the driver with lanes of our own."""
 
 import json
+import os
+import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
+from PIL import Image
 
 from backends.engine.devices import survey
+from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
 from backends.jobs.batch.driver import Driver
 from backends.jobs.batch.items import Item, folder_name, read_items
 from backends.jobs.batch.lanes import LaneLost, WorkerLost
 from backends.jobs.batch.manifest import Manifest
+from backends.jobs.batch.ray_lanes import ray_lanes
+from backends.jobs.batch.worker import Assignment
 from backends.media.video import write_frames
 from tests.support.processes import APP, wait_until
 from tests.support.transfer import moving_blocks, save_frames, transfer_request
@@ -176,13 +184,9 @@ def test_the_manifest_survives_a_torn_line_and_never_gives_away_a_finished_folde
 
 
 def test_names_and_sources(tmp_path):
-    assert [folder_name(name) for name in ("../x", "NUL", "a:b. ", "..", "manifest.jsonl")] == [
-        "_x",
-        "_NUL",
-        "a_b",
-        "_",
-        "_manifest.jsonl",
-    ]
+    names = {"../x": "_x", "NUL": "_NUL", "a:b. ": "a_b", "..": "_", "manifest.jsonl": "_manifest.jsonl"}
+    names |= {"com¹": "_com¹", "CONIN$": "_CONIN$", "aux .txt": "_aux .txt"}
+    assert {name: folder_name(name) for name in names} == names
     twice = read_items(write_lines(tmp_path / "twice.jsonl", [{"style": "", "lyrics": ""}] * 2), None)
     assert twice[0].key != twice[1].key
     for source, words in (
@@ -191,6 +195,77 @@ def test_names_and_sources(tmp_path):
     ):
         with pytest.raises(BadInput, match=words):
             read_items(source, None)
+
+
+def test_batch_files_as_programs_and_editors_write_them(tmp_path):
+    requests = [
+        {"Name": "**a**: b/c?\n", "model": "wan22-ti2v-5b", "prompt": "雨"},
+        {"id": 0, "model": "cosmos3-nano", "prompt": "b"},
+    ]
+    lines = [json.dumps(request) for request in requests]
+    keys = []
+    for name, text in {
+        "clean.jsonl": "\n".join(lines),
+        "joined.jsonl": "".join(f"\ufeff{line}\r\n" for line in lines),
+        "spaced.JSON": "\n" + " \n\n".join(lines),
+        "list.json": json.dumps(requests, indent=1),
+        "list.jsonl": json.dumps(requests),
+    }.items():
+        (tmp_path / name).write_text(text, "utf-16", newline="")
+        items = read_items(tmp_path / name, None)
+        assert [(folder_name(item.name), item.problem) for item in items] == [("__a___ b_c__", None), ("0", None)], name
+        keys.append([item.key for item in items])
+    assert keys == keys[:1] * 5
+    [item] = read_items(write_lines(tmp_path / "a.jsonl", [requests[0] | {"negative_prompt": float("nan")}]), None)
+    assert "holds NaN" in item.problem
+
+
+def test_a_folder_tells_animations_from_stills(tmp_path):
+    first, second = map(Image.fromarray, moving_blocks(2))
+    first.save(tmp_path / "1.webp", save_all=True, append_images=[second])
+    first.save(tmp_path / "2 cafe\u0301.GIF")
+    (tmp_path / "2 Caf\u00e9.txt").write_text("snow", "utf-16")
+    (tmp_path / "a.json").write_text('{"model": "cosmos3-nano", "prompt": "rain"}')
+    requests = [item.request for item in read_items(tmp_path, tmp_path / "a.json")]
+    assert [(bool(each["video"]), each["prompt"]) for each in requests] == [(True, "rain"), (False, "snow")]
+
+
+@pytest.fixture
+def ray_double(monkeypatch):
+    """Ray's own errors, on a cluster of one machine without a GPU."""
+    exceptions = pytest.importorskip("ray.exceptions")
+    ray = mock.Mock(exceptions=exceptions, nodes=lambda: [{"Alive": True, "Resources": {}}])
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    return ray
+
+
+def open_ray(address, device=None):
+    said = []
+    with ray_lanes(Assignment(None, MemoryOptions(device=device), Path(), str), address, said.append) as lanes:
+        return lanes, said
+
+
+def test_a_cluster_that_cannot_serve_is_refused_or_named(ray_double):
+    assert "runs on the CPU" in open_ray("auto")[1][0]
+    with pytest.raises(BadInput, match="reports no GPU"):
+        open_ray("auto", "xpu:0")
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(BadInput, match="Cannot use Ray at"):
+            open_ray(f"127.0.0.1:{silent.getsockname()[1]}")
+    ray_double.init.side_effect = RuntimeError("Version mismatch")
+    with pytest.raises(BadInput, match="Version mismatch"):
+        open_ray("auto")
+
+
+def test_an_actor_that_cannot_start_loses_its_lane_and_says_why(ray_double):
+    [lane], _ = open_ray("auto", "cpu")
+    lane._actor = mock.Mock(__ray_ready__=mock.Mock())
+    cause = "File x, line 1\n" * 50 + "No module named 'torch'"
+    ray_double.get.side_effect = ray_double.exceptions.RayActorError(None, cause, actor_init_failed=True)
+    with pytest.raises(LaneLost, match="No module named 'torch'"):
+        lane.call("run", None)
 
 
 @pytest.mark.parametrize(("visible", "expected"), [(None, ["0", "1", "2"]), ("2, GPU-ab", ["2", "GPU-ab"]), ("", [])])

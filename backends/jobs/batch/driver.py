@@ -40,7 +40,7 @@ def run_batch(items: Sequence[Item], assignment: Assignment, say: Say, ray_addre
             driver.run(
                 local_lanes(assignment)
                 if ray_address is None
-                else stack.enter_context(ray_lanes(assignment, ray_address))
+                else stack.enter_context(ray_lanes(assignment, ray_address, say))
             )
     return driver.outcomes
 

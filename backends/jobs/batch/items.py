@@ -1,27 +1,32 @@
 """A batch's requests, from a JSONL file or from a folder of clips and a template."""
 
+import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from backends.adapters import parse_request
-from backends.adapters.paths import locate
+from backends.adapters import ADAPTERS, parse_request
+from backends.adapters.paths import folded, locate
 from backends.errors import BadInput
-from backends.files import digest, fingerprint, read_json_object, read_text
+from backends.files import digest, fingerprint, parse_json, read_json_object, read_text
 from backends.jobs.planning import MAX_REQUEST_BYTES, overlaid
 from backends.media.footage import STILL_SUFFIXES, VIDEO_SUFFIXES, files_in, natural_order
+from backends.media.images import is_picture, picture_facts
 from backends.units import MIB
 
 MAX_ITEMS = 100_000
-MAX_FILE_BYTES = 256 * MIB
+MAX_FILE_BYTES = 128 * MIB
+CLIP_SUFFIXES = VIDEO_SUFFIXES + STILL_SUFFIXES
+LABELS = ("name", "id")
 CLIP_NAME = "{name}"
-PATH_FIELDS = re.compile(r"checkpoint|video|mask|config|(.*_)?(path|image)", re.IGNORECASE)
-PATH_GROUPS = ("files", "estimators")
-RESERVED_NAMES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d|manifest)(\..*)?", re.IGNORECASE)
+PATH_FIELDS = re.compile(r"files|estimators|checkpoint|video|mask|config|(.*_)?(path|image)", re.IGNORECASE)
+RESERVED_NAMES = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[\d¹²³]|manifest) *(\..*)?", re.IGNORECASE)
+
+Entry = TypeVar("Entry")
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,6 @@ def read_items(source: Path, template_path: Path | None) -> list[Item]:
     for item in found:
         seen[item.key] += 1  # A request without a seed may be there twice on purpose.
         items.append(replace(item, key=digest(item.key, seen[item.key])))
-        if len(items) > MAX_ITEMS:
-            raise BadInput(f"{source} is over the limit of {MAX_ITEMS:,} requests. Split it.")
     if not items:
         raise BadInput(
             f"{source} holds no {'videos, pictures or folders of frames' if source.is_dir() else 'requests'}."
@@ -58,53 +61,91 @@ def read_items(source: Path, template_path: Path | None) -> list[Item]:
     return items
 
 
+def _within_limit(entries: Iterable[Entry], source: Path) -> list[Entry]:
+    first = list(itertools.islice(entries, MAX_ITEMS + 1))
+    if len(first) > MAX_ITEMS:
+        raise BadInput(f"{source} is over the limit of {MAX_ITEMS:,} requests. Split it.")
+    return first
+
+
 def _from_lines(path: Path, template: dict[str, Any], template_base: Path) -> Iterator[Item]:
     text, template = read_text(path, MAX_FILE_BYTES), _anchored(template, template_base, None)
-    is_one_request = path.suffix.lower() == ".json" and "}\n{" not in text
-    for number, line in enumerate([text] if is_one_request else text.split("\n"), 1):
-        name, origin = f"{number:04d}", f"line {number} of {path.name}"
-        if not line.strip():
-            continue
+    for number, place, line in _requests_in(text, path):
+        name, origin = f"{number:04d}", f"{place} {number} of {path.name}"
         try:
-            fields = json.loads(line, parse_constant=str) if len(line) <= MAX_REQUEST_BYTES else None
-        except (ValueError, RecursionError) as error:
-            yield Item(name, origin, {}, f"It is not valid JSON: {error}. Correct it.", digest(line))
+            fields = parse_json(line, "It", allows_nan=False) if len(line) <= MAX_REQUEST_BYTES else None
+        except BadInput as error:
+            yield Item(name, origin, {}, str(error), digest(line))
             continue
         if not isinstance(fields, dict):
             yield Item(name, origin, {}, "It must be one JSON object of at most 1 MiB, written {...}.", digest(line))
             continue
-        own_name = next((value for key, value in fields.items() if key.lower() in ("name", "id") and value), name)
-        yield _item(str(own_name), origin, overlaid(template, fields), path.absolute().parent)
+        labels = (value for key, value in fields.items() if key.strip().lower() in LABELS and value not in (None, ""))
+        fields = _without_foreign_labels(overlaid(template, fields))
+        yield _item(str(next(labels, name)), origin, fields, path.absolute().parent)
+
+
+def _requests_in(text: str, path: Path) -> Iterator[tuple[int, str, str]]:
+    """Each one's number, what that counts, and its text. The file may also be one request, or a list of them."""
+    start = text[: 2 * MAX_REQUEST_BYTES]
+    may_be_one_value = path.suffix.lower() == ".json" or re.match(r"\s*(\[|\{ *\n)", start)
+    if may_be_one_value and not re.search(r"[]}][ \t]*\n[\s\ufeff]*\{", start):
+        whole = parse_json(text, path)
+        entries = _within_limit(whole if isinstance(whole, list) else [whole], path)
+        yield from ((number, "entry", json.dumps(entry, ensure_ascii=False)) for number, entry in enumerate(entries, 1))
+        return
+    number, position = 1, 0
+    for line in _within_limit(re.finditer(r"[^\s\ufeff].*", text), path):  # Joined files keep their marks.
+        number, position = number + text.count("\n", position, line.start()), line.start()
+        yield number, "line", line[0]
+
+
+def _without_foreign_labels(fields: dict[str, Any]) -> dict[str, Any]:
+    """A name or an id that the model has no field for only names the folder."""
+    model = next((str(value).strip().lower() for key, value in fields.items() if key.strip().lower() == "model"), None)
+    names = {key.strip().lower() for key in fields}
+    for adapter in ADAPTERS:
+        if model in adapter.models or (model is None and adapter.own_field in names):
+            foreign = set(LABELS) - adapter.request_type.model_fields.keys()
+            return {key: value for key, value in fields.items() if key.strip().lower() not in foreign}
+    return fields
 
 
 def _from_folder(folder: Path, template: dict[str, Any], base: Path) -> Iterator[Item]:
     """A picture is a first frame. A text file of a clip's name holds that clip's prompt."""
-    folders = [path for path in folder.iterdir() if path.is_dir() and not path.name.startswith(".")]
-    clips = files_in(folder, VIDEO_SUFFIXES + STILL_SUFFIXES) + [
-        path for path in folders if files_in(path, STILL_SUFFIXES)
-    ]
-    prompts = {path.stem.casefold(): path for path in files_in(folder, [".txt"])}
+    entries = _within_limit((path for path in folder.iterdir() if path.suffix.lower() != ".txt"), folder)
+    prompts = {folded(path.stem): path for path in files_in(folder, [".txt"])}
     video_field = next((key for key in template if key.lower() == "video_path"), "video")
-    for clip in sorted(clips, key=natural_order):
+    for clip in sorted(filter(_is_clip, entries), key=natural_order):
         name = clip.name if clip.is_dir() else clip.stem
-        is_picture = clip.is_file() and clip.suffix.lower() in STILL_SUFFIXES
-        fields = {"image" if is_picture else video_field: str(clip)}
         try:
-            if name.casefold() in prompts:
-                fields["prompt"] = read_text(prompts[name.casefold()], MAX_REQUEST_BYTES).strip()
-        except BadInput as error:
-            yield Item(name, clip.name, fields, str(error), digest(fields))
+            fields = {"image" if _is_still(clip) else video_field: str(clip)}
+            if folded(name) in prompts:
+                fields["prompt"] = read_text(prompts[folded(name)], MAX_REQUEST_BYTES).strip()
+        except (BadInput, OSError) as error:
+            yield Item(name, clip.name, {}, str(error), digest(clip))
         else:
             yield _item(name, clip.name, overlaid(_anchored(template, base, name), fields), base)
+
+
+def _is_clip(path: Path) -> bool:
+    if path.name.startswith("."):
+        return False
+    try:
+        return bool(files_in(path, STILL_SUFFIXES)) if path.is_dir() else path.suffix.lower() in CLIP_SUFFIXES
+    except PermissionError:  # A drive's own folders, such as System Volume Information.
+        return False
+
+
+def _is_still(clip: Path) -> bool:
+    return clip.is_file() and is_picture(clip) and picture_facts(clip)[1] == 1
 
 
 def _anchored(value: Any, base: Path, clip: str | None, is_path: bool = False, depth: int = 4) -> Any:
     """A template with its own paths made absolute, and the clip's name put into them."""
     if isinstance(value, dict) and depth:
         return {
-            key: _anchored(
-                inner, base, clip, is_path or key.lower() in PATH_GROUPS or bool(PATH_FIELDS.fullmatch(key)), depth - 1
-            )
+            key: _anchored(inner, base, clip, is_path or bool(PATH_FIELDS.fullmatch(key.strip())), depth - 1)
             for key, inner in value.items()
         }
     if isinstance(value, list) and depth:
