@@ -68,18 +68,21 @@ def measure_speeds(engine: Engine, dtype_name: str, side: int = 4096) -> Speeds:
 
 
 def _seconds_each(device: Device, work: Callable[[], object], seconds: float) -> float:
-    """Over ever longer bursts, of which only the last counts."""
-    work()
-    calls = 1
-    while True:
+    """The median of three bursts, so that one hiccup does not stay in every later plan."""
+
+    def burst(calls: int) -> float:
         device.synchronize()
         start = time.perf_counter()
         for _ in range(calls):
             work()
         device.synchronize()
-        if (taken := time.perf_counter() - start) >= seconds / 2:
-            return taken / calls
+        return time.perf_counter() - start
+
+    work()
+    calls = 1
+    while burst(calls) < seconds / 6:
         calls *= 2
+    return statistics.median(burst(calls) for _ in range(3)) / calls
 
 
 def _compress(picture: Image.Image) -> None:
