@@ -1,6 +1,7 @@
 """The published files that serve when a request names none, and stand-ins to plan with before they arrive."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from backends.adapters.contract import HubFile
 from backends.adapters.wan.variants import VAE_22, Variant
@@ -50,15 +51,17 @@ def stand_ins(shapes: dict[str, Shape], type_name: str) -> dict[str, Weight]:
 
 
 def with_lightning_stand_ins(weights: Weights) -> dict[str, Weight]:
-    result = dict(weights)
-    for name, weight in weights.items():
-        if name.startswith("blocks.") and len(weight.shape) == 2:
-            rows, columns = weight.shape
-            update = LowRank(
-                placeholder((LIGHTNING_RANK, columns), "F32"), placeholder((rows, LIGHTNING_RANK), "F32"), 1
-            )
-            result[name] = replace(weight, low_ranks=(*weight.low_ranks, update))
-    return result
+    return {
+        name: _with_update(weight) if name.startswith("blocks.") and len(weight.shape) == 2 else weight
+        for name, weight in weights.items()
+    }
+
+
+@lru_cache(maxsize=1024)
+def _with_update(weight: Weight) -> Weight:
+    rows, columns = weight.shape
+    update = LowRank(placeholder((LIGHTNING_RANK, columns), "F32"), placeholder((rows, LIGHTNING_RANK), "F32"), 1)
+    return replace(weight, low_ranks=(*weight.low_ranks, update))
 
 
 def _stored_type(name: str, shape: Shape, type_name: str) -> str:

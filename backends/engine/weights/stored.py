@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 # Type name -> (values per block, bytes per block).
@@ -36,11 +37,11 @@ class StoredTensor:
     cast: str | None = None
     """A float type to convert to on the way from the file, so that fp32 files cost no more to stream."""
 
-    @property
+    @cached_property
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def file_bytes(self) -> int:
         return bytes_of(self.type, self.count)
 
@@ -48,7 +49,7 @@ class StoredTensor:
     def held_type(self) -> str:
         return self.cast or self.type
 
-    @property
+    @cached_property
     def held_bytes(self) -> int:
         return bytes_of(self.held_type, self.count)
 
@@ -100,11 +101,11 @@ class Weight:
     low_ranks: tuple[LowRank, ...] = ()
     deltas: tuple[Delta, ...] = ()
 
-    @property
+    @cached_property
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def packing(self) -> str | None:
         """The name of the lossy encoding, or None for plain floats."""
         if self.nf4:
@@ -150,7 +151,14 @@ class Weight:
         # Rounding before a delta is added would swallow the small ones.
         if self.packing or self.deltas or self.data.type == type_name:
             return self
-        return replace(self, data=replace(self.data, cast=type_name))
+        if type_name not in self._casts:
+            self._casts[type_name] = replace(self, data=replace(self.data, cast=type_name))
+        return self._casts[type_name]
+
+    @cached_property
+    def _casts(self) -> dict[str, "Weight"]:
+        """The page plans again at every change of a form, over thousands of weights."""
+        return {}
 
     def expanded_bytes(self, type_name: str) -> int:
         """The device memory that using this weight as `type_name` takes, beside what is held."""
@@ -172,6 +180,7 @@ def paths_of(weights: Weights) -> set[Path]:
     return {tensor.path for weight in weights.values() for tensor in weight.tensors()} - {Path()}
 
 
+@cache
 def placeholder(shape: Shape, type_name: str) -> Weight:
     """Stands for a weight that is not on disk yet, so that a plan can count its bytes."""
     return Weight(shape, StoredTensor(Path(), 0, type_name, shape))
