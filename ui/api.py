@@ -56,9 +56,10 @@ def add_endpoints(studio: Studio) -> None:
     def parsed(fields: Any, memory: Any) -> tuple[Json, MemoryOptions]:
         if not isinstance(fields, dict):
             raise BadInput("The request must be one JSON object, written {...}.")
-        return _with_uploads(fields), replace(
-            studio.options, **_Memory.checked(memory or {}).model_dump(exclude_none=True)
-        )
+        given, options = _Memory.checked(memory or {}).model_dump(exclude_none=True), studio.options
+        if name := given.pop("preset", None):
+            options = studio.presets.get(name).applied_to(options)
+        return _with_uploads(fields), replace(options, **given)
 
     def found(job: Any) -> Job:
         if type(job) is int and 0 < job < 1 << 63 and (known := studio.queue.get(job)):

@@ -9,7 +9,7 @@ def _shared_flags() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     flags.add_argument("--home", metavar="DIR", help="holds the queue, caches and outputs (or set SHOEHORN_HOME)")
     memory = flags.add_argument_group("memory")
-    memory.add_argument("--preset", type=str.lower, help="a class of card: 6gb, 8gb, 12gb, 16gb, 24gb or arc")
+    memory.add_argument("--preset", type=str.lower, help="6gb, 8gb, 12gb, 16gb, 24gb, arc, or one that you saved")
     memory.add_argument("--offload", type=str.lower, metavar="MODE", help="auto, none, phase, stream or disk")
     memory.add_argument("--quantization", type=str.lower, metavar="Q", help="auto, none, fp8, int8 or nf4")
     memory.add_argument("--budget", dest="budget_gib", type=float, metavar="GIB", help="the most VRAM to reserve")

@@ -16,6 +16,7 @@ from backends.engine.progress import Progress, Throttle
 from backends.errors import BadInput, JobFailed
 from backends.files import read_json_object
 from backends.jobs.home import Home
+from backends.jobs.user_presets import Presets
 from ui.environment import ROOT
 from ui.wording import plan_text, progress_text
 
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A Windows pipe cannot encode most file names.
             stream.reconfigure(errors="backslashreplace")
@@ -34,8 +34,9 @@ def main(arguments: argparse.Namespace) -> int:
         return subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}).returncode
     try:
         names = {field.name for field in dataclasses.fields(MemoryOptions)}
-        options = MemoryOptions(**{name: value for name, value in vars(arguments).items() if name in names})
+        given = {name: value for name, value in vars(arguments).items() if name in names - {"preset"}}
         home = Home.find(getattr(arguments, "home", None))
+        options = Presets(home.root).options(getattr(arguments, "preset", None), given)
         commands = {"run": _run, "plan": _plan, "batch": _batch, "models": _models, "doctor": _doctor, None: _serve}
         commands[arguments.command](arguments, options, home)
     except (BadInput, JobFailed, OSError) as error:
@@ -110,11 +111,13 @@ def _doctor(_: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
 
 
 def _serve(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from backends.jobs.studio import Studio
     from ui.access import Access
     from ui.server import serve
 
     access = Access.of(arguments.listen, arguments.share, arguments.auth)
-    serve(home, options, access, arguments.port, open_browser=not arguments.no_browser)
+    studio = Studio(home, options, access.is_remote, getattr(arguments, "preset", None))
+    serve(studio, access, arguments.port, open_browser=not arguments.no_browser)
 
 
 def _warn(*warnings: str) -> None:

@@ -12,11 +12,12 @@ from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
 from backends.jobs.history import request_in
 from backends.jobs.queue import Job
-from backends.jobs.studio import Studio
 from ui import markup
+from ui.controls import Request, Values
+from ui.events import QUIET
 from ui.job_status import JobStatus, summary_html
 from ui.queue_view import QueueView, job_label
-from ui.tab import QUIET, Request, Wiring
+from ui.tab import Shared, Wiring
 
 SHOWN_JOBS = 48
 SOUND_SUFFIXES = (".flac", ".wav", ".mp3")
@@ -55,8 +56,9 @@ class _Viewer:
 class HistoryTab:
     label = "Queue and history"
 
-    def __init__(self, studio: Studio) -> None:
-        self._studio, self._history = studio, studio.history
+    def __init__(self, shared: Shared) -> None:
+        studio = shared.studio
+        self._studio, self._history, self._settings = studio, studio.history, shared.settings
         self.status, self._queue = JobStatus("queue-status"), QueueView(studio.queue)
         self._search = gr.Textbox(
             show_label=False, placeholder="Search prompts, lyrics, models and seeds", max_lines=1, elem_id="search"
@@ -108,7 +110,7 @@ class HistoryTab:
         buttons["Keep to compare"].click(lambda job: self._view(job, job), chosen.job, viewers, **QUIET)
         ask = "(job, kept) => [confirm(`Delete job ${job} and its files?`) ? job : 0, kept]"
         buttons["Delete"].click(delete, [chosen.job, self._kept.job], viewers, js=ask, **QUIET)
-        buttons["Run again"].click(self._run_again, chosen.job, self._message, **QUIET)
+        buttons["Run again"].click(self._run_again, [chosen.job, self._settings.gpu], self._message, **QUIET)
         for button, suffix in self._exports.items():
             button.click(
                 lambda suffix=suffix: gr.update(value=str(self._history.export(suffix)), visible=True),
@@ -130,7 +132,8 @@ class HistoryTab:
         self._buttons["Use these settings"].click(
             restoring(lambda job: self._job(job).full_request), self._chosen.job, targets, **QUIET
         )
-        self._buttons["Send to"].click(restoring(self._sequel), self._chosen.job, targets, **QUIET)
+        inputs = {self._chosen.job, self._settings.preset, self._settings.gpu}
+        self._buttons["Send to"].click(restoring(self._sequel), inputs, targets, **QUIET)
         self._dropped.upload(restoring(lambda path: request_in(Path(path))), self._dropped, targets, **QUIET)
 
     def _list(self, search: str | None, listed: str | None) -> Any:
@@ -154,23 +157,27 @@ class HistoryTab:
         updates[self._buttons["Send to"]] = gr.update(value=target, visible=bool(target))
         return updates | self._chosen.show(first, path) | self._kept.show(second, other, notes)
 
-    def _run_again(self, number: int) -> str:
+    def _run_again(self, number: int, gpu: str | None) -> str:
         """As it was asked, so a job without a seed gets a new one."""
         try:
             job = self._job(number)
-            options = replace(MemoryOptions(**job.options), device=self._studio.options.device)
+            options = replace(MemoryOptions(**job.options), device=self._settings.device(gpu))
             [queued] = self._studio.submit([job.request], options)
         except BadInput as error:
             return markup.refusal(error)
         return markup.line(f"Queued as job {queued}.")
 
-    def _sequel(self, number: int) -> Request:
-        job = self._job(number)
+    def _sequel(self, values: Values) -> Request:
+        job, defaults = self._job(values[self._chosen.job]), self._settings.defaults(values)
         path = self._history.shown_file(job)
         if path is None:
             raise BadInput("That job's files are missing. Run it again.")
-        model, field = ("wan22-ti2v-5b", "image") if path.suffix == ".png" else ("cosmos-transfer25", "video")
-        return {"model": model, field: str(path), "prompt": job.prompt}
+        if path.suffix != ".png":
+            model = "cosmos-transfer25"
+            return defaults.fields("transfer", model) | {"model": model, "video": str(path), "prompt": job.prompt}
+        is_quick = defaults.tabs.get("video", {}).get("recipe") == "lightning"
+        fields = {"model": "wan22-i2v-a14b", "recipe": "lightning"} if is_quick else {"model": "wan22-ti2v-5b"}
+        return fields | {"image": str(path), "prompt": job.prompt}
 
 
 def _differences(kept: Request, chosen: Request) -> list[str]:

@@ -4,21 +4,21 @@ from typing import Any
 
 import gradio as gr
 
-from backends.jobs.studio import Studio
+from ui.controls import Request, Values
 from ui.job_status import JobStatus, summary_html
-from ui.tab import QUIET, Request, Values, Wiring
+from ui.tab import Shared, Wiring
 from ui.video_form import VIDEO_MODELS, VideoForm
 
 
 class ImageVideoTab:
     label, models = "Image / Video", tuple(VIDEO_MODELS)
 
-    def __init__(self, studio: Studio) -> None:
-        self._studio = studio
+    def __init__(self, shared: Shared) -> None:
+        self._studio = shared.studio
         with gr.Row():
             with gr.Column(min_width=320):
-                self._form = VideoForm(studio.preferences)
-                self.controls = self._form.controls
+                self.form = VideoForm(shared)
+                self.controls = self.form.controls
             with gr.Column(min_width=320):
                 self.status = JobStatus("status")
                 media = {"interactive": False, "show_label": False, "buttons": ["download"]}
@@ -28,20 +28,18 @@ class ImageVideoTab:
                 self._shown = gr.Number(0, visible=False)  # So that the same result is not sent again.
 
     def connect(self, wiring: Wiring) -> None:
-        form = self._form
+        form = self.form
 
         def draft(values: Values) -> Request:
             request = form.request(values)
             return request | {"prompt": request["prompt"] or "…"}
 
-        triggers = [wiring.page.load, *(switch.change for switch in form.switches)]
-        gr.on(triggers, form.adjust, form.switches, form.adjusted, trigger_mode="always_last", **QUIET)
-        wiring.judge(form.controls, draft)
+        wiring.judge(form, draft)
         wiring.submit(form.generate, form.controls, lambda values: [form.request(values, True)], form.refusal)
         wiring.follow(self._refresh, [self._shown], [self._video, self._image, self._summary, self._shown])
 
     def restore(self, request: Request) -> dict[Any, Any]:
-        return self._form.restore(request, self._studio.showable)
+        return self.form.restore(request, self._studio.showable)
 
     def _refresh(self, shown_job: int) -> Any:
         job = next(iter(self._studio.queue.done(list(VIDEO_MODELS), 1)), None)

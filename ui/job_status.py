@@ -10,7 +10,8 @@ from backends.engine.progress import Progress
 from backends.jobs.queue import Job, Queue
 from backends.units import duration
 from ui import markup
-from ui.tab import QUIET, Wiring
+from ui.events import QUIET
+from ui.tab import Wiring
 from ui.wording import progress_text
 
 SHOWN_PROMPT_CHARACTERS = 300

@@ -13,6 +13,7 @@ from backends.jobs.catalogue import Catalogue
 from backends.jobs.doctor import examine
 from backends.jobs.home import Home
 from backends.jobs.model_store import ModelStore
+from ui.wording import on_disk_text
 
 
 def models(arguments: argparse.Namespace, options: MemoryOptions, home: Home, listener: Listener) -> None:
@@ -32,16 +33,9 @@ def models(arguments: argparse.Namespace, options: MemoryOptions, home: Home, li
             raise BadInput(f"{name} is neither a model nor an added folder. {nearest(name, MODELS)}")
     else:
         store.rescan()
-    print(f"{'model':<20}{'size':>9}  {'on disk':<22}licence")
+    print(f"{'model':<20}{'size':>9}  {'state':<22}licence")
     for entry in catalogue.entries():
-        state = (
-            "no"
-            if entry.missing == entry.downloads
-            else f"all but {entry.missing_bytes / 1e9:.1f} GB"
-            if entry.missing
-            else "yes"
-        )
-        print(f"{entry.model:<20}{entry.total_bytes / 1e9:>6.1f} GB  {state:<22}{entry.licence}")
+        print(f"{entry.model:<20}{entry.total_bytes / 1e9:>6.1f} GB  {on_disk_text(entry):<22}{entry.licence}")
     for added, files in store.folders().items():
         print(f"added: {added} ({len(files)} weight files)")
 

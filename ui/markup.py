@@ -3,13 +3,14 @@
 import base64
 from collections.abc import Iterable
 from html import escape
+from typing import Literal
 
 
 def card(*parts: str, tone: str = "") -> str:
     return f'<div class="card {tone}">{"".join(parts)}</div>'
 
 
-def refusal(error: Exception) -> str:
+def refusal(error: Exception | str) -> str:
     return card(line(str(error)), tone="bad")
 
 
@@ -21,9 +22,27 @@ def line(text: str, quiet: bool = False) -> str:
     return f'<p class="as-typed {"quiet" if quiet else ""}">{escape(text)}</p>'
 
 
-def bullets(items: Iterable[str]) -> str:
+def bullets(items: Iterable[str], tag: Literal["ul", "ol"] = "ul") -> str:
     inner = "".join(f"<li>{escape(item)}</li>" for item in items)
-    return inner and f"<ul>{inner}</ul>"
+    return inner and f"<{tag}>{inner}</{tag}>"
+
+
+def link(address: str, text: str) -> str:
+    return f'<a href="{escape(address)}" target="_blank" rel="noreferrer">{escape(text)}</a>'
+
+
+def action(text: str, action: str, name: str, question: str = "") -> str:
+    """A button for the component's own script to act on, once any `question` is answered with yes."""
+    data = f'data-action="{action}" data-name="{escape(name)}" data-question="{escape(question)}"'
+    return f'<button type="button" {data}>{escape(text)}</button>'
+
+
+def spread(*parts: str) -> str:
+    return f'<div class="spread">{"".join(parts)}</div>'
+
+
+def grid(*cards: str) -> str:
+    return f'<div class="cards">{"".join(cards)}</div>'
 
 
 def meter(label: str, *shares: float) -> str:

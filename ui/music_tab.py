@@ -7,12 +7,13 @@ import gradio as gr
 
 from backends.adapters.yue2.request import MODEL
 from backends.jobs.queue import Job
-from backends.jobs.studio import Studio
 from backends.units import clock_time
 from ui import markup
+from ui.controls import Request
+from ui.events import QUIET
 from ui.job_status import JobStatus, summary_html
 from ui.song_form import MAX_TAKES, SongForm
-from ui.tab import QUIET, Request, Wiring
+from ui.tab import Shared, Wiring
 
 VENDOR = Path(__file__).parent / "vendor"
 NOTATION_SCRIPT = f"<script>{(VENDOR / 'abcjs-basic-min.js').read_text('utf-8')}</script>"
@@ -30,11 +31,11 @@ watch("value", draw);
 class MusicTab:
     label, models = "Music", (MODEL,)
 
-    def __init__(self, studio: Studio) -> None:
-        self._studio = studio
+    def __init__(self, shared: Shared) -> None:
+        self._studio = shared.studio
         with gr.Row():
             with gr.Column(min_width=320):
-                self._form = SongForm()
+                self.form = SongForm(shared)
             with gr.Column(min_width=320):
                 self.status = JobStatus("song-status")
                 self._player = gr.Audio(interactive=False, show_label=False, buttons=["download"], elem_id="player")
@@ -52,11 +53,11 @@ class MusicTab:
                 self._render = gr.Button("Render from this score")
                 self._score_refusal = gr.HTML(elem_id="score-refusal")
                 self._shown = gr.Number(0, visible=False)  # When the last job that this browser tab saw ended.
-        self.controls = [*self._form.controls, self._score]
+        self.controls = [*self.form.controls, self._score]
 
     def connect(self, wiring: Wiring) -> None:
-        form, controls = self._form, self._form.controls
-        wiring.judge(controls, form.request)
+        form, controls = self.form, self.form.controls
+        wiring.judge(form, form.request)
         wiring.submit(form.generate, controls, form.takes, form.refusal)
         wiring.submit(form.score_first, controls, lambda values: form.takes(values, stage="plan")[:1], form.refusal)
         wiring.submit(
@@ -71,7 +72,7 @@ class MusicTab:
         self._score.change(None, self._score, self._notation, js="(score) => score", **QUIET)
 
     def restore(self, request: Request) -> dict[Any, Any]:
-        return self._form.restore(request) | {self._score: request["abc"] or ""}
+        return self.form.restore(request) | {self._score: request["abc"] or ""}
 
     def _refresh(self, shown: float) -> Any:
         jobs = self._studio.queue.done([MODEL], 2 * MAX_TAKES)

@@ -6,7 +6,8 @@ from typing import Any
 import gradio as gr
 
 from backends.jobs.queue import Job, Queue
-from ui.tab import QUIET, Wiring
+from ui.events import QUIET
+from ui.tab import Wiring
 
 SHOWN_JOBS, SHOWN_CHARACTERS = 50, 70
 

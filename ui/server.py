@@ -5,9 +5,7 @@ import signal
 import sys
 import threading
 
-from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
-from backends.jobs.home import Home
 from backends.jobs.studio import Studio
 from backends.jobs.supervisor import Supervisor
 from backends.units import MIB
@@ -17,14 +15,14 @@ HOST = "127.0.0.1"
 MAX_UPLOAD_BYTES = 200 * MIB
 
 
-def serve(home: Home, options: MemoryOptions, access: Access, port: int | None, open_browser: bool) -> None:
+def serve(studio: Studio, access: Access, port: int | None, open_browser: bool) -> None:
+    home = studio.home
     # Gradio checks its own address, and would send that through a proxy.
     for name in ("NO_PROXY", "no_proxy"):
         os.environ[name] = ",".join(filter(None, (os.environ.get(name), HOST, "localhost")))
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     os.environ["GRADIO_TEMP_DIR"] = str(home.uploads)
-    studio = Studio(home, options, access.is_remote)
-    with Supervisor(home, studio.queue, options.device):
+    with Supervisor(home, studio.queue, studio.options.device):
         from ui.music_tab import NOTATION_SCRIPT
         from ui.page import STYLE, THEME, build_page
 

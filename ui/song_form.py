@@ -14,10 +14,14 @@ from backends.adapters.yue2.protocol import FRAMES_PER_SECOND
 from backends.adapters.yue2.request import MODEL, Sampling, SongRequest
 from backends.adapters.yue2.settings import default_sampling, default_steps, fill_in
 from backends.errors import BadInput
+from backends.jobs.planning import overlaid
 from ui import markup
-from ui.tab import QUIET, Request, Values, filled, number_box, texts
+from ui.controls import Followers, Request, Values, filled, number_box, texts
+from ui.events import QUIET
+from ui.tab import Shared
+from ui.verdict import ShortVerdict
 
-MAX_TAKES = 8
+MAX_TAKES, USUAL_MINUTES = 8, 6
 SCORES = [("Melody and chords", "full"), ("Melody", "melody"), ("No score", "off")]
 STAGES = {"abc": "Sampling of the score", "semantic": "Sampling of the song"}
 LYRICS_HELP = (
@@ -33,7 +37,11 @@ def _choice(name: str, **described: Any) -> gr.Dropdown:
 
 
 class SongForm:
-    def __init__(self) -> None:
+    tab = "music"
+
+    def __init__(self, shared: Shared) -> None:
+        self._settings = shared.settings
+        minutes = shared.settings.opening_defaults.fields(self.tab, MODEL).get("max_minutes", USUAL_MINUTES)
         fields: dict[str, Any] = {}
         fields["style"] = gr.Textbox(
             label="Style", info="Language, genre, instruments, voice and tempo.", elem_id="style"
@@ -42,19 +50,23 @@ class SongForm:
         with gr.Row():
             for name, example in presets.song_examples().items():
                 texts = example["style"], example["lyrics"]
-                button = gr.Button(f"Example: {name}", size="sm", min_width=90)
+                button = gr.Button(f"Try {name}", size="sm", min_width=100)
                 button.click(lambda texts=texts: texts, outputs=[fields["style"], fields["lyrics"]], **QUIET)
         with gr.Row():
-            fields["max_minutes"] = gr.Slider(0, 16, 6, step=0.25, label="Most minutes", elem_id="minutes")
-            self._takes = gr.Slider(1, MAX_TAKES, 1, step=1, label="Takes", elem_id="takes")
-        fields["cot"] = gr.Radio(SCORES, value="full", label="Score", info="The model composes one before it sings.")
+            fields["max_minutes"] = gr.Slider(
+                0, 16, minutes, step=0.25, label="Most minutes", min_width=220, elem_id="minutes"
+            )
+            self._takes = gr.Slider(1, MAX_TAKES, 1, step=1, label="Takes", min_width=180, elem_id="takes")
+        self.verdict = ShortVerdict("song-verdict")
         with gr.Row():
-            self.generate = gr.Button("Make a song", variant="primary")
-            self.score_first = gr.Button("Score first")
+            self.generate = gr.Button("Make a song", variant="primary", scale=2)
+            self.score_first = gr.Button("Score first", min_width=120)
         self.refusal = gr.HTML(elem_id="song-refusal")
-        gr.HTML(markup.line(LICENCE, quiet=True), elem_id="song-licence")
+        gr.HTML(markup.line(LICENCE, quiet=True), elem_id="song-licence", elem_classes="small-print")
 
-        with gr.Accordion("Sound and memory", open=False):
+        with gr.Accordion("Score, sound and memory", open=False):
+            hint = "The model composes one before it sings."
+            fields["cot"] = gr.Radio(SCORES, value="full", label="Score", info=hint)
             with gr.Row():
                 self._seed = number_box("Seed", "song-seed", "random")
                 fields["cfg_scale"] = number_box("Guidance", "cfg_scale", "1 (1.01 with no score)")
@@ -66,8 +78,17 @@ class SongForm:
         with gr.Accordion("Your own YuE2 weights", open=False):
             fields["checkpoint"] = gr.Textbox(label="Model folder", max_lines=1, elem_id="song-checkpoint")
             self._files = {"vae": gr.Textbox(label="VAE folder", max_lines=1, placeholder="YuE2-Vae beside the model")}
-        self._fields = fields
-        self.controls = [self._takes, self._seed, self._steps, *fields.values(), *self._files.values()]
+        self._fields, self.sizes = fields, {"max_minutes": fields["max_minutes"]}
+        self._followers = Followers(self.sizes)
+        self.switches = self.adjusted = [fields["max_minutes"], self._followers.given]
+        self.controls = [
+            self._followers.given,
+            self._takes,
+            self._seed,
+            self._steps,
+            *fields.values(),
+            *self._files.values(),
+        ]
         self.controls += [box for boxes in self._sampling.values() for box in boxes.values()]
 
     @staticmethod
@@ -79,12 +100,23 @@ class SongForm:
             titles = {name: field.title for name, field in Sampling.model_fields.items()}
             return {name: number_box(titles[name], f"{stage}-{name}", value) for name, value in defaults.items()}
 
+    def _defaults(self, values: Values) -> Request:
+        return {"model": MODEL, "max_minutes": USUAL_MINUTES} | self._settings.defaults(values).fields(self.tab, MODEL)
+
+    def adjust(self, values: Values) -> dict[Any, Any]:
+        return self._followers.updates(values, self._defaults(values))
+
+    def settled(self, values: Values) -> Request:
+        """What a preset would keep of the form."""
+        defaults = self._defaults(values)
+        return defaults | {"max_minutes": self._followers.value("max_minutes", values, defaults["max_minutes"])}
+
     def request(self, values: Values) -> Request:
         config: Request = {stage: filled(boxes, values) for stage, boxes in self._sampling.items()}
         config |= filled({"ode_steps": self._steps}, values)
         fields = {"model": MODEL, "style": "", "lyrics": "", "config": config, "files": filled(self._files, values)}
-        fields["max_minutes"] = values[self._fields["max_minutes"]]  # So that 0 is refused, not left out.
-        return fields | filled(self._fields | {"seed": self._seed}, values)
+        typed = {name: control for name, control in self._fields.items() if name not in self.sizes}
+        return dict(overlaid(self.settled(values), fields | filled(typed | {"seed": self._seed}, values)))
 
     def restore(self, request: Request) -> dict[Any, Any]:
         filled_in = fill_in(SongRequest.checked(request | {"abc_path": None}))
@@ -94,13 +126,13 @@ class SongForm:
         updates |= texts(self._files, request["files"])
         for stage, boxes in self._sampling.items():
             updates |= texts(boxes, request["config"][stage])
-        return updates | {self._steps: str(request["config"]["ode_steps"]), self._takes: 1}
+        return updates | self._followers.released | {self._steps: str(request["config"]["ode_steps"]), self._takes: 1}
 
     def takes(self, values: Values, **fields: Any) -> list[Request]:
         """One request for each take, with seeds that count up."""
         request: Request = {"seed": secrets.randbits(32)} | self.request(values) | fields
         if not request["style"] and not request["lyrics"]:
-            raise BadInput("Describe the style and write some lyrics, or click an example.")
+            raise BadInput("Describe the style and write some lyrics, or try an example.")
         seed, count = (
             given(parse_request({"lyrics": "", "seed": request["seed"]}, Path()).seed),
             int(values[self._takes] or 1),

@@ -1,46 +1,48 @@
 """What every tab does with its form: keep the verdict current, and queue what it asks for."""
 
-import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import gradio as gr
 
 from backends.errors import BadInput
+from backends.jobs.nearest_fit import Fix
 from backends.jobs.studio import Studio
 from ui import markup
+from ui.controls import Request, Values, texts
+from ui.events import LATEST, QUIET, on_values
+from ui.memory_settings import MemorySettings
+from ui.verdict import ShortVerdict, comparison_html, short_html, verdict_html
 from ui.vram_panel import VramPanel
+from ui.weight_pickers import WeightPickers
 
-# On each event, Gradio's page redraws every component that has ever been a target of progress, hidden or not.
-QUIET: dict[str, Any] = {"show_progress": "hidden", "show_progress_on": [], "api_visibility": "private"}
+# Restoring a request changes dozens of controls at once, and a call for each would freeze the page. Beside a tab with
+# no form, the verdict is for the last one that had one.
 JUDGE_SOON = """(openTab) => {
-    if (openTab !== %s) return;
+    window.judged = document.getElementById(`settled-${openTab}`) ?? window.judged;
     clearTimeout(window.judging);
-    window.judging = setTimeout(() => document.getElementById(`settled-${openTab}`).click(), 30);
+    window.judging = setTimeout(() => window.judged?.click(), 10);
 }"""
-Values = Mapping[Any, Any]
-Request = dict[str, Any]
+REFRESH = "(openTab) => { document.getElementById(`changed-${openTab}`).click(); }"
 
 
-def filled(controls: Mapping[str, Any], values: Values) -> Request:
-    """The controls' values by field name, without those that are empty."""
-    return {name: values[control] for name, control in controls.items() if str(values[control] or "").strip()}
+@dataclass(frozen=True)
+class Shared:
+    """What each tab is built from."""
+
+    studio: Studio
+    settings: MemorySettings
+    pickers: WeightPickers
 
 
-def texts(controls: Mapping[str, Any], fields: Request) -> dict[Any, Any]:
-    """The other way: each control's value from a request."""
-
-    def shown(control: Any, value: Any) -> Any:
-        return ("" if value is None else str(value)) if isinstance(control, gr.Textbox) else value
-
-    return {control: shown(control, fields.get(name)) for name, control in controls.items()}
-
-
-def number_box(label: str | None, name: str, placeholder: object = None) -> gr.Textbox:
-    """Text, because it can be empty, which means the default, and because browsers round long seeds."""
-    hint = None if placeholder is None else str(placeholder)
-    return gr.Textbox(label=label, min_width=80, max_lines=1, placeholder=hint, elem_id=name)
+class Form(Protocol):
+    controls: list[Any]
+    verdict: ShortVerdict
+    sizes: dict[str, Any]
+    """The controls of the fields that a fix may change."""
 
 
 @dataclass(frozen=True)
@@ -48,27 +50,57 @@ class Wiring:
     """One tab's connection to the rest of the page. Handlers only check, submit and read; the worker does the work."""
 
     studio: Studio
-    page: gr.Blocks
+    settings: MemorySettings
     panel: VramPanel
     tab: gr.Tab
     open_tab: gr.Textbox
     """Hidden, as are the next two. It holds the label of the tab that is open."""
     current_job: gr.Number
-    revision: gr.Textbox
+    changed: gr.Button
+    """Clicked when the tab opens, and when the queue or a download changes while it is open."""
 
-    def judge(self, controls: Iterable[Any], request: Callable[[Values], Request]) -> None:
+    def judge(self, form: Form, request: Callable[[Values], Request]) -> None:
+        """A fix and the comparison take many plans, so they follow the verdict in an event of their own."""
+        settings, panel, short = self.settings, self.panel, form.verdict
+        asked = gr.Textbox(visible=False)
+
         def verdict(values: Values) -> Any:
-            if values[self.open_tab] != self.tab.label:
-                return gr.skip()
-            return self.panel.judge(lambda: request(values), values)
+            try:
+                job = self.studio.plan(request(values), settings.options(values))
+            except BadInput as error:
+                no_plan = markup.card(markup.heading("No prediction yet"), markup.line(str(error), quiet=True))
+                return markup.card(markup.line(str(error)), tone="waiting"), no_plan, ""
+            needs_advice = not job.plan.fits or values[settings.compares]
+            return short_html(job), verdict_html(job), secrets.token_hex(4) * needs_advice
 
-        inputs = {*controls, *self.panel.controls, self.open_tab}
-        # Restoring a request changes dozens of controls at once, and a call for each would freeze the page.
-        settled = gr.Button(visible="hidden", elem_id=f"settled-{self.tab.label}")
-        changes = [control.change for control in inputs]
-        gr.on(changes, None, self.open_tab, js=JUDGE_SOON % json.dumps(self.tab.label), **QUIET)
-        triggers, outputs = [self.page.load, settled.click], self.panel.verdict_outputs
-        gr.on(triggers, verdict, inputs, outputs, trigger_mode="always_last", queue=False, **QUIET)
+        def advise(values: Values) -> tuple[Any, str]:
+            fix, table = self._fix(request, values), ""
+            if values[settings.compares]:
+                with suppress(BadInput):
+                    table = comparison_html(self.studio, request(values), settings.options(values))
+            return gr.update(value=fix.label if fix else "", visible=bool(fix)), table
+
+        def mend(values: Values) -> Any:
+            """From the form as it is now, whatever the button says."""
+            if not (fix := self._fix(request, values)):
+                return gr.skip()
+            sizes = texts({name: form.sizes[name] for name in fix.fields}, fix.fields)
+            return sizes | {settings.choices[name]: value for name, value in fix.memory.items()}
+
+        inputs, settled = (
+            [*form.controls, *settings.controls],
+            gr.Button(visible="hidden", elem_id=f"settled-{self.tab.label}"),
+        )
+        gr.on([control.change for control in form.controls], None, self.open_tab, js=JUDGE_SOON, **QUIET)
+        on_values([settled.click], verdict, inputs, [short.html, panel.verdict, asked], **LATEST)
+        on_values([asked.change], advise, inputs, [short.fix, panel.comparison], **LATEST)
+        on_values([short.fix.click], mend, inputs, [*form.sizes.values(), *settings.choices.values()])
+
+    def _fix(self, request: Callable[[Values], Request], values: Values) -> Fix | None:
+        try:
+            return self.studio.nearest_fit(request(values), self.settings.options(values))
+        except BadInput:
+            return None
 
     def submit(
         self,
@@ -79,18 +111,12 @@ class Wiring:
     ) -> None:
         def submit(values: Values) -> str:
             try:
-                self.studio.submit(requests(values), self.panel.options(values))
+                self.studio.submit(requests(values), self.settings.options(values))
             except BadInput as error:
                 return markup.refusal(error)
             return ""
 
-        button.click(submit, {*controls, *self.panel.controls}, refusal, **QUIET)
+        on_values([button.click], submit, [*controls, *self.settings.controls], refusal)
 
     def follow(self, refresh: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        """Calls `refresh` when the queue changes while the tab is open, and when it opens."""
-
-        def if_open(label: str, *values: Any) -> Any:
-            return refresh(*values) if label == self.tab.label else gr.skip()
-
-        triggers = [self.revision.change, self.open_tab.change]
-        gr.on(triggers, if_open, [self.open_tab, *inputs], list(outputs), trigger_mode="always_last", **QUIET)
+        self.changed.click(refresh, list(inputs), list(outputs), **LATEST, **QUIET)

@@ -8,12 +8,19 @@ from typing import Any, get_args
 import gradio as gr
 
 from backends.adapters.transfer.request import MODEL, Edge, Estimators, TransferRequest
+from backends.adapters.transfer.settings import recipe_of
 from backends.errors import BadInput
+from backends.jobs.planning import overlaid
 from ui import markup
-from ui.tab import QUIET, Request, Values, filled, number_box, texts
+from ui.controls import Followers, Request, Values, filled, number_box, texts
+from ui.events import QUIET
+from ui.tab import Shared
+from ui.verdict import ShortVerdict
 
 MAX_SWEEP = 4
 FIRST_WEIGHT = 0.7
+USUAL = {"model": MODEL} | {name: TransferRequest.model_fields[name].default for name in ("recipe", "resolution")}
+HINTED = ("steps", "chunk_frames")
 CONTROLS = {"edge": "Edges", "depth": "Depth", "seg": "Objects", "vis": "Blur (vis)"}
 LEVEL_FIELDS = {"edge": "threshold", "vis": "strength"}
 SWEEPS = {"Guidance": "guidance", "Seed": "seed"} | {f"Weight of {label}": name for name, label in CONTROLS.items()}
@@ -21,6 +28,7 @@ PROMPT_ADVICE = "Name the objects and the light. The model sees only this and th
 CONTROL_ADVICE = (
     f"Start weights near {FIRST_WEIGHT}. Blur keeps the source's colours, so it fights a change of lighting."
 )
+FILES = {"transformer": "Transformer", "text_encoder": "Text encoder", "vae": "VAE"}
 FINISHING = {
     "source_size": "Resize to the source's size",
     "match_brightness": "Match the source's brightness",
@@ -30,9 +38,9 @@ FINISHING = {
 }
 
 
-def _choice(name: str, label: str) -> gr.Dropdown:
+def _choice(name: str, label: str, value: str | None = None) -> gr.Dropdown:
     field = TransferRequest.model_fields[name]
-    return gr.Dropdown(list(get_args(field.annotation)), value=field.default, label=label, min_width=110)
+    return gr.Dropdown(list(get_args(field.annotation)), value=value or field.default, label=label, min_width=110)
 
 
 def _numbers(**labels: tuple[str, object]) -> dict[str, gr.Textbox]:
@@ -50,11 +58,13 @@ class _ControlFields:
         with gr.Group(visible=name == "edge") as self.group:
             with gr.Row():
                 label = f"Weight of {CONTROLS[name]}"
-                fields: dict[str, Any] = {"weight": gr.Slider(0, 1, FIRST_WEIGHT, step=0.05, label=label, scale=2)}
+                fields: dict[str, Any] = {
+                    "weight": gr.Slider(0, 1, FIRST_WEIGHT, step=0.05, label=label, scale=2, min_width=240)
+                }
                 if name in LEVEL_FIELDS:
                     levels = list(get_args(Edge.model_fields["threshold"].annotation))
                     level = LEVEL_FIELDS[name]
-                    fields[level] = gr.Dropdown(levels, value="medium", label=level.capitalize(), min_width=110)
+                    fields[level] = gr.Dropdown(levels, value="medium", label=level.capitalize(), min_width=140)
                 if name == "seg":
                     fields["prompt"] = gr.Textbox(
                         label="Objects to find", placeholder="Those in the prompt", max_lines=1
@@ -78,7 +88,10 @@ class _ControlFields:
 
 
 class TransferForm:
-    def __init__(self) -> None:
+    tab = "transfer"
+
+    def __init__(self, shared: Shared) -> None:
+        self._settings, opening = shared.settings, USUAL | shared.settings.opening_defaults.fields(self.tab, MODEL)
         fields: dict[str, Any] = {"video": _upload("Video", "source")}
         self._path = gr.Textbox(
             label="Or the path of a video or a folder of frames", max_lines=1, elem_id="source-path"
@@ -91,13 +104,14 @@ class TransferForm:
         self._chosen.change(
             lambda chosen: [gr.update(visible=name in chosen) for name in CONTROLS], self._chosen, groups, **QUIET
         )
-        with gr.Row():
-            fields["resolution"] = _choice("resolution", "Resolution")
-            self.frame = gr.Number(0, label="Frame to preview", minimum=0, precision=0, min_width=110)
-        with gr.Row():
-            self.generate, self.preview = gr.Button("Restyle", variant="primary"), gr.Button("Preview the controls")
+        fields["resolution"] = _choice("resolution", "Resolution", opening["resolution"])
+        self.verdict = ShortVerdict("transfer-verdict")
+        self.generate = gr.Button("Restyle", variant="primary")
         self.refusal = gr.HTML(elem_id="transfer-refusal")
 
+        with gr.Row(elem_classes="entry"):
+            self.frame = gr.Number(0, label="Frame to preview", minimum=0, precision=0, min_width=130)
+            self.preview = gr.Button("Preview the controls", size="md", min_width=200, scale=2)
         with gr.Accordion("Compare settings", open=False):
             with gr.Row():
                 self._swept = gr.Dropdown(list(SWEEPS), label="Vary", min_width=160)
@@ -119,7 +133,7 @@ class TransferForm:
         with gr.Accordion("Style, sampling and chunks", open=False):
             fields["style_image"] = _upload("Style image", "style-image")
             fields["negative_prompt"] = gr.Textbox(label="Negative prompt", placeholder="The recipe's")
-            fields["recipe"] = _choice("recipe", "Recipe")
+            fields["recipe"] = _choice("recipe", "Recipe", opening["recipe"])
             fields |= _numbers(seed=("Seed", "random"), steps=("Steps", "the recipe's"), guidance=("Guidance", 3))
             fields |= _numbers(chunk_frames=("Frames in a chunk", 93), overlap=("Frames carried over", 1))
             fields["crossfade"] = gr.Checkbox(label="Cross-fade the frames that two chunks share")
@@ -131,6 +145,7 @@ class TransferForm:
             }
         with gr.Accordion("Your own Transfer weights", open=False):
             fields["checkpoint"] = gr.Textbox(label="The general folder", max_lines=1, elem_id="transfer-checkpoint")
+            self._files = {name: shared.pickers.add(name, label) for name, label in FILES.items()}
             self._estimators = {
                 name: gr.Textbox(
                     label=f"Estimator: {name}", placeholder=field.default, max_lines=1, elem_id=f"estimator-{name}"
@@ -138,9 +153,15 @@ class TransferForm:
                 for name, field in Estimators.model_fields.items()
             }
         licence = "Built on NVIDIA Cosmos. Its licence requires NVIDIA's guardrail, which also pixelates faces."
-        gr.HTML(markup.line(licence, quiet=True))
+        gr.HTML(markup.line(licence, quiet=True), elem_classes="small-print")
         self._fields = fields
+        self.sizes = {name: fields[name] for name in ("resolution", "width", "height", "chunk_frames")}
+        self._followers = Followers({name: fields[name] for name in ("recipe", "resolution")})
+        self.switches = [fields["recipe"], fields["resolution"], self._followers.given]
+        self.adjusted = [*self.switches, *(fields[name] for name in HINTED)]
         self.controls = [
+            self._followers.given,
+            *self._files.values(),
             self._path,
             self._chosen,
             self._camera,
@@ -151,8 +172,23 @@ class TransferForm:
         self.controls += [control for each in self._each.values() for control in each.controls]
         self.sweep_controls = [self._swept, self._sweep_values]
 
+    def _defaults(self, values: Values) -> Request:
+        return USUAL | self._settings.defaults(values).fields(self.tab, MODEL)
+
+    def adjust(self, values: Values) -> dict[Any, Any]:
+        defaults = self._defaults(values)
+        hints = recipe_of(self._followers.value("recipe", values, defaults["recipe"])) | defaults
+        updates = {self._fields[name]: gr.update(placeholder=str(hints[name])) for name in HINTED}
+        return updates | self._followers.updates(values, defaults)
+
+    def settled(self, values: Values) -> Request:
+        """The plain fields, with the preset's for those that are empty."""
+        defaults = self._defaults(values)
+        chosen = {name: self._followers.value(name, values, defaults[name]) for name in ("recipe", "resolution")}
+        return defaults | filled(self._fields, values) | chosen
+
     def request(self, values: Values) -> Request:
-        fields = filled({"video": self._path}, values) | filled(self._fields, values)
+        fields = filled({"video": self._path}, values) | self.settled(values)
         if "video" not in fields:
             raise BadInput("Add a video, or give the path of one.")
         try:
@@ -161,12 +197,14 @@ class TransferForm:
             raise BadInput(f"The camera is not valid JSON: {error}. Write it as in the grey example.") from error
         fields |= {name: bool(values[switch]) for name, switch in self._switches.items()}
         fields["controls"] = {name: self._each[name].request(values) for name in values[self._chosen]}
-        return fields | {"model": MODEL, "compare_source": True, "estimators": filled(self._estimators, values)}
+        weights = {"estimators": filled(self._estimators, values), "files": filled(self._files, values)}
+        return dict(overlaid(fields, weights | {"compare_source": True}))
 
     def restore(self, request: Request, showable: Callable[[str | None], str | None]) -> dict[Any, Any]:
         """Footage comes back as its path, which may be a folder's."""
         fields = request | {"video": None, "style_image": showable(request["style_image"]), "fit": request["fit"] or ""}
         updates = texts(self._fields | self._switches, fields) | texts(self._estimators, request["estimators"])
+        updates |= texts(self._files, request["files"]) | self._followers.released
         for name, each in self._each.items():
             updates |= each.restore(request["controls"][name] or {}, showable)
         chosen, camera = [name for name in CONTROLS if request["controls"][name]], request["camera"]

@@ -9,22 +9,23 @@ from backends.adapters.transfer.request import MODEL
 from backends.adapters.transfer.task import TransferTask
 from backends.errors import BadInput, JobFailed
 from backends.jobs.queue import Job
-from backends.jobs.studio import Studio
 from ui import markup
+from ui.controls import Request, Values
+from ui.events import on_values
 from ui.job_status import JobStatus, summary_html
-from ui.tab import QUIET, Request, Values, Wiring
+from ui.tab import Shared, Wiring
 from ui.transfer_form import CONTROLS, MAX_SWEEP, TransferForm
 
 
 class TransferTab:
     label, models = "Video to Video", (MODEL,)
 
-    def __init__(self, studio: Studio) -> None:
-        self._studio = studio
+    def __init__(self, shared: Shared) -> None:
+        self._studio = shared.studio
         with gr.Row():
             with gr.Column(min_width=320):
-                self._form = TransferForm()
-                self.controls = self._form.controls
+                self.form = TransferForm(shared)
+                self.controls = self.form.controls
             with gr.Column(min_width=320):
                 self.status = JobStatus("transfer-status")
                 media = {"interactive": False, "buttons": ["download"]}
@@ -48,29 +49,27 @@ class TransferTab:
                 self._shown = gr.Number(0, visible=False)  # When the last job that this browser tab saw ended.
 
     def connect(self, wiring: Wiring) -> None:
-        form = self._form
+        form = self.form
 
         def draft(values: Values) -> Request:
             return {"prompt": "…"} | form.request(values)
 
-        wiring.judge(form.controls, draft)
+        wiring.judge(form, draft)
         wiring.submit(form.generate, form.controls, lambda values: [form.request(values)], form.refusal)
         wiring.submit(form.sweep, [*form.controls, *form.sweep_controls], form.swept, form.refusal)
-        inputs = {*form.controls, form.frame, *wiring.panel.controls}
-        form.preview.click(
-            lambda values: self._preview(wiring, values), inputs, [self._previews, form.refusal], **QUIET
-        )
+        inputs, shown = [*form.controls, form.frame, *wiring.settings.controls], [self._previews, form.refusal]
+        on_values([form.preview.click], lambda values: self._preview(wiring, values), inputs, shown)
         outputs = [self._previews, self._comparison, *self._swept, self._summary, self._files, self._shown]
         wiring.follow(self._refresh, [self._shown], outputs)
 
     def restore(self, request: Request) -> dict[Any, Any]:
-        return self._form.restore(request, self._studio.showable)
+        return self.form.restore(request, self._studio.showable)
 
     def _preview(self, wiring: Wiring, values: Values) -> tuple[Any, str]:
         """What needs no network shows at once. If an estimator is needed too, the worker makes the whole set."""
         try:
-            one_frame = {"stage": "controls", "frame": int(values[self._form.frame] or 0), "format": "png"}
-            request, options = self._form.request(values) | one_frame, wiring.panel.options(values)
+            one_frame = {"stage": "controls", "frame": int(values[self.form.frame] or 0), "format": "png"}
+            request, options = self.form.request(values) | one_frame, wiring.settings.options(values)
             task = self._studio.plan(request, options).task
             assert isinstance(task, TransferTask)
             named = task.signals.named()

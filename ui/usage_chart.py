@@ -16,6 +16,7 @@ WIDTH, HEIGHT, LETTER_WIDTH = 300, 80, 5.5
 
 @dataclass(frozen=True)
 class Sample:
+    name: str
     total_bytes: int
     ours_bytes: int
     others_bytes: int
@@ -23,12 +24,13 @@ class Sample:
     phase: str
 
 
-def sample(reading: Reading | None, worker: WorkerUsage | None, job: Job | None) -> Sample | None:
+def sample(reading: Reading | None, worker: WorkerUsage | None, job: Job | None = None) -> Sample | None:
+    """Without NVML, other programs' share counts as 0."""
     ours, planned = (worker.reserved_bytes, worker.planned_bytes) if worker else (0, 0)
-    phase = job.progress.phase if job and job.status == "running" and job.progress else ""
+    phase = job.progress.phase if worker and job and job.status == "running" and job.progress else ""
     if reading:
-        return Sample(reading.total_bytes, ours, max(0, reading.used_bytes - ours), planned, phase)
-    return Sample(worker.total_bytes, ours, 0, planned, phase) if worker and worker.is_gpu else None
+        return Sample(reading.name, reading.total_bytes, ours, max(0, reading.used_bytes - ours), planned, phase)
+    return Sample(worker.name, worker.total_bytes, ours, 0, planned, phase) if worker and worker.is_gpu else None
 
 
 def chart_html(samples: Sequence[Sample]) -> str:

@@ -3,29 +3,60 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import gradio as gr
+
 from backends.engine.planning.options import OFFLOAD_MODES, QUANTIZATIONS, MemoryOptions
 from backends.engine.planning.plan import Plan
 from backends.errors import BadInput
-from backends.jobs import hub
+from backends.jobs import hub_cache
 from backends.jobs.planning import PlannedJob
 from backends.jobs.studio import Studio
 from backends.units import GIB, duration
 from ui import markup
-from ui.wording import PHASES, plan_headline, plan_notes
+from ui.wording import PHASES, plan_notes
 
 OFFLOADS, METHODS = ([name for name in names if name != "auto"] for names in (OFFLOAD_MODES, QUANTIZATIONS))
 
 
-def verdict_html(job: PlannedJob, comparison: str = "") -> str:
-    notes, tone = plan_notes(job), "bad" if job.problem else "good"
+class ShortVerdict:
+    """It stands by a tab's button, with the fix for a job that does not fit."""
+
+    def __init__(self, elem_id: str) -> None:
+        self.html = gr.HTML(elem_id=elem_id, elem_classes="short-verdict")
+        self.fix = gr.Button(visible=False, elem_id=f"{elem_id}-fix", elem_classes="fix")
+
+
+def short_html(job: PlannedJob) -> str:
+    plan, lacks_disk = job.plan, job.download_bytes > hub_cache.free_bytes()
+    if not plan.fits:
+        needs = _vram(plan) if plan.vram_bytes > plan.budget_bytes else _ram(plan)
+        return markup.card(markup.heading("Does not fit"), markup.line(f"It needs {needs}."), tone="bad")
+    facts = [_vram(plan), f"about {duration(plan.seconds)}"]
+    facts += [f"{job.download_bytes / 1e9:.0f} GB to download"] * (job.download_bytes > 1e9)
+    headline = markup.heading("The disk is too full" if lacks_disk else "Fits")
+    return markup.card(headline, markup.line(" · ".join(facts)), tone="bad" if lacks_disk else "good")
+
+
+def verdict_html(job: PlannedJob) -> str:
+    plan, notes = job.plan, plan_notes(job)
     if job.download_bytes:
-        free = hub.free_bytes()
-        notes.append(f"The disk for downloads has {free / 1e9:.0f} GB free.")
-        if job.download_bytes > free:
-            notes[-1] += " Free some space, or set HF_HOME to a folder on another disk."
-            tone = "bad"
-    parts = markup.heading(plan_headline(job)), *_phases(job.plan), markup.bullets(notes), comparison
-    return markup.card(*parts, tone=tone)
+        free = hub_cache.free_bytes()
+        advice = " Free some space, or set HF_HOME to a folder on another disk." * (job.download_bytes > free)
+        notes.append(f"The disk for downloads has {free / 1e9:.0f} GB free.{advice}")
+    return markup.card(
+        markup.heading(f"Predicted peak: {_vram(plan)}"),
+        markup.line(job.problem or f"{_ram(plan)} · offload {plan.offload} · quantization {plan.quantization}", True),
+        *_phases(plan),
+        markup.bullets(notes),
+    )
+
+
+def _vram(plan: Plan) -> str:
+    return f"{plan.vram_bytes / GIB:.1f} of {plan.budget_bytes / GIB:.1f} GiB"
+
+
+def _ram(plan: Plan) -> str:
+    return f"{plan.ram_bytes / GIB:.1f} of {plan.ram_budget_bytes / GIB:.1f} GiB of RAM"
 
 
 def _phases(plan: Plan) -> Iterator[str]:
@@ -44,4 +75,4 @@ def comparison_html(studio: Studio, fields: dict[str, object], options: MemoryOp
         return [quantization, *cells]
 
     caption = "Peak GiB and time, by quantization (down) and offload (across)"
-    return markup.table(caption, ["", *OFFLOADS], map(row, METHODS))
+    return markup.card(markup.table(caption, ["", *OFFLOADS], map(row, METHODS)))

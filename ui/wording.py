@@ -1,6 +1,7 @@
 """Plans and progress in words, for the terminal and the page alike."""
 
 from backends.engine.progress import Progress
+from backends.jobs.catalogue import Entry
 from backends.jobs.planning import PlannedJob
 from backends.units import GIB, duration
 
@@ -33,6 +34,12 @@ PHASES = {
 def progress_text(progress: Progress) -> str:
     left = "" if progress.seconds_left is None else f"about {duration(progress.seconds_left)} left"
     return " - ".join(filter(None, (PHASES.get(progress.phase, progress.phase), progress.detail, left)))
+
+
+def on_disk_text(entry: Entry) -> str:
+    if not entry.missing:
+        return "on disk"
+    return "not on disk" if entry.missing_bytes == entry.total_bytes else f"{entry.missing_bytes / 1e9:.1f} GB missing"
 
 
 def plan_headline(job: PlannedJob) -> str:

@@ -1,15 +1,16 @@
 """Each model's default weights: their size, their licence, and how much of them is on disk."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
 
 from backends.adapters import MODELS, adapter_for, parse_request
-from backends.adapters.contract import Context, Download, HubFile
+from backends.adapters.contract import Context, Download
 from backends.engine.progress import Listener
 from backends.files import replacing
-from backends.jobs import hub
+from backends.jobs import hub, hub_cache
 from backends.jobs.home import Home
 from backends.jobs.model_store import ModelStore
 
@@ -21,6 +22,10 @@ class Entry:
     licence: str
     downloads: tuple[Download, ...]
     missing: tuple[Download, ...]
+    begun_bytes: int
+    """What a download that was stopped has left of the missing files."""
+    cached_bytes: int
+    """What lies in the hub's cache, and not in an added folder."""
 
     @property
     def total_bytes(self) -> int:
@@ -28,7 +33,7 @@ class Entry:
 
     @property
     def missing_bytes(self) -> int:
-        return sum(download.nbytes for download in self.missing)
+        return max(0, sum(download.nbytes for download in self.missing) - self.begun_bytes)
 
 
 class Catalogue:
@@ -41,16 +46,15 @@ class Catalogue:
 
     def entry(self, model: str) -> Entry:
         """What the model's plainest job would download on an empty machine."""
-        adapter = adapter_for(model)
-        request = parse_request({"model": model} | adapter.plainest_request(model, self._picture()), self._home.root)
-        downloads = tuple(
-            adapter.prepare(request, Context(self._home.cache, self._quantization, lambda _: None)).downloads
-        )
+        downloads = self._needs(model, lambda _: None)
         missing = tuple(download for download in downloads if self._store.find(download) is None)
-        return Entry(model, MODELS[model], adapter.licence, downloads, missing)
+        begun, cached = (sum(map(hub_cache.stored_bytes, some)) for some in (missing, downloads))
+        return Entry(model, MODELS[model], adapter_for(model).licence, downloads, missing, begun, cached)
 
     def download(self, model: str, listener: Listener) -> None:
+        """One file can show that another is needed, such as a tokenizer."""
         hub.fetch(self.entry(model).missing, listener)
+        hub.fetch(self._needs(model, self._store.find), listener)
 
     def remove(self, model: str) -> int:
         """Deletes its files from the hub's cache, but for those of another whole model. Returns the bytes."""
@@ -60,16 +64,16 @@ class Catalogue:
             if other.model != model and not other.missing
             for download in other.downloads
         }
-        freed = 0
-        for download in set(self.entry(model).downloads) - needed:
-            if found := hub.find(download):
-                files = (
-                    [found]
-                    if isinstance(download, HubFile)
-                    else [path for each in download.patterns for path in found.glob(each)]
-                )
-                freed += sum(map(hub.delete, dict.fromkeys(files)))
-        return freed
+        return sum(map(hub_cache.delete, set(self.entry(model).downloads) - needed))
+
+    def _needs(self, model: str, find: Callable[[Download], Path | None]) -> tuple[Download, ...]:
+        """With the Lightning LoRAs, where a model has them: the presets use those."""
+        adapter = adapter_for(model)
+        fields = {"model": model} | adapter.plainest_request(model, self._picture())
+        if adapter.defaults and "lightning_loras" in adapter.defaults(model, "official", False):
+            fields["recipe"] = "lightning"
+        context = Context(self._home.cache, self._quantization, find)
+        return tuple(adapter.prepare(parse_request(fields, self._home.root), context).downloads)
 
     def _picture(self) -> Path:
         path = self._home.cache / "blank.png"

@@ -1,116 +1,163 @@
-"""Default weights, through huggingface_hub and its cache. Files that are there cause no request."""
+"""Downloads into the Hugging Face cache. The hub's own client drops a half-finished file, so the bytes are our job."""
 
+import errno
 import fnmatch
 import hashlib
-import io
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from huggingface_hub import (
-    HfApi,
-    constants,
-    errors,
-    get_hf_file_metadata,
-    hf_hub_download,
-    hf_hub_url,
-    try_to_load_from_cache,
-)
-from tqdm import tqdm
+import filelock
+from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, get_session, get_token, hf_hub_url, login
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
-from backends.adapters.contract import Download, HubFile, HubFolders
+from backends.adapters.contract import Download, HubFile
 from backends.engine.progress import Listener, Progress
 from backends.errors import BadInput, Cancelled, JobFailed
-from backends.files import disk_free_bytes, read_json_object
+from backends.files import flush_file, rename
+from backends.jobs import hub_cache
+from backends.units import MIB
+
+SITE = "https://huggingface.co"
+RETRY_SECONDS = (0.0, 1.0, 2.0, 4.0, 8.0)
+"""The pauses between tries that bring no byte."""
+REPORT_SECONDS = 0.2
+Report = Callable[[str], None]
 
 
-def find(download: Download) -> Path | None:
-    """A file's path, or a repository's folder if it has all the parts asked for."""
-    name = download.name if isinstance(download, HubFile) else download.patterns[0]
-    try:
-        cached = try_to_load_from_cache(download.repo, name, revision=download.revision)
-    except errors.HFValidationError as error:
-        raise BadInput(f'{download.repo} is neither a folder nor a hub id. Correct the field "checkpoint".') from error
-    if not isinstance(cached, str):
-        return None
-    if isinstance(download, HubFile):
-        return Path(cached)
-    return Path(cached).parent if is_whole(Path(cached).parent, download) else None
+class Gated(BadInput):
+    """The repository's owner wants its terms accepted."""
 
 
-def is_whole(folder: Path, download: HubFolders) -> bool:
-    return all(any(folder.glob(pattern)) for pattern in download.patterns) and _has_shards(folder, download)
+@dataclass(frozen=True)
+class _Remote:
+    download: Download
+    name: str
+    commit: str
+    etag: str
+    nbytes: int
 
+    @property
+    def blob(self) -> Path:
+        return hub_cache.storage(self.download) / "blobs" / self.etag
 
-def delete(path: Path) -> int:
-    """A file of the cache, which is a link to its content wherever the system has links. Returns its size."""
-    if not path.is_file():
-        return 0
-    nbytes, content = path.stat().st_size, path.resolve()
-    path.unlink()
-    snapshots = content.parent.with_name("snapshots")
-    if not any(other.resolve() == content for other in snapshots.rglob("*")):  # Another revision may share it.
-        content.unlink(missing_ok=True)
-    return nbytes
+    @property
+    def partial(self) -> Path:
+        return hub_cache.partial_path(self.download, self.etag)
 
+    @property
+    def path(self) -> Path:
+        return hub_cache.storage(self.download) / "snapshots" / self.commit / self.name
 
-def _has_shards(folder: Path, download: HubFolders) -> bool:
-    for pattern in download.patterns:
-        for index in folder.glob(pattern + ".index.json"):
-            if not all(
-                (index.parent / shard).exists() for shard in read_json_object(index).get("weight_map", {}).values()
-            ):
-                return False
-    return True
+    @property
+    def held_bytes(self) -> int:
+        try:
+            return self.nbytes if self.path.exists() or self.blob.exists() else self.partial.stat().st_size
+        except OSError:
+            return 0
 
 
 def fetch(downloads: Sequence[Download], listener: Listener) -> None:
-    listener.progress(Progress("download"))
-    repo = ""
+    files: list[_Remote] = []
+    for download in downloads:
+        with _explained(download.repo):
+            for name in _names_in(download):
+                listener.progress(Progress("download"))
+                files.append(_look_up(download, name))
+    total, held = sum(file.nbytes for file in files), sum(file.held_bytes for file in files)
+    _check_disk(total - held)
+    started, reported = time.monotonic(), 0.0
+
+    def report(what: str) -> None:
+        nonlocal reported
+        if (now := time.monotonic()) - reported >= REPORT_SECONDS:
+            reported, done = now, sum(file.held_bytes for file in files)
+            left = (total - done) * (now - started) / (done - held) if done > held else None
+            detail = f"{what}, {done / 1e9:.1f} of {total / 1e9:.1f} GB"
+            listener.progress(Progress("download", detail, done / max(total, 1), left))
+
+    for file in files:
+        reported = 0.0
+        report(Path(file.name).name)
+        with _explained(file.download.repo), _locked(file, report):
+            if not file.path.exists():
+                if not file.blob.exists():
+                    _receive(file, report)
+                    _verify(file, report)
+                    flush_file(file.partial)
+                    rename(file.partial, file.blob)
+                hub_cache.link(file.blob, file.path)
+            hub_cache.set_reference(file.download, file.commit)
+
+
+def save_token(token: str) -> None:
+    """Where the hub's own tools keep it, so that the worker and the guardrail find it too."""
+    if not re.fullmatch(r"[\w.-]{8,4096}", token := token.strip(), re.ASCII):
+        raise BadInput(f"That is not a token. Copy one from {SITE}/settings/tokens; it starts with hf_.")
     try:
-        files: list[HubFile] = []
-        for download in downloads:
-            repo = download.repo
-            files += [file for file in _files_of(download) if find(file) is None]
-        _check_disk(sum(file.nbytes for file in files))
-        for index, file in enumerate(files):
-            repo = file.repo
-            done, total = (sum(other.nbytes for other in some) for some in (files[:index], files))
-            bar = _reporting_bar(listener, file, done, max(total, 1))
-            etag = get_hf_file_metadata(hf_hub_url(file.repo, file.name, revision=file.revision)).etag
-            _verify(Path(hf_hub_download(file.repo, file.name, revision=file.revision, tqdm_class=bar)), etag or "")
+        login(token)
+    except Exception as error:  # The client's transports share no base error.
+        raise BadInput(
+            f"The hub did not accept that token. Check it at {SITE}/settings/tokens, and the network."
+        ) from error
+
+
+def has_token() -> bool:
+    return get_token() is not None
+
+
+@contextmanager
+def _explained(repo: str) -> Iterator[None]:
+    """A remote visitor reads these messages too, so they name no folder."""
+    try:
+        yield
+    except (BadInput, Cancelled, JobFailed):
+        raise
     except errors.GatedRepoError as error:
-        raise BadInput(f"{repo} is gated. Accept its terms on huggingface.co, then set HF_TOKEN.") from error
+        token = (
+            "with the account of your token" if has_token() else "then give a token in the Models tab or as HF_TOKEN"
+        )
+        raise Gated(f"{repo} is gated. Accept its terms at {SITE}/{repo}, {token}.") from error
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.RemoteEntryNotFoundError) as error:
         raise BadInput(
             f'The hub has no {repo}, or not the file needed from it. Check "checkpoint", set HF_TOKEN if it is '
             'private, or name your own files in "files".'
         ) from error
-    except (BadInput, Cancelled, JobFailed):
-        raise
-    except Exception as error:  # The hub's client passes on its transports' errors, which share no base.
+    except errors.OfflineModeIsEnabled as error:
         raise JobFailed(
-            f"Downloading from {repo} failed: {str(error).strip()[:300]} Check the network and run the job again, "
-            'or name files that you have in "checkpoint" or "files".'
+            f"{repo} is not on disk, and HF_HUB_OFFLINE is set. Unset it, or name files that you have."
+        ) from error
+    except Exception as error:  # The client's transports share no base error.
+        if _status(error) in (401, 403):
+            raise BadInput(
+                f"The hub refused your token for {repo}. Make one that can read gated repositories at "
+                f"{SITE}/settings/tokens, and give it in the Models tab or as HF_TOKEN."
+            ) from error
+        if _is_the_disks(error):
+            raise JobFailed(
+                f"The download cannot be saved: {getattr(error, 'strerror', '')}. Free some space, or set HF_HOME to "
+                "another folder."
+            ) from error
+        raise JobFailed(
+            f"Downloading from {repo} failed: {str(error).strip()[:300] or type(error).__name__}. Check the network "
+            "and try again; it goes on where it stopped."
         ) from error
 
 
-def _verify(path: Path, etag: str) -> None:
-    """The hub names a large file by its SHA-256. Its client checks only the size."""
-    if not re.fullmatch("[0-9a-f]{64}", etag):
-        return
-    with path.open("rb") as file:
-        is_sound = hashlib.file_digest(file, "sha256").hexdigest() == etag
-    if not is_sound:
-        path.resolve().unlink()
-        path.unlink(missing_ok=True)
-        raise JobFailed(f"{path.name} arrived damaged, and was deleted. Run the job again to fetch it anew.")
+def _status(error: Exception) -> int | None:
+    return error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
 
 
-def _files_of(download: Download) -> list[HubFile]:
+def _is_the_disks(error: Exception) -> bool:
+    return isinstance(error, OSError) and (bool(error.filename) or error.errno in (errno.ENOSPC, errno.EFBIG))
+
+
+def _names_in(download: Download) -> list[str]:
     if isinstance(download, HubFile):
-        return [download]
+        return [download.name]
     listed = HfApi().model_info(download.repo, revision=download.revision, files_metadata=True).siblings or []
     for pattern in download.patterns:
         if not fnmatch.filter((file.rfilename for file in listed), pattern):
@@ -118,34 +165,90 @@ def _files_of(download: Download) -> list[HubFile]:
     wanted = [file for file in listed if any(fnmatch.fnmatch(file.rfilename, pattern) for pattern in download.patterns)]
     # For `find` to see that a download was cut short, indexes come before their shards and the first pattern last.
     wanted.sort(key=lambda file: (file.rfilename == download.patterns[0], file.size or 0))
-    return [HubFile(download.repo, file.rfilename, file.size or 0, download.revision) for file in wanted]
+    return [file.rfilename for file in wanted]
 
 
-def free_bytes() -> int:
-    return disk_free_bytes(Path(constants.HF_HUB_CACHE))
+def _look_up(download: Download, name: str) -> _Remote:
+    facts = get_hf_file_metadata(hf_hub_url(download.repo, name, revision=download.revision))
+    commit, etag = facts.commit_hash or "", facts.etag or ""
+    # All three become parts of paths.
+    is_plain = re.fullmatch(r"\w+/[\w-]+", f"{commit}/{etag}") and not re.search(r"(^|/)\.\.(/|$)|^/|[\\:]", name)
+    if not is_plain or facts.size is None:
+        raise JobFailed(f"The reply about {download.repo} is not the hub's. Check HF_ENDPOINT, and any proxy.")
+    return _Remote(download, name, commit, etag, facts.size)
 
 
 def _check_disk(nbytes: int) -> None:
-    cache, free = constants.HF_HUB_CACHE, free_bytes()
-    if nbytes > free:
+    if nbytes > (free := hub_cache.free_bytes()):
         raise JobFailed(
-            f"The download needs {nbytes / 1e9:.1f} GB, and {cache} has {free / 1e9:.1f} GB free. "
+            f"The download needs {nbytes / 1e9:.1f} GB, and the disk for downloads has {free / 1e9:.1f} GB free. "
             "Free some space, or set HF_HOME to a folder on another disk."
         )
 
 
-def _reporting_bar(listener: Listener, file: HubFile, done_before: int, total: int) -> type[Any]:
-    class Bar(tqdm):  # type: ignore[misc]
-        def __init__(self, *args: Any, **kwargs: Any) -> None:
-            super().__init__(*args, **kwargs | {"file": io.StringIO(), "disable": False, "bar_format": " "})
+@contextmanager
+def _locked(file: _Remote, report: Report) -> Iterator[None]:
+    """The lock that the hub's client takes. The page and a worker may want the same file."""
+    lock = filelock.FileLock(
+        hub_cache.root() / ".locks" / hub_cache.folder_name(file.download.repo) / f"{file.etag}.lock"
+    )
+    while not lock.is_locked:
+        try:
+            lock.acquire(REPORT_SECONDS)
+        except filelock.Timeout:
+            report(Path(file.name).name)
+    try:
+        yield
+    finally:
+        lock.release()
 
-        def update(self, n: float | None = 1) -> None:
-            super().update(n)
-            done, rate = min(done_before + self.n, total), self.format_dict["rate"]
-            detail = f"{Path(file.name).name}, {done / 1e9:.1f} of {total / 1e9:.1f} GB"
-            listener.progress(Progress("download", detail, done / total, (total - done) / rate if rate else None))
 
-        def update_transfer(self, n: float = 1) -> None:
-            """Having this method tells the hub's client not to open a second bar for compressed bytes."""
+def _receive(file: _Remote, report: Report) -> None:
+    file.partial.parent.mkdir(parents=True, exist_ok=True)
+    file.partial.touch()
+    most, failures = file.held_bytes, 0
+    while file.held_bytes < file.nbytes:
+        try:
+            _append(file, report)
+            failure: Exception = ConnectionError("the reply ended early")
+        except Exception as error:  # The client's transports share no base error.
+            is_final = (_status(error) or 500) in {*range(400, 500)} - {408, 429}
+            if is_final or _is_the_disks(error) or isinstance(error, Cancelled):
+                raise
+            failure = error
+        if file.held_bytes > most:
+            most, failures = file.held_bytes, 0
+        elif failures == len(RETRY_SECONDS):
+            raise failure
+        else:
+            report(f"{Path(file.name).name}, trying again")
+            time.sleep(RETRY_SECONDS[failures])
+            failures += 1
 
-    return Bar
+
+def _append(file: _Remote, report: Report) -> None:
+    """Each try asks the hub anew, since its signed links expire. The token is not sent on to another host."""
+    url, held = hf_hub_url(file.download.repo, file.name, revision=file.commit), file.held_bytes
+    headers = build_hf_headers() | {"Accept-Encoding": "identity"} | ({"Range": f"bytes={held}-"} if held else {})
+    asked = {"headers": headers, "follow_redirects": True, "timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT}
+    with get_session().stream("GET", url, **asked) as response:  # type: ignore[arg-type]
+        hf_raise_for_status(response)
+        with file.partial.open("ab" if response.status_code == 206 else "wb") as out:
+            for chunk in response.iter_bytes():
+                out.write(chunk)
+                report(Path(file.name).name)
+
+
+def _verify(file: _Remote, report: Report) -> None:
+    """The hub names a large file by its SHA-256. Of the others, only the size is checked."""
+    is_sound = file.held_bytes == file.nbytes
+    if is_sound and re.fullmatch("[0-9a-f]{64}", file.etag):
+        checksum = hashlib.sha256()
+        with file.partial.open("rb") as content:
+            while block := content.read(8 * MIB):
+                checksum.update(block)
+                report(f"checking {Path(file.name).name}")
+        is_sound = checksum.hexdigest() == file.etag
+    if not is_sound:
+        file.partial.unlink()
+        raise JobFailed(f"{Path(file.name).name} arrived damaged, and was deleted. Try again to fetch it anew.")

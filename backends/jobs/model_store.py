@@ -1,19 +1,52 @@
 """Weights that are on this machine already: in the hub's cache, or in folders that the user has added."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
 
 from backends.adapters.contract import Download, HubFile
 from backends.errors import BadInput
 from backends.files import read_json_object, write_json
-from backends.jobs import hub
+from backends.jobs import hub_cache
 
 FORMAT_VERSION = 1
 WEIGHT_SUFFIXES = (".safetensors", ".gguf")
 MAX_DEPTH, MAX_ENTRIES = 8, 500_000
 SIZE_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class _Listing:
+    folders: dict[Path, list[Path]]
+
+    @cached_property
+    def files_by_name(self) -> dict[str, list[Path]]:
+        return _by_name(path for files in self.folders.values() for path in files)
+
+    @cached_property
+    def parents_by_name(self) -> dict[str, list[Path]]:
+        nearest = dict.fromkeys(path.parent for files in self.folders.values() for path in files)
+        return _by_name(dict.fromkeys(parent for folder in nearest for parent in (folder, *folder.parents)))
+
+
+def _by_name(paths: Iterable[Path]) -> dict[str, list[Path]]:
+    named: dict[str, list[Path]] = {}
+    for path in paths:
+        named.setdefault(path.name.casefold(), []).append(path)
+    return named
+
+
+@lru_cache(maxsize=1)
+def _read_listing(path: Path, _stamp: object) -> _Listing:
+    """Kept until the file changes: each verdict looks up several files, among thousands."""
+    stored = read_json_object(path)
+    if stored.get("version") != FORMAT_VERSION or not isinstance(stored.get("folders"), dict):
+        raise BadInput(f"{path} is damaged, or from a newer Shoehorn. Update, or delete it and add the folders again.")
+    return _Listing(
+        {Path(folder): [Path(folder, name) for name in names] for folder, names in stored["folders"].items()}
+    )
 
 
 class ModelStore:
@@ -24,17 +57,16 @@ class ModelStore:
 
     def folders(self) -> dict[Path, list[Path]]:
         """Each added folder's weight files."""
-        stored: dict[str, Any] = (
-            read_json_object(self._path) if self._path.exists() else {"version": FORMAT_VERSION, "folders": {}}
-        )
-        if stored.get("version") != FORMAT_VERSION or not isinstance(stored.get("folders"), dict):
-            raise BadInput(
-                f"{self._path} is damaged, or from a newer Shoehorn. Update, or delete it and add the folders again."
-            )
-        return {Path(folder): [Path(folder, name) for name in names] for folder, names in stored["folders"].items()}
+        return dict(self._listing().folders)
+
+    def _listing(self) -> _Listing:
+        if not self._path.exists():
+            return _Listing({})
+        stat = self._path.stat()
+        return _read_listing(self._path, (stat.st_ino, stat.st_mtime_ns, stat.st_size))
 
     def add(self, folder: Path) -> list[Path]:
-        if not folder.is_dir():
+        if not os.path.isdir(folder):
             raise BadInput(f"{folder} is not a folder. Give one that holds weights, such as ComfyUI's models folder.")
         files = sorted(_weight_files(folder))
         if not files:
@@ -58,31 +90,30 @@ class ModelStore:
             )
 
     def find(self, download: Download) -> Path | None:
-        return hub.find(download) or next(self._matches(download), None)
+        return hub_cache.find(download) or next(self._matches(download), None)
 
     def _matches(self, download: Download) -> Iterator[Path]:
-        files = [path for found in self.folders().values() for path in found]
+        listing = self._listing()
         if isinstance(download, HubFile):
             # The size tells a whole file from one that was cut short, and from another of the same name.
-            named = (
-                path for path in files if path.name.casefold() == Path(download.name).name.casefold() and path.is_file()
-            )
+            named = filter(Path.is_file, listing.files_by_name.get(Path(download.name).name.casefold(), ()))
             yield from (
                 path for path in named if abs(path.stat().st_size - download.nbytes) <= SIZE_TOLERANCE * download.nbytes
             )
             return
         branch = "" if download.revision == "main" else download.revision.removeprefix("diffusers/")
-        name, cached = download.repo.partition("/")[2].casefold(), f"models--{download.repo.replace('/', '--')}"
-        parents = dict.fromkeys(parent for path in files for parent in path.parents)
-        copies = [parent / branch for parent in parents if parent.name.casefold() == name]
+        name, cached = download.repo.partition("/")[2].casefold(), hub_cache.folder_name(download.repo)
+        copies = [parent / branch for parent in listing.parents_by_name.get(name, ())]
         # Another Hugging Face cache, whose small files say which snapshot each branch is.
-        references = (parent / "refs" / download.revision for parent in parents if parent.name == cached)
+        references = (
+            parent / "refs" / download.revision for parent in listing.parents_by_name.get(cached.casefold(), ())
+        )
         copies += [
             path.parents[download.revision.count("/") + 1] / "snapshots" / path.read_text().strip()
             for path in references
             if path.is_file()
         ]
-        yield from (folder for folder in copies if hub.is_whole(folder, download))
+        yield from (folder for folder in copies if hub_cache.is_whole(folder, download))
 
     def _save(self, folders: dict[Path, list[Path]]) -> None:
         names = {

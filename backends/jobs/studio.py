@@ -12,50 +12,81 @@ from backends.adapters import ADAPTERS, parse_request
 from backends.adapters.paths import Fence, fenced
 from backends.adapters.request import Request
 from backends.engine.devices.card import CONTEXT_BYTES
-from backends.engine.devices.survey import survey
+from backends.engine.devices.survey import gpus, read_gpu, survey
 from backends.engine.planning.machine import Machine, nominal_machine, this_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.plan import Plan
 from backends.files import digest, replacing
+from backends.jobs.form_defaults import FormDefaults
 from backends.jobs.history import History
 from backends.jobs.home import Home
-from backends.jobs.model_store import ModelStore
+from backends.jobs.library import Library
+from backends.jobs.nearest_fit import Fix, nearest_fit
 from backends.jobs.planning import PlannedJob, plan_task, plan_with, prepare
 from backends.jobs.preferences import Preferences
-from backends.jobs.queue import Queue
+from backends.jobs.queue import Queue, WorkerUsage
+from backends.jobs.timings import Timings
+from backends.jobs.user_presets import TAB_FIELDS, Preset, Presets
 from backends.units import GIB
 
 
 class Studio:
-    def __init__(self, home: Home, options: MemoryOptions, is_remote: bool = False) -> None:
-        """`options` are those of the command line, which the page starts from."""
-        self.home, self.options, self.queue = home, options, Queue(home.database)
-        self.preferences = Preferences(home.preferences)
-        self.history = History(home, self.queue)
+    def __init__(self, home: Home, options: MemoryOptions, is_remote: bool = False, preset: str | None = None) -> None:
+        """`options` are those of the command line, which the page starts from. `preset` is the name given there."""
+        self.home, self.options, self.preset, self.queue = home, options, preset, Queue(home.database)
+        self.preferences, self.presets = Preferences(home.preferences), Presets(home.root)
+        self.history, self.library = History(home, self.queue), Library(home, self.queue, is_remote)
         self._is_remote = is_remote
+        cards = gpus() if read_gpu(options.device) else {}
+        self.gpus = cards if len(cards) > 1 else {}
+        """The cards to choose from, by device; none if there is no choice."""
 
-    def detected_preset(self) -> str | None:
-        card = survey(self.options.device)
+    def device_name(self, device: str | None) -> str | None:
+        """As `gpus` spells it."""
+        return card.device if self.gpus and (card := survey(device or self.options.device)) else None
+
+    def detected_preset(self, device: str | None = None) -> str | None:
+        card = survey(device or self.options.device)
         if card is None:
             return "arc"
         return presets.class_of(card.vendor, card.total_bytes / GIB).name if card.is_gpu else None
+
+    def form_defaults(self, preset: Preset, device: str | None) -> FormDefaults:
+        """Asked when the page loads and for each verdict. A tab that the preset leaves out takes the card's."""
+        detected = self.detected_preset(device) if preset.defaults.keys() < TAB_FIELDS.keys() else None
+        return FormDefaults({**(self.presets.get(detected).defaults if detected else {}), **preset.defaults})
+
+    def worker_on(self, device: str | None) -> WorkerUsage | None:
+        """The worker's usage, if its latest job was on this card."""
+        usage = self.queue.worker_usage()
+        if usage is None or not self.gpus:
+            return usage
+        jobs = [job for job in [self.queue.current()] if job and job.status == "running"] or self.queue.ended(count=1)
+        return (
+            usage
+            if self.device_name(jobs[0].options.get("device") if jobs else None) == self.device_name(device)
+            else None
+        )
 
     def parse(self, fields: dict[str, Any]) -> Request:
         """Where others can reach the page, a request may name only uploads, results and added models."""
         fence, home = None, self.home
         if self._is_remote:
-            folders = [home.uploads, home.inputs, home.outputs, *ModelStore(home.models).folders()]
+            folders = [home.uploads, home.inputs, home.outputs, *self.library.store.folders()]
             fence = Fence(folders, [name for adapter in ADAPTERS for name in adapter.hub_ids])
         with fenced(fence):
             return parse_request(fields, Path.cwd())
 
     def plan(self, fields: dict[str, Any], options: MemoryOptions) -> PlannedJob:
-        task = prepare(self.parse(fields), options, self.home)
-        return plan_task(task, options, self._machine(options))
+        return self._plan_on(self._machine(options), fields, options)
 
     def plans(self, fields: dict[str, Any], options: MemoryOptions, offloads: Sequence[str]) -> list[Plan]:
         task, machine = prepare(self.parse(fields), options, self.home), self._machine(options)
         return [plan_with(task, machine, offload, options.wanted_quantization) for offload in offloads]
+
+    def nearest_fit(self, fields: dict[str, Any], options: MemoryOptions) -> Fix | None:
+        machine = self._machine(options)
+        return nearest_fit(fields, options, lambda *job: self._plan_on(machine, *job))
 
     def submit(self, requests: Sequence[dict[str, Any]], options: MemoryOptions) -> list[int]:
         """Queues none of them unless all can run."""
@@ -79,6 +110,9 @@ class Studio:
         """With work left, that means pausing."""
         self.queue.set_switch("paused" if self.queue.current() else "free_card", True)
 
+    def _plan_on(self, machine: Machine, fields: dict[str, Any], options: MemoryOptions) -> PlannedJob:
+        return plan_task(prepare(self.parse(fields), options, self.home), options, machine)
+
     def _add(self, fields: dict[str, Any], options: MemoryOptions) -> int:
         request = self.parse(fields)
         # An upload lives in a temporary folder, and the job may run long after that is cleared.
@@ -95,13 +129,13 @@ class Studio:
 
     def _machine(self, options: MemoryOptions) -> Machine:
         """The machine as the next job will find it, with what the worker holds given back."""
-        card, usage = survey(options.device), self.queue.worker_usage()
+        card, usage = survey(options.device), self.worker_on(options.device)
         if card is None:
             return nominal_machine(replace(options, preset=options.preset or "arc"))
-        if usage is None:
-            return this_machine(card, options)
-        held = usage.reserved_bytes + CONTEXT_BYTES if usage.is_gpu else usage.ram_bytes
-        return this_machine(replace(card, usable_bytes=card.usable_bytes + held), options, usage.ram_bytes)
+        if usage:
+            held = usage.reserved_bytes + CONTEXT_BYTES if usage.is_gpu else usage.ram_bytes
+            card = replace(card, usable_bytes=card.usable_bytes + held)
+        return Timings(self.home).applied_to(this_machine(card, options, usage.ram_bytes if usage else 0))
 
 
 def _with_paths(value: Any, paths: dict[str, str]) -> Any:

@@ -1,84 +1,55 @@
-"""Downloads, through the real huggingface_hub client, from a hub served on this machine and from the real one."""
+"""Downloads, from a hub served on this machine and from the real one."""
 
 import hashlib
-import json
+import os
 import random
-import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
-from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, scan_cache_dir
 
 from backends.adapters.contract import HubFile
 from backends.adapters.wan import catalogue
 from backends.adapters.wan.variants import VARIANTS
 from backends.errors import BadInput, Cancelled, JobFailed
+from backends.jobs import hub_cache
 from backends.jobs.catalogue import Catalogue
-from backends.jobs.hub import fetch, find
+from backends.jobs.hub import Gated, fetch
+from backends.jobs.hub_cache import find
 from backends.units import MIB
 from tests.support import files
 from tests.support.checkpoints import stock_pipeline
 from tests.support.guardrail import GuardrailDouble
+from tests.support.hub import TOKEN, serving_hub
 from tests.support.jobs import FIVE_B, Recorder, Shoehorn
+from tests.support.processes import ROOT, wait_until
 from tests.support.transfer import transfer_request
 from tests.support.yue2 import song_request
 
 
-def commit_of(repo):
-    return hashlib.sha1(repo.encode()).hexdigest()
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        self.do_GET()
-
-    def do_GET(self):
-        path, served = unquote(urlsplit(self.path).path), self.server.files
-        self.server.requests.append((self.command, path))
-        if path.startswith("/api/models/"):
-            repo = path.removeprefix("/api/models/").removesuffix("/revision/main").replace("/revision/", "@")
-            listed = [{"rfilename": name, "size": len(body)} for (owner, name), body in served.items() if owner == repo]
-            body = listed and json.dumps({"id": repo, "sha": commit_of(repo), "siblings": listed}).encode()
-        else:
-            repo, branch, name = re.fullmatch("/(.*)/resolve/([^/]*)/(.*)", urlsplit(self.path).path).groups()
-            repo += "" if branch == "main" else f"@{unquote(branch)}"
-            body = served.get((repo, unquote(name)))
-        start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0])
-        self.send_response(404 if not body else 206 if start else 200)
-        headers = (
-            {"X-Repo-Commit": commit_of(repo), "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
-            if body
-            else {"X-Error-Code": "RepoNotFound"}
-        )
-        if start:
-            headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
-        for name, value in (headers | {"Content-Length": len(body or b"") - start}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        if body and self.command == "GET":
-            self.server.starts.append(start)
-            self.wfile.write(self.server.spoil(body[start:]))
-
-    def log_message(self, *_):
-        pass
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with serving_hub() as server:
+        template = server.address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no token"))
+        monkeypatch.setattr(constants, "ENDPOINT", server.address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        yield server
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.files, server.requests, server.starts, server.spoil = {}, [], [], bytes
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    address = f"http://127.0.0.1:{server.server_port}"
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(constants, "ENDPOINT", address)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    yield server
-    server.shutdown()
-    server.server_close()
+def large(hub):
+    file = HubFile("me/large", "deep/w.safetensors", MIB)
+    hub.files[file.repo, file.name] = random.Random(0).randbytes(MIB)
+    return file
 
 
 @pytest.fixture
@@ -94,12 +65,7 @@ def defaults(hub, checkpoints, tmp_path):
     ).read_bytes()
 
 
-@pytest.fixture
-def roomy_disk(monkeypatch):
-    monkeypatch.setattr("backends.jobs.hub.free_bytes", lambda: 1 << 50)
-
-
-def test_default_weights_download_once_with_progress(shoehorn, ask, hub, defaults, roomy_disk):
+def test_default_weights_download_once_with_progress(shoehorn, ask, hub, defaults):
     listener = Recorder()
     job = shoehorn.run(ask(checkpoint=None), listener)
     assert (job.frames == shoehorn.run(ask()).frames).all()
@@ -109,25 +75,116 @@ def test_default_weights_download_once_with_progress(shoehorn, ask, hub, default
     hub.requests.clear()
     shoehorn.run(ask(checkpoint=None))
     assert hub.requests == []
+    models = Catalogue(shoehorn.home, "auto")
+    hub_cache.delete(catalogue.TOKENIZER)  # Only the text encoder's file shows that it is needed.
+    models.download(FIVE_B, listener)
+    assert not shoehorn.plan(ask(checkpoint=None)).task.downloads
 
 
-def test_a_cancelled_download_leaves_no_file_that_looks_whole(shoehorn, ask, hub, defaults, roomy_disk):
+def cancel_halfway(file):
     def cancel(progress):
-        if progress.detail:
+        if progress.fraction > 0.4:
             raise Cancelled
 
     with pytest.raises(Cancelled):
-        shoehorn.run(ask(checkpoint=None), Recorder(cancel))
-    assert len(shoehorn.plan(ask(checkpoint=None)).task.downloads) == 3
+        fetch([file], Recorder(cancel))
 
 
-def test_a_dropped_connection_goes_on_where_it_stopped(hub):
-    file, body = HubFile("me/large", "w.safetensors", 25 * MIB), random.Random(0).randbytes(25 * MIB)
-    hub.files[file.repo, file.name], hub.spoil = body, lambda rest: rest[: 11 * MIB]
-    fetch([file], Recorder())
-    assert find(file).read_bytes() == body
-    assert len(hub.starts) == 3
-    assert 0 == hub.starts[0] < hub.starts[1] < hub.starts[2]
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_cancelled_download_goes_on_and_lands_where_the_hubs_client_looks(hub, large, monkeypatch, has_links):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_SYMLINKS", not has_links)
+    hub.spoil = hub.trickle
+    cancel_halfway(large)
+    hub.spoil, begun = bytes, hub_cache.stored_bytes(large)
+    assert find(large) is None
+    monkeypatch.setattr(hub_cache, "free_bytes", lambda: MIB - begun)
+    fetch([large], Recorder())
+    assert (hub.starts, begun >= MIB // 2) == ([0, begun], True)
+    path = Path(hf_hub_download(large.repo, large.name, local_files_only=True))
+    assert (path.read_bytes(), path.is_symlink()) == (hub.files[large.repo, large.name], has_links)
+    assert (scan_cache_dir(hub_cache.root()).size_on_disk, hub_cache.stored_bytes(large)) == (MIB, MIB)
+
+
+def test_a_killed_download_goes_on_and_its_lock_holds_another_back_until_then(hub, large):
+    hub.spoil = hub.trickle
+    script = "from backends.jobs import downloads, hub; "
+    script += f"hub.fetch([hub.HubFile({large.repo!r}, {large.name!r})], downloads.Fetch(''))"
+    variables = {"HF_ENDPOINT": hub.address, "HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": constants.HF_HUB_CACHE}
+    variables["HF_TOKEN_PATH"] = constants.HF_TOKEN_PATH
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, env=os.environ | variables) as other:
+        try:
+            wait_until(lambda: hub_cache.stored_bytes(large) > MIB // 3, 60)
+            reports = []
+
+            def kill_later(progress):
+                reports.append(list(hub.starts))
+                if len(reports) == 3:
+                    other.kill()
+                    other.wait()
+                    hub.spoil = bytes
+
+            fetch([large], Recorder(kill_later))
+        finally:
+            other.kill()
+    assert (reports[2], hub.starts[1] > MIB // 3) == ([0], True)
+    assert find(large).read_bytes() == hub.files[large.repo, large.name]
+
+
+def test_a_half_that_was_damaged_meanwhile_is_found_out_and_a_server_may_ignore_the_range(hub, large):
+    for takes_ranges in (True, False):
+        hub.spoil = hub.trickle
+        cancel_halfway(large)
+        [partial] = hub_cache.root().rglob("*.incomplete")
+        partial.write_bytes(partial.read_bytes()[::-1])
+        hub.spoil, hub.takes_ranges = bytes, takes_ranges
+        with pytest.raises(JobFailed, match="arrived damaged") if takes_ranges else nullcontext():
+            fetch([large], Recorder())
+    assert find(large).read_bytes() == hub.files[large.repo, large.name]
+
+
+def test_a_dropped_connection_goes_on_where_it_stopped_but_not_for_ever(hub, large, monkeypatch):
+    monkeypatch.setattr("backends.jobs.hub.RETRY_SECONDS", (0, 0))
+    hub.spoil = lambda rest: b""
+    with pytest.raises(JobFailed, match="Check the network"):
+        fetch([large], Recorder())
+    hub.spoil = lambda rest: rest[: MIB // 4]
+    fetch([large], Recorder())
+    assert find(large).read_bytes() == hub.files[large.repo, large.name]
+    assert hub.starts == [0, 0, 0, *range(0, MIB, MIB // 4)]
+
+
+def test_a_new_commit_does_not_hide_a_file_and_removal_spares_what_another_repository_shares(hub, large):
+    later = HubFile(large.repo, "lora.safetensors", 4)
+    hub.files[later.repo, later.name] = b"lora"
+    for file in (large, later):
+        fetch([file], Recorder())
+        hub.commits += 1
+    assert find(large).parents[1] != find(later).parent
+    # The hub's client keeps some content once for all repositories.
+    blob, stored = find(large).resolve(), hub_cache.root() / "blobs/ab/abcd"
+    twin = hub_cache.root() / "models--you--twin/snapshots/1/w.safetensors"
+    for path in (stored, twin):
+        path.parent.mkdir(parents=True)
+    blob.rename(stored)
+    for path in (blob, twin):
+        path.symlink_to(stored)
+    assert (hub_cache.delete(large), hub_cache.delete(later), twin.stat().st_size) == (0, 4, MIB)
+    assert (find(large), list(blob.parent.iterdir())) == (None, [])
+
+
+def test_a_gate_a_wrong_token_and_a_reply_that_is_not_the_hubs_are_told_apart(hub, large, monkeypatch):
+    hub.gated.add(large.repo)
+    with pytest.raises(Gated, match=r"huggingface\.co/me/large, then give a token"):
+        fetch([large], Recorder())
+    monkeypatch.setenv("HF_TOKEN", "hf_revoked")
+    with pytest.raises(BadInput, match="refused your token"):
+        fetch([large], Recorder())
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    for headers in ({"ETag": ""}, {"X-Repo-Commit": "../.."}):
+        hub.headers = headers
+        with pytest.raises(JobFailed, match="not the hub's"):
+            fetch([large], Recorder())
+    assert not hub_cache.root().exists()
 
 
 def test_a_damaged_download_is_deleted_and_fetched_anew(hub):
@@ -155,7 +212,7 @@ def test_a_small_file_from_the_real_hub_passes_the_check(tmp_path, monkeypatch):
 
 def test_a_hub_checkpoint_fetches_only_what_the_job_needs(shoehorn, ask, hub, checkpoints):
     folder = checkpoints[FIVE_B]
-    hub.files |= {("me/tiny", path.relative_to(folder).as_posix()): path.read_bytes() for path in folder.rglob("*.*")}
+    hub.serve_folder("me/tiny", folder)
     hub.files["me/tiny", "assets/demo.mp4"] = b"large"
     request = ask(checkpoint="me/tiny", files={"vae": str(folder / "vae")})
     assert (shoehorn.run(request).frames == shoehorn.run(ask()).frames).all()
@@ -172,23 +229,22 @@ def test_an_unknown_repository_is_bad_input(shoehorn, ask, hub):
         shoehorn.run(ask(checkpoint="me/typo"))
 
 
-def test_a_full_disk_or_no_network_is_said_plainly(shoehorn, ask, monkeypatch, tmp_path):
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr("backends.jobs.hub.free_bytes", lambda: 10**9)
-    with pytest.raises(JobFailed, match=r"needs 18\.1 GB.*HF_HOME"):
-        shoehorn.run(ask(checkpoint=None))
-    monkeypatch.setattr("backends.jobs.hub.free_bytes", lambda: 1 << 50)
-    with pytest.raises(JobFailed, match="Check the network"):
-        shoehorn.run(ask(checkpoint=None))
-
-
-def serve_folder(hub, repo, folder):
-    hub.files |= {(repo, path.relative_to(folder).as_posix()): path.read_bytes() for path in folder.rglob("*.*")}
+def test_a_full_disk_a_closed_folder_or_being_offline_is_said_plainly(hub, large, monkeypatch):
+    hub_cache.root().touch()
+    with pytest.raises(JobFailed, match=r"cannot be saved.*HF_HOME"):
+        fetch([large], Recorder())
+    monkeypatch.setattr(hub_cache, "free_bytes", lambda: MIB - 1)
+    with pytest.raises(JobFailed, match=r"needs 0\.0 GB.*HF_HOME"):
+        fetch([large], Recorder())
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(JobFailed, match="HF_HUB_OFFLINE is set"):
+        fetch([large], Recorder())
+    assert hub.starts == []
 
 
 def test_a_songs_two_repositories_are_fetched_without_their_code(shoehorn, hub, yue2):
     for name in ("YuE2-3B", "YuE2-Vae"):
-        serve_folder(hub, f"m-a-p/{name}", yue2.folder.parent / name)
+        hub.serve_folder(f"m-a-p/{name}", yue2.folder.parent / name)
         hub.files[f"m-a-p/{name}", "modeling_yue2.py"] = b"raise SystemExit"
     job = shoehorn.run(song_request(yue2.folder, checkpoint=None))
     assert job.latents.equal(shoehorn.run(song_request(yue2.folder)).latents)
@@ -198,7 +254,7 @@ def test_a_songs_two_repositories_are_fetched_without_their_code(shoehorn, hub, 
 def test_transfer_comes_from_the_branches_that_its_controls_need(hub, transfer, pictures, tmp_path):
     shoehorn = Shoehorn(tmp_path, guardrail=GuardrailDouble)  # Before the download, they count as NVIDIA's weights.
     for branch in ("general", "controlnet/general/edge", "controlnet/general/blur"):
-        serve_folder(hub, f"nvidia/Cosmos-Transfer2.5-2B@diffusers/{branch}", transfer.parent / branch)
+        hub.serve_folder(f"nvidia/Cosmos-Transfer2.5-2B@diffusers/{branch}", transfer.parent / branch)
     request = transfer_request(transfer, pictures["image"], controls={"vis": {}}, chunk_frames=5, steps=1)
     job = shoehorn.run(request | {"checkpoint": None})
     assert job.latents.equal(shoehorn.run(request).latents)
@@ -208,7 +264,7 @@ def test_transfer_comes_from_the_branches_that_its_controls_need(hub, transfer, 
 
 def test_the_catalogue_downloads_and_removes_a_model(shoehorn, hub, yue2, tmp_path):
     for name in ("YuE2-3B", "YuE2-Vae"):
-        serve_folder(hub, f"m-a-p/{name}", yue2.folder.parent / name)
+        hub.serve_folder(f"m-a-p/{name}", yue2.folder.parent / name)
     models = Catalogue(shoehorn.home, "auto")
     assert models.entry("yue2-3b").missing_bytes == pytest.approx(7.8e9, rel=0.01)
     models.download("yue2-3b", Recorder())

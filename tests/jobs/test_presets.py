@@ -1,5 +1,7 @@
-"""Every preset plans every model, and its own default jobs fit its card and take minutes."""
+"""The card classes' presets, the user's own, and the nearest job that fits."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,13 @@ from backends.adapters import MODELS, adapter_for, parse_request
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.plan import Plan
+from backends.errors import BadInput
 from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
+from backends.jobs.studio import Studio
+from backends.jobs.user_presets import Presets
+from ui.arguments import parse_arguments
+from ui.cli import main
 
 TIGHT_BUDGETS_GIB = {"8gb": 4.9}
 """What is left to torch when a desktop leaves 5.5 GiB free."""
@@ -44,3 +51,73 @@ def test_a_preset_plans_every_model_and_its_defaults_take_minutes(name: str, foo
         planned = plan(dict(fields), MemoryOptions(name, budget_gib=TIGHT_BUDGETS_GIB.get(name)), footage, tmp_path)
         assert (planned.fits, planned.quantization) == (True, "none"), tab
         assert planned.seconds < 45 * 60, tab
+
+
+def test_a_saved_preset_reads_alike_however_it_is_spelt_and_serves_the_command_line(tmp_path, capsys):
+    store, options = Presets(tmp_path), MemoryOptions("8gb", "disk", "int8", 5.5)
+    video = {"model": "wan22-ti2v-5b", "width": "640", "prompt": "private"}
+    saved = store.save(" 我的  Laptop ", options, {"video": video})
+    assert saved.options == options
+    assert saved.defaults == dict(presets.card_classes()["8gb"].defaults, video={"model": video["model"], "width": 640})
+    text = saved.path.read_text("utf-8")
+    saved.path.unlink()
+    for encoding, spelling in (("utf-8-sig", text.replace("\n", "\r\n")), ("utf-16", text.upper())):
+        saved.path.with_suffix(".TOML").write_bytes(spelling.encode(encoding))
+        assert replace(store.get("我的 LAPTOP"), path=saved.path) == saved
+
+    (tmp_path / "fox.json").write_text('{"model": "wan22-ti2v-5b", "prompt": "a fox"}')
+    words = ["plan", str(tmp_path / "fox.json"), "--json", "--home", str(tmp_path), "--offload", "stream", "--preset"]
+    assert main(parse_arguments([*words, "我的 Laptop"])) == 0
+    planned = json.loads(capsys.readouterr().out)
+    assert [planned[key] for key in ("budget_gib", "offload", "quantization")] == [5.5, "stream", "int8"]
+    store.delete("我的 laptop")
+    assert main(parse_arguments([*words, "我的 Laptop"])) == 2
+    for name in ("", "../up", "NUL", "8 GB", "x" * 41):
+        with pytest.raises(BadInput, match=r"(?i)name"):
+            store.save(name, options, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("version = ", "Invalid value"),
+        ("card = '8gb'", '"version" is missing'),
+        ("version = 2\nnew = 1", "newer Shoehorn"),
+        ("version = 1\nofload = 'disk'", 'Did you mean "offload"'),
+        ("version = 1\nbudget_gib = -1", "above 0"),
+        ("version = 1\ndefaults.video = {checkpoint = 'x'}", 'cannot set "checkpoint"'),
+        ("version = 1\ndefaults.video = {model = 'yue2-3b'}", "not a model for video"),
+        ("version = 1\ndefaults.transfer = {resolution = 9}", '"resolution"'),
+    ],
+)
+def test_a_damaged_preset_is_named_and_the_others_still_work(tmp_path, text, words):
+    store = Presets(tmp_path)
+    store.save("good", MemoryOptions(), {}).path.with_stem("bad").write_text(text)
+    sound, [problem] = store.all()
+    assert (sound[-1].name, "bad.toml is damaged" in problem, words in problem) == ("good", True, True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "larger"),
+    [
+        ({"model": "wan22-t2v-a14b", "prompt": "a", "frames": 241}, {"frames": 4, "width": 32, "height": 32}),
+        ({"model": "cosmos-transfer25", "prompt": "a", "video": "."}, {"chunk_frames": 4}),
+        ({"model": "yue2-3b", "style": "a", "lyrics": "", "max_minutes": 12}, {"max_minutes": 0.25}),
+    ],
+)
+def test_the_fix_is_the_nearest_size_or_length_that_fits(tmp_path, footage, monkeypatch, fields, larger):
+    monkeypatch.chdir(footage)
+    monkeypatch.setattr("backends.jobs.studio.survey", lambda _: None)  # So that the preset's machine is planned for.
+    studio = Studio(Home(tmp_path), MemoryOptions())
+    least = studio.plan(fields, MemoryOptions("8gb", budget_gib=0.01)).plan.vram_bytes / 2**30
+    options = MemoryOptions("8gb", "none", budget_gib=0.85 * least)
+    fix = studio.nearest_fit(fields, options)
+    options, mended = replace(options, **fix.memory), fields | fix.fields
+    assert (fix.memory, studio.plan(mended, options).plan.fits) == ({"offload": "auto"}, True)
+    step_up = {name: mended[name] + step for name, step in larger.items() if name in fix.fields}
+    if resolution := fix.fields.get("resolution"):
+        step_up["resolution"] = {"256": "512", "512": "480", "480": "720"}[resolution]
+    assert not studio.plan(mended | step_up, options).plan.fits
+    assert studio.nearest_fit(mended, options) is None
+    if "max_minutes" in fields:
+        assert studio.nearest_fit(fields, replace(options, budget_gib=0.01)) is None

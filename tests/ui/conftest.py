@@ -1,5 +1,6 @@
 """`python app.py`, and a real browser to open it in."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -9,14 +10,30 @@ import psutil
 import pytest
 from playwright.sync_api import Error, expect, sync_playwright
 
+from tests.support.hub import serving_hub
 from tests.support.processes import APP, wait_until
 
 expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="package")
-def server(tmp_path_factory):
-    yield from serving(tmp_path_factory.mktemp("home"))
+def hub():
+    with serving_hub() as served:
+        yield served
+    assert served.strays == []  # With its telemetry on, the hub's client asks for more than files.
+
+
+@pytest.fixture(scope="package")
+def server(tmp_path_factory, hub):
+    home = tmp_path_factory.mktemp("home")
+    downloads = {
+        "HF_HOME": str(home / "hf"),
+        "HF_HUB_CACHE": str(home / "hf/hub"),
+        "HF_TOKEN_PATH": str(home / "hf/token"),
+    }
+    yield from serving(
+        home, **downloads, HF_ENDPOINT=hub.address, HF_HUB_OFFLINE="0", HF_TOKEN="", HUGGING_FACE_HUB_TOKEN=""
+    )
 
 
 @pytest.fixture(scope="module")
@@ -24,13 +41,15 @@ def shared_server(tmp_path_factory):
     yield from serving(tmp_path_factory.mktemp("shared home"), "--listen")
 
 
-def serving(home, *flags):
+def serving(home, *flags, **variables):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     with (home / "log").open("w") as log:
         process = subprocess.Popen(
-            [*APP, "--port", str(port), "--no-browser", "--home", str(home), "--device", "cpu", *flags], stderr=log
+            [*APP, "--port", str(port), "--no-browser", "--home", str(home), "--device", "cpu", *flags],
+            stderr=log,
+            env={name: value for name, value in (os.environ | variables).items() if name != "HF_HUB_DISABLE_TELEMETRY"},
         )
     process.home, process.address = home, f"http://127.0.0.1:{port}/"
     try:

@@ -11,6 +11,10 @@ from tests.support.processes import wait_until
 from tests.support.transfer import transfer_request
 from tests.support.yue2 import song_request
 
+HIDDEN_UNTIL_SHOWN = """
+Object.defineProperty(document, "visibilityState", {get: () => sessionStorage.shown ? "visible" : "hidden"});
+"""
+
 
 def test_pause_reorder_search_compare_reuse_and_delete(page, server, ask, yue2, transfer, pictures):
     client, queue = Client(server.address, verbose=False, analytics_enabled=False), Queue(Home(server.home).database)
@@ -79,11 +83,15 @@ def test_pause_reorder_search_compare_reuse_and_delete(page, server, ask, yue2, 
 
 def test_a_job_outlives_a_dropped_network_a_reload_and_eight_tabs(browser, server, ask):
     client, context = Client(server.address, verbose=False, analytics_enabled=False), browser.new_context()
+    # As in a real browser, a tab does not poll until it is looked at. Here all eight then are.
+    context.add_init_script(HIDDEN_UNTIL_SHOWN)
     pages = [context.new_page() for _ in range(8)]
     for page in pages:
         page.goto(server.address)
         expect(page.locator("#verdict")).to_contain_text("GiB")
     job, page = client.predict(ask(prompt="patient", steps=1000), api_name="/submit"), pages.pop(0)
+    for other in (page, *pages):
+        other.evaluate("() => { sessionStorage.shown = true; }")
     expect(pages[-1].locator("#status")).to_contain_text("patient")
     for other in pages:
         other.close()

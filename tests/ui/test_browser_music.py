@@ -16,10 +16,10 @@ def test_score_first_then_two_takes_from_the_edited_score(page, server, yue2):
     expect(page.locator("#song-licence")).to_contain_text("non-commercial")
     expect(page.locator("#verdict")).to_contain_text("Downloads 7.8 GB")
     click("Make a song")
-    expect(page.locator("#song-refusal")).to_contain_text("click an example")
-    click("Example: ballad")
+    expect(page.locator("#song-refusal")).to_contain_text("try an example")
+    click("Try ballad")
     expect(page.locator("#lyrics textarea")).to_have_value(re.compile(r"\[Chorus\]"))
-    for section in ("Sound and memory", "Sampling of the score", "Your own YuE2 weights"):
+    for section in ("Score, sound and memory", "Sampling of the score", "Your own YuE2 weights"):
         page.get_by_text(section).click()
     fields = {
         "song-checkpoint": yue2.folder,

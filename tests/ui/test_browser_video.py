@@ -47,8 +47,11 @@ def test_a_prompt_becomes_a_playable_video(page, server, checkpoints):
         assert "libtorch" not in Path(f"/proc/{server.pid}/maps").read_text()
 
 
-def test_progress_preview_and_cancel_then_an_image(page, checkpoints):
-    fill(page, checkpoints[FIVE_B], prompt="a blue cat", steps=1000)
+def test_a_refusal_then_progress_preview_and_cancel_then_an_image(page, checkpoints):
+    fill(page, "./no <b>such</b> folder", prompt="a blue cat", steps=1000)
+    generate(page)
+    expect(page.locator("#refusal")).to_contain_text("no <b>such</b> folder does not exist")
+    page.locator("#checkpoint").get_by_role("textbox").fill(str(checkpoints[FIVE_B]))
     generate(page)
     expect(page.locator("#status")).to_contain_text("of 1000")
     expect(page.locator("#status")).to_contain_text("left")
@@ -66,10 +69,12 @@ def test_first_and_last_frame_with_the_panels_settings(page, server, checkpoints
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.effect_noise((96, 48), 60).convert("RGB").save(tmp_path / "手机 photo.JPG", exif=exif)
+    page.get_by_label("8 GB").check()
+    page.get_by_text("Memory settings").click()
+    expect(page.locator("#recipe input")).to_have_value("lightning")
     for label, choice in (("Model", "Wan 2.2 A14B (image)"), ("Offload", "disk"), ("Quantization", "int8")):
         page.get_by_label(label, exact=True).click()
         page.get_by_role("option", name=choice).click()
-    page.get_by_label("8 GB").check()
     fill(page, checkpoints[I2V], prompt="the snow", frames=5, width=32, height="")
     for name, path in (("image", tmp_path / "手机 photo.JPG"), ("last_image", pictures["last_image"])):
         page.locator(f"#{name} input[type=file]").set_input_files(path)
@@ -78,24 +83,7 @@ def test_first_and_last_frame_with_the_panels_settings(page, server, checkpoints
     expect(page.locator("#summary")).to_contain_text("32x64")
     result = json.loads(max(server.home.glob("outputs/*/result.json")).read_text("utf-8"))
     assert (result["plan"]["offload"], result["plan"]["quantization"]) == ("disk", "int8")
-    assert result["request"]["last_image"]
-
-
-def test_a_preset_changes_the_verdict_and_a_job_that_does_not_fit_is_mended_in_one_click(page):
-    verdict = page.locator("#verdict")
-    for preset, budget in (("12 GB", "of 11.0 GiB"), ("8 GB", "of 7.0 GiB")):
-        page.get_by_label(preset).check()
-        expect(verdict).to_contain_text(budget)
-    page.get_by_label("Offload", exact=True).click()
-    page.get_by_role("option", name="none").click()
-    expect(verdict).to_contain_text("does not fit")
-    expect(verdict.locator(".gauge.over").first).to_be_visible()
-    page.get_by_label("Compare all of these").check()
-    cells = verdict.locator("tr", has_text="int8").locator("td")
-    expect(cells).to_contain_text(["int8", "no fit", *[re.compile(r"\d (min|h)$")] * 3])
-    page.get_by_role("button", name="Set offload to auto").click()
-    expect(verdict).to_contain_text("Fits")
-    expect(verdict.locator(".gauge.over")).to_have_count(0)
+    assert (bool(result["request"]["last_image"]), result["request"]["recipe"]) == (True, "lightning")
 
 
 def test_cosmos_asks_about_the_guardrail_once_and_makes_an_image_and_a_clip_with_sound(page, cosmos, tmp_path):
@@ -128,9 +116,3 @@ def test_cosmos_asks_about_the_guardrail_once_and_makes_an_image_and_a_clip_with
     page.wait_for_function(PLAYABLE)
     page.evaluate("() => { document.querySelector('#video video').play().catch(() => {}) }")
     page.wait_for_function("() => document.querySelector('#video video').webkitAudioDecodedByteCount > 0")
-
-
-def test_bad_input_is_refused_on_the_page(page, server):
-    fill(page, "./no <b>such</b> folder", prompt="a fox")
-    generate(page)
-    expect(page.locator("#refusal")).to_contain_text("no <b>such</b> folder does not exist")

@@ -48,6 +48,9 @@ def test_nothing_is_served_without_the_generated_login(shared_server, login, bro
     assert (
         page.request.get(f"{shared_server.address}gradio_api/file={shared_server.home / 'queue.sqlite'}").status == 403
     )
+    page.get_by_role("tab", name="Models").click()
+    expect(page.locator("#catalogue")).to_contain_text("The disk for downloads")
+    expect(page.locator("#folder")).to_be_hidden()
     page.close()
 
 
@@ -112,6 +115,20 @@ def test_no_field_names_a_path_outside_the_fence(tmp_path, monkeypatch):
         ).video
         == upload
     )
+
+
+def test_a_visitor_can_change_neither_folders_nor_weights_nor_the_token(tmp_path, yue2):
+    library = Studio(Home(tmp_path), MemoryOptions(), is_remote=True).library
+    library.store.add(yue2.folder)
+    for action, *arguments in (
+        (library.add_folder, str(yue2.folder.parent)),
+        (library.forget_folder, str(yue2.folder)),
+        (library.remove, FIVE_B, "auto"),
+        (library.save_token, "hf_something"),
+    ):
+        with pytest.raises(BadInput, match="A shared page cannot"):
+            action(*arguments)
+    assert list(library.store.folders()) == [yue2.folder]
 
 
 def test_access():

@@ -11,35 +11,38 @@ from backends.engine.devices.card import CONTEXT_BYTES, MARGIN_BYTES
 from backends.engine.progress import Progress
 from backends.jobs.queue import WorkerUsage
 from backends.units import GIB
+from tests.support.nvml import failing, imitate
 from ui.usage_chart import SAMPLES, chart_html, sample
 from ui.vram_panel import usage_html
 
 
 @pytest.fixture
 def nvml(monkeypatch):
-    def unsupported(*_):
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(survey, "_nvml_starts", lambda: True)
-    monkeypatch.setattr(survey, "installed_build", lambda: "cu130")
-    for name, answer in {
-        "HandleByIndex": lambda index: index,
-        "HandleByUUID": lambda uuid: uuid,
-        "Name": lambda handle: f"RTX <{handle}>",
-        "MemoryInfo": lambda handle: SimpleNamespace(total=8 * GIB, free=int(5.5 * GIB)),
-        "UtilizationRates": lambda handle: SimpleNamespace(gpu=97),
-        "Temperature": unsupported,
-        "CudaComputeCapability": lambda handle: (7, 5),
-    }.items():
-        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", answer)
+    imitate(monkeypatch)
 
 
 def test_a_card_is_planned_for_as_it_is_now(nvml, monkeypatch):
     card = survey.survey()
     assert (card.usable_bytes, card.has_bfloat16) == (5.5 * GIB - CONTEXT_BYTES - MARGIN_BYTES, False)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-abc")
-    assert [survey.survey(device).name for device in ("cuda:0", "cuda:1")] == ["RTX <2>", "RTX <GPU-abc>"]
+
+
+@pytest.mark.parametrize(
+    ("visible", "cards"), [("1, GPU-abc-1", [1, 0]), ("GPU-def", [1]), ("0,-1,1", [0]), ("2,0", []), ("", [])]
+)
+def test_cards_are_numbered_as_cuda_numbers_them(nvml, monkeypatch, visible, cards):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    named = {device: card.name for device, card in survey.gpus().items()}
+    assert named == {f"cuda:{index}": f"RTX <{card}>" for index, card in enumerate(cards)}
+    assert len(survey.worker_environments()) == len(cards)
+
+
+def test_a_driver_that_withholds_a_figure_stops_nothing(nvml, monkeypatch):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetName", lambda _: b"\xf8".decode())
+    assert survey.survey().name == "NVIDIA GPU"
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", failing(pynvml.NVML_ERROR_NOT_SUPPORTED))
+    assert survey.survey("cuda:0") is None  # So torch is asked.
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", failing(pynvml.NVML_ERROR_UNKNOWN))
+    assert (survey.survey().name, survey.worker_environments()) == ("CPU", [])
 
 
 def test_the_panel_splits_ours_from_others(nvml):
