@@ -68,7 +68,7 @@ def _phases(plan: Plan) -> Iterator[str]:
 def comparison_html(studio: Studio, fields: dict[str, object], options: MemoryOptions) -> str:
     def row(quantization: str) -> list[str]:
         try:  # A quantization can mean other default files, so each is prepared anew.
-            plans = studio.plans(fields, replace(options, quantization=quantization), OFFLOADS)
+            plans = list(studio.plans(fields, replace(options, quantization=quantization), OFFLOADS))
         except BadInput:
             return [quantization, *["–"] * len(OFFLOADS)]
         cells = (f"{plan.vram_bytes / GIB:.1f}\n{duration(plan.seconds) if plan.fits else 'no fit'}" for plan in plans)

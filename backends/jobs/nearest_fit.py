@@ -7,13 +7,14 @@ from typing import Any
 
 from backends.adapters.transfer.settings import SIZES, TIME_STRIDE
 from backends.engine.planning.options import MemoryOptions
+from backends.engine.planning.plan import Plan
 from backends.errors import BadInput
 from backends.jobs.planning import FIXES, PlannedJob
 
 SIDE_STEP, LEAST_SIDE, LEAST_FRAMES = 32, 192, 17
 MINUTES_STEP = 0.25
 Fields = Mapping[str, Any]
-Planner = Callable[[dict[str, Any], MemoryOptions], PlannedJob]
+Planner = Callable[[dict[str, Any], MemoryOptions], Plan]
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,8 @@ class Fix:
         return f"Use {' and '.join(self.words)}"
 
 
-def nearest_fit(fields: dict[str, Any], options: MemoryOptions, plan: Planner) -> Fix | None:
-    """None if the job fits as it is, or if nothing does."""
-    job = plan(fields, options)
+def nearest_fit(job: PlannedJob, fields: Fields, options: MemoryOptions, plan: Planner) -> Fix | None:
+    """`job` is what `fields` and `options` make. None if it fits as it is, or if nothing does."""
     if job.plan.fits:
         return None
     if job.fix:
@@ -44,7 +44,7 @@ def nearest_fit(fields: dict[str, Any], options: MemoryOptions, plan: Planner) -
 
     def fits(fix: Fix) -> bool:
         try:
-            return plan({**fields, **fix.fields}, replace(options, **fix.memory)).plan.fits
+            return plan({**fields, **fix.fields}, replace(options, **fix.memory)).fits
         except BadInput:
             return False
 

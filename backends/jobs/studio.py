@@ -2,7 +2,8 @@
 
 import hashlib
 import shutil
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ from backends.jobs.timings import Timings
 from backends.jobs.user_presets import TAB_FIELDS, Preset, Presets
 from backends.units import GIB
 
+MAX_YIELD_SECONDS = 0.3
+
 
 class Studio:
     def __init__(self, home: Home, options: MemoryOptions, is_remote: bool = False, preset: str | None = None) -> None:
@@ -36,7 +39,8 @@ class Studio:
         self.home, self.options, self.preset, self.queue = home, options, preset, Queue(home.database)
         self.preferences, self.presets = Preferences(home.preferences), Presets(home.root)
         self.history, self.library = History(home, self.queue), Library(home, self.queue, is_remote)
-        self._is_remote = is_remote
+        self._is_remote, self._unhurried = is_remote, threading.Event()
+        self._unhurried.set()
         cards = gpus() if read_gpu(options.device) else {}
         self.gpus = cards if len(cards) > 1 else {}
         """The cards to choose from, by device; none if there is no choice."""
@@ -78,15 +82,26 @@ class Studio:
             return parse_request(fields, Path.cwd())
 
     def plan(self, fields: dict[str, Any], options: MemoryOptions) -> PlannedJob:
-        return self._plan_on(self._machine(options), fields, options)
+        self._unhurried.clear()
+        try:
+            task = prepare(self.parse(fields), options, self.home)
+            return plan_task(task, options, self._machine(options))
+        finally:
+            self._unhurried.set()
 
-    def plans(self, fields: dict[str, Any], options: MemoryOptions, offloads: Sequence[str]) -> list[Plan]:
+    def plans(self, fields: dict[str, Any], options: MemoryOptions, offloads: Sequence[str]) -> Iterator[Plan]:
+        """For searches and tables. Threads share one core, so each of these lets a verdict go first."""
+        self._unhurried.wait(MAX_YIELD_SECONDS)
         task, machine = prepare(self.parse(fields), options, self.home), self._machine(options)
-        return [plan_with(task, machine, offload, options.wanted_quantization) for offload in offloads]
+        for offload in offloads:
+            self._unhurried.wait(MAX_YIELD_SECONDS)
+            yield plan_with(task, machine, offload, options.wanted_quantization)
 
     def nearest_fit(self, fields: dict[str, Any], options: MemoryOptions) -> Fix | None:
-        machine = self._machine(options)
-        return nearest_fit(fields, options, lambda *job: self._plan_on(machine, *job))
+        def plan(fields: dict[str, Any], options: MemoryOptions) -> Plan:
+            return next(self.plans(fields, options, [options.wanted_offload]))
+
+        return nearest_fit(self.plan(fields, options), fields, options, plan)
 
     def submit(self, requests: Sequence[dict[str, Any]], options: MemoryOptions) -> list[int]:
         """Queues none of them unless all can run."""
@@ -109,9 +124,6 @@ class Studio:
     def free_card(self) -> None:
         """With work left, that means pausing."""
         self.queue.set_switch("paused" if self.queue.current() else "free_card", True)
-
-    def _plan_on(self, machine: Machine, fields: dict[str, Any], options: MemoryOptions) -> PlannedJob:
-        return plan_task(prepare(self.parse(fields), options, self.home), options, machine)
 
     def _add(self, fields: dict[str, Any], options: MemoryOptions) -> int:
         request = self.parse(fields)
