@@ -56,6 +56,8 @@ def test_pause_reorder_search_compare_reuse_and_delete(page, server, ask, yue2, 
     choose("third")
     click("Use these settings")
     expect(page.locator("#lyrics textarea")).to_have_value("[Verse]\nla 星")
+    page.get_by_label("6 GB", exact=True).check()  # Its four minutes must not replace what was restored.
+    expect(page.locator("#verdict")).to_contain_text("of 5.0 GiB")
     click("Make a song")
     wait_until(lambda: queue.newest().id > jobs[3] and queue.current() is None)
     assert queue.newest().result["request"] == queue.get(jobs[2]).result["request"]
