@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from backends.engine.devices import ram
 from backends.engine.devices.device import Device
 from backends.engine.kernels.attention import fastest_backend
 from backends.engine.kernels.choice import choose_kernels
@@ -78,6 +79,7 @@ class Engine:
         gc.collect()
         self.device.release_cached_memory()
         self.device.release_cached_pinned_memory()
+        ram.release_freed_memory()
 
     def close(self) -> None:
         self.drop()

@@ -1,6 +1,5 @@
 """Runs one job from its request to `result.json`. The command line and the worker both come through here."""
 
-import errno
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -22,7 +21,7 @@ from backends.engine.progress import Listener, Progress
 from backends.engine.runtime import Engine, Run
 from backends.engine.savepoint import NotSaved, save_state, save_tensors
 from backends.errors import BadInput, DeadEnd, JobFailed, PlanOutdated
-from backends.files import write_json
+from backends.files import DiskFull, naming_full_disk, write_json
 from backends.jobs import hub
 from backends.jobs.home import Home
 from backends.jobs.planning import PlannedJob, plan_task, prepare
@@ -33,7 +32,6 @@ from backends.units import gib
 
 RESULT_VERSION = 1
 RESULT_FILE = "result.json"
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 MAX_OUTDATED_PLANS = 4
 PATIENCE_SECONDS = 60
 """How long a job waits for another program to give back the least memory that it can run in."""
@@ -73,9 +71,8 @@ class Runner:
         except OSError as error:
             if isinstance(error, NotSaved):
                 self._unsaved = {error.path.relative_to(resume.folder): error.tensors}
-            if error.errno in DISK_FULL:
-                raise JobFailed(f"The disk is full. Free some space for {error.filename or out}. {GOING_ON}") from error
-            raise
+            with naming_full_disk(error.filename or out):
+                raise
         resume.finish()
         if len(runs) == 1 and not resume.has_begun:
             self._timings.learn(self.machine(options), job, runs[0].seconds)
@@ -147,9 +144,9 @@ class Runner:
         self.planned_bytes, scratch = job.plan.vram_bytes, resume.scratch(job.task, job.plan)
         try:
             resume.keep(job.plan, options.wanted_quantization)
+        except DiskFull:
+            raise
         except OSError as error:
-            if error.errno in DISK_FULL:
-                raise
             out = resume.folder.parent
             raise BadInput(f"Cannot write to {out}: {error.strerror}. Choose another output folder.") from error
         for place in [place for place in self._unsaved if place.parts[0] == scratch.name]:

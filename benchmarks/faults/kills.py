@@ -26,6 +26,7 @@ def measure(root: Path, cases: Cases, kills: int = 100) -> dict[str, Any]:
                     phases[phase] += 1
                 job = killed.ended(number)
                 by_model[job.request["model"]] += job.crashes
+                tally["resumed"] += any("Resumed" in warning for warning in (job.result or {}).get("warnings", ()))
                 tally.update(jobs=1, done=job.status == "done", equal=killed.hashes(job) == unbroken.hashes(reference))
         folders = len(list(killed.home.outputs.iterdir()))
     return {"kills": by_model.total(), **tally, "folders": folders, "by_model": by_model, "by_phase": phases}

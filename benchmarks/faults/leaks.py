@@ -27,16 +27,22 @@ def measure(root: Path, cases: Cases, jobs: int = 200, device: str = "cpu") -> d
                 rig.done(number)
             return _holdings(rig)
 
-        before, worker = one_of_each(), rig.worker
-        models = [chance.choice(list(cases.kinds)) for _ in range(jobs - len(cases.kinds))]
-        for number in [rig.add(cases.request(model, next(numbers)), offload=chance.choice(MODES)) for model in models]:
-            if chance.random() < CANCELLED_SHARE:
-                wait_for(lambda number=number: (job := rig.queue.get(number)).progress or job.finished)
-                time.sleep(chance.uniform(0, 0.1))
-                rig.queue.cancel(number)
-            endings[rig.ended(number).status] += 1
-        endings["done"] += len(cases.kinds)
-        return {**endings, "before": before, "after": one_of_each(), "same_worker": rig.worker is worker}
+        def mixed(count: int) -> None:
+            models = [chance.choice(list(cases.kinds)) for _ in range(count)]
+            for number in [
+                rig.add(cases.request(each, next(numbers)), offload=chance.choice(MODES)) for each in models
+            ]:
+                if chance.random() < CANCELLED_SHARE:
+                    wait_for(lambda number=number: (job := rig.queue.get(number)).progress or job.finished)
+                    time.sleep(chance.uniform(0, 0.1))
+                    rig.queue.cancel(number)
+                endings[rig.ended(number).status] += 1
+
+        holdings, worker = {"before": one_of_each()}, rig.worker
+        for moment in ("halfway", "after"):
+            mixed(jobs // 2)
+            holdings[moment] = one_of_each()
+        return {**endings, **holdings, "same_worker": rig.worker is worker}
 
 
 def _holdings(rig: Rig) -> dict[str, Any]:

@@ -26,7 +26,7 @@ LONG = {
     "wan22-t2v-a14b": {"steps": 400},
     "cosmos3-nano": {"steps": 800},
     "cosmos-transfer25": {"steps": 100},
-    "yue2-3b": {"config": SONG},
+    "yue2-3b": {"config": SONG, "max_minutes": None},
 }
 STEP_SECONDS, STEPS = 1.0, 30
 TOKENS_A_SECOND, TOKENS = 100, 3000

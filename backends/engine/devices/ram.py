@@ -1,5 +1,6 @@
 """System RAM: how much a job may use, and how much it did."""
 
+import ctypes
 import sys
 import threading
 from collections.abc import Callable
@@ -29,6 +30,12 @@ def usable_bytes() -> int:
 
 def pinnable_bytes() -> int:
     return int(0.45 * total_and_available_bytes()[0])  # Windows refuses near half.
+
+
+def release_freed_memory() -> None:
+    """glibc keeps freed pages that lie between ones in use."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class PeakMeter:
