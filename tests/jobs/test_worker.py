@@ -47,6 +47,8 @@ def test_jobs_run_in_order_through_a_cancel_a_failure_and_a_killed_worker(tmp_pa
         "done",
         "done",
     ]
+    assert queue.get(killed).result["warnings"][0] == worker.AFTER_CRASH
+    assert queue.get(killed).result["plan"]["offload"] == "disk"
     assert "doomed does not exist" in queue.get(failed).error
     assert sorted(folder.name for folder in studio.home.outputs.iterdir()) == ["000003", "000004"]
 
@@ -95,6 +97,15 @@ def test_a_new_card_is_calibrated_once(tmp_path, started, monkeypatch, card, is_
             queue.set_switch("free_card", True)
             wait_until(lambda: not queue.switch("free_card"))
     assert started == [None] * count
+
+
+def test_the_supervisor_outlasts_a_queue_that_cannot_be_written(tmp_path, started):
+    queue = Queue(tmp_path / "queue.sqlite")
+    with Supervisor(Home(tmp_path), queue, "cpu"):
+        with mock.patch.object(queue, "switch", side_effect=sqlite3.OperationalError("disk I/O error")) as failing:
+            wait_until(lambda: failing.called)
+        queue.add({}, {})
+        wait_until(lambda: started, 10)
 
 
 def test_a_newer_releases_queue_is_left_alone(tmp_path):
