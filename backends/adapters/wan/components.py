@@ -1,4 +1,4 @@
-"""Finds a request's weights: its own files first, then its checkpoint's, then the catalogue's."""
+"""Finds a request's weights: its own files first, then its checkpoint's, then its model's default ones."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -37,7 +37,7 @@ class _Finder:
     def __init__(self, request: WanRequest, variant: Variant, context: Context) -> None:
         self.request, self.variant, self.context = request, variant, context
         self.downloads: list[Download] = []
-        self.folder = self._checkpoint_folder() if request.checkpoint else None
+        self.folder = self._checkpoint_folder() if request.checkpoint else variant.folder
 
     def fetched(self, download: Download) -> Path | None:
         path = self.context.find(download)

@@ -1,7 +1,9 @@
-"""The three Wan 2.2 models, as data."""
+"""The three Wan 2.2 models and the starter, as data."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+import presets
 from backends.adapters.wan.geometry import TextGeometry, TransformerGeometry
 from backends.engine.vae.geometry import VaeGeometry
 
@@ -50,6 +52,9 @@ class Variant:
     trained_sizes: tuple[tuple[int, int], ...]
     trained_frames: int
     text: TextGeometry = field(default_factory=TextGeometry)
+    folder: Path | None = None
+    """Its default weights, if they come with Shoehorn."""
+    example_prompts: tuple[str, ...] = ()
 
     @property
     def vae(self) -> VaeGeometry:
@@ -80,6 +85,11 @@ STARTER = Variant(
     ),
     "starter's VAE", None, ((64, 64),), 17,
     text=TextGeometry(width=64, ffn_width=128, layers=2, heads=4, head_width=16, vocabulary=30),
+    folder=presets.FOLDER / "starter",
+    example_prompts=(
+        "a red circle moving left", "a blue square moving up", "a yellow triangle moving right",
+        "a green circle moving down",
+    ),
 )  # fmt: skip
 
 VARIANTS = {
@@ -96,5 +106,6 @@ VARIANTS = {
             _A14B_SIZES,
             81,
         ),
+        STARTER,
     )
 }
