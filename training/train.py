@@ -19,8 +19,8 @@ from training.scenes import FRAMES, SCENES, SIDE, TRAINED, Painter
 from training.scorer import Pixels, exam, score
 
 BUDGETS = {
-    "vae": Budget(steps=4000, seconds=45.0, batch=12, rate=2e-3),
-    "denoiser": Budget(steps=10000, seconds=90.0, batch=192, rate=5e-3),
+    "vae": Budget(steps=3500, seconds=100.0, batch=12, rate=2e-3),
+    "denoiser": Budget(steps=6410, seconds=250.0, batch=192, rate=5e-3),
 }
 
 
