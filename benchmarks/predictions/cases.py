@@ -23,11 +23,8 @@ class Case:
     is_warm: bool = False
     """It finds the weights that the case before it left on the card."""
     free_gib: float | None = None
-
-    @property
-    def is_timed(self) -> bool:
-        """The others run side by side, and show only their memory."""
-        return self.options.preset is None or self.free_gib is not None
+    group: str = "timed"
+    """The other groups' models run side by side, and show only their memory."""
 
 
 def _clip(size: str, steps: int, **fields: Any) -> tuple[str, dict[str, Any]]:
@@ -87,6 +84,16 @@ COMBINATIONS = (
     _case(YUE, _song(1.5, 400, 16, kv_cache="int8"), 2.75, "auto", "int8"),
     _case(YUE, _song(1.25, 0, 32), 12, "none"),
 )
+LARGEST = tuple(
+    _case(model, job, 7, "auto", group="largest")
+    for model, job in (
+        (A14B, _clip("1280x720x81", 2, recipe="lightning")),
+        (FIVE_B, _clip("1280x704x121", 2, image=True)),
+        (COSMOS, _clip("1280x720x189", 1, prompt=LONG)),
+        (TRANSFER, _footage("1280x704x93", 1, "edge")),
+        (YUE, ("6 min, a supplied score", _song(6, 1, 1, abc="z" * 4096)[1])),
+    )
+)
 
 
 def preset_cases() -> list[Case]:
@@ -103,5 +110,6 @@ def preset_cases() -> list[Case]:
             music | _song(music["max_minutes"], longest_score, 2)[1],
         )
         label = card.name + f", {free_gib} GiB free" * bool(free_gib)
-        cases += [Case(fields["model"], label, fields, options, free_gib=free_gib) for fields in jobs]
+        group = "timed" if free_gib else "presets"
+        cases += [Case(fields["model"], label, fields, options, free_gib=free_gib, group=group) for fields in jobs]
     return cases

@@ -60,6 +60,7 @@ def compared(result: dict[str, Any], is_timed: bool) -> dict[str, Any]:
         if not peak <= planned <= peak + max(MOST_ABOVE_SHARE * peak, MOST_ABOVE_GIB)
     ]
     misses += ["time"] * (is_timed and abs(predicted / measured - 1) > TIME_TOLERANCE)
+    misses += [warning for warning in result["warnings"] if "ran out" in warning]
     row = {name: plan[name] for name in ("offload", "quantization", "budget_gib")}
     row |= {"unused_gib": round(plan["budget_gib"] - result["peak_vram_gib"], 2), "phases": phases}
     return row | {"time_ratio": round(predicted / measured, 3) if is_timed else None, "misses": misses}
@@ -83,13 +84,13 @@ class Bench:
         request = parse_request(request_fields(case, self._root, self._count), self._root)
         self.forget(keeps_weights=case.is_warm)
         with leaving_free(case.free_gib):
-            if not case.is_timed:
+            if case.group == "presets":
                 task = prepare(request, case.options, self._home, GuardrailDouble)
                 plan = plan_task(task, case.options, self.runner.machine(case.options)).plan
                 choices = repr([case.fields, plan.offload, [(each.placement, each.settings) for each in plan.phases]])
                 if self._ran.setdefault(choices, case.label) != case.label:
                     return {"same_plan_as": self._ran[choices]}
-            return compared(self.runner.run(request, case.options, self._home.outputs, Silent()), case.is_timed)
+            return compared(self.runner.run(request, case.options, self._home.outputs, Silent()), case.group == "timed")
 
     def forget(self, keeps_weights: bool = False) -> None:
         """So that only the calibration informs the next plan, and every phase runs."""
@@ -98,7 +99,7 @@ class Bench:
             self._delete(name)
         if not keeps_weights:
             self.runner.engine.drop()
-        torch._C._host_emptyCache()  # torch 2.11 has no public way to give pinned memory back.
+        self.runner.engine.tidy()
 
     def _delete(self, name: str) -> None:
         shutil.rmtree(self._home.cache / name, ignore_errors=True)

@@ -268,7 +268,7 @@ def test_the_catalogue_downloads_and_removes_a_model(shoehorn, hub, yue2, tmp_pa
     models = Catalogue(shoehorn.home, "auto")
     assert models.entry("yue2-3b").missing_bytes == pytest.approx(7.8e9, rel=0.01)
     models.download("yue2-3b", Recorder())
-    assert [entry.model for entry in models.entries() if not entry.missing] == ["yue2-3b"]
+    assert [entry.model for entry in models.entries() if not entry.missing] == ["starter", "yue2-3b"]
     assert models.remove("yue2-3b") == sum(map(len, hub.files.values()))
     assert models.entry("yue2-3b").missing
     assert sum(path.stat().st_size for path in (tmp_path / "hub").rglob("*") if path.is_file()) < 1000
