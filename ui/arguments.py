@@ -50,6 +50,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--listen", action="store_true", help="serve the page to your network, with a login")
     parser.add_argument("--share", action="store_true", help="make a public link through Gradio's relay, with a login")
     parser.add_argument("--auth", metavar="USER:PASSWORD", help="the login; by default a password is made")
+    parser.add_argument("--demo", action="store_true", help="try every tab offline, with tiny random weights")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     run = commands.add_parser("run", parents=[_shared_flags(), _song_flags()], help="run one request")

@@ -61,7 +61,7 @@ def _plan(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> 
     from backends.jobs.planning import machine_to_plan_for, plan_task, prepare
 
     task = prepare(_request(arguments), options, home)
-    job = plan_task(task, options, machine_to_plan_for(options))
+    job = plan_task(task, options, machine_to_plan_for(options, home))
     print(json.dumps(job.to_json(), indent=2) if arguments.json else plan_text(job))
 
 
@@ -116,7 +116,7 @@ def _serve(arguments: argparse.Namespace, options: MemoryOptions, home: Home) ->
     from ui.server import serve
 
     access = Access.of(arguments.listen, arguments.share, arguments.auth)
-    studio = Studio(home, options, access.is_remote, getattr(arguments, "preset", None))
+    studio = Studio(home, options, access.is_remote, getattr(arguments, "preset", None), arguments.demo)
     serve(studio, access, arguments.port, open_browser=not arguments.no_browser)
 
 

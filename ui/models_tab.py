@@ -144,10 +144,11 @@ class ModelsTab:
             question = f"Delete the downloaded files of {entry.label}?"
             buttons.append(markup.action("Remove", "remove", entry.model, question))
         repos = dict.fromkeys(download.repo for download in entry.downloads)
+        size = f"{entry.total_bytes / 1e9:.1f} GB · " * bool(entry.downloads)
         error = fetch.error if fetch and entry.missing else None
         return markup.card(
             markup.heading(entry.label),
-            markup.line(f"{entry.total_bytes / 1e9:.1f} GB · {'downloading' if is_fetching else on_disk_text(entry)}"),
+            markup.line(f"{size}{'downloading' if is_fetching else on_disk_text(entry)}"),
             markup.line(f"Licence: {entry.licence}", quiet=True),
             *(markup.link(f"{hub.SITE}/{repo}", repo) for repo in repos),
             markup.line(f"{error}{' See Gated models, below.' * isinstance(error, hub.Gated)}") if error else "",

@@ -8,7 +8,9 @@ from typing import Any
 import gradio as gr
 
 from backends.errors import BadInput
+from backends.jobs import demo
 from backends.jobs.studio import Studio
+from ui import markup
 from ui.api import add_endpoints
 from ui.controls import Request, Values
 from ui.events import LATEST, QUIET, on_values
@@ -36,6 +38,10 @@ def build_page(studio: Studio) -> gr.Blocks:
         add_endpoints(studio)  # First, so that they get their names before any handler does.
         with gr.Row(elem_id="bar") as bar:
             gr.HTML("<h1>Shoehorn</h1><p>Large generative models on the card you own.</p>", elem_id="masthead")
+        if studio.demo:
+            gr.HTML(
+                markup.card(markup.line(f"{demo.NOTICE} Only the starter is trained."), tone="waiting"), elem_id="demo"
+            )
         open_tab = gr.Textbox(TABS[0].label, visible=False)
         current_job, revision = gr.Number(0, visible=False), gr.Textbox(visible=False)
         with gr.Row():

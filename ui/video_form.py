@@ -1,5 +1,6 @@
 """The form of an image or video request. Labels, choices and what applies come from the adapters."""
 
+import json
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -9,10 +10,12 @@ from backends.adapters import MODELS, adapter_for
 from backends.adapters.cosmos3.request import CosmosRequest
 from backends.adapters.request import given
 from backends.adapters.wan.request import Files, WanRequest
+from backends.adapters.wan.variants import STARTER
 from backends.jobs.form_defaults import FormDefaults
 from backends.jobs.planning import overlaid
 from ui import markup
 from ui.controls import Followers, Request, Values, filled, number_box, texts
+from ui.events import QUIET
 from ui.guardrail_choice import OFF, GuardrailChoice
 from ui.tab import Shared
 from ui.verdict import ShortVerdict
@@ -22,7 +25,12 @@ LORA_ROWS = 4
 NUMBERS = ("width", "height", "frames", "fps", "steps", "guidance", "guidance_2", "shift", "seed")
 VIDEO, IMAGE = "Video", "Image"
 BY_NAME = "by its name"
+EXAMPLE = "A red fox runs through deep snow at dawn"
 PICKER_HELP = "Pick files from the folders of the Models tab, or type a path."
+STARTER_HELP = (
+    "The starter is a tiny model that comes with Shoehorn and draws only moving shapes. For real pictures, pick a Wan "
+    "or Cosmos model below: its first job downloads it. The Models tab can also use the weights that you have."
+)
 FIELDS = CosmosRequest.model_fields | WanRequest.model_fields
 ALWAYS = ("prompt", "negative_prompt", "model", "recipe", "seed", "checkpoint", "format")
 
@@ -48,6 +56,16 @@ def _number(name: str) -> gr.Textbox:
     return number_box(FIELDS[name].title, name, "random" if name == "seed" else None)
 
 
+def _starter_help(prompt: gr.Textbox, is_shown: bool) -> gr.Column:
+    with gr.Column(visible=is_shown, elem_id="starter") as column:
+        with gr.Row():
+            for example in STARTER.example_prompts:
+                button = gr.Button(example, size="sm", min_width=200)
+                button.click(None, outputs=prompt, js=f"() => {json.dumps(example)}", **QUIET)
+        gr.HTML(markup.line(STARTER_HELP, quiet=True), elem_classes="small-print")
+    return column
+
+
 class VideoForm:
     tab = "video"
 
@@ -55,9 +73,8 @@ class VideoForm:
         self._settings, opening = shared.settings, shared.settings.opening_defaults
         model = opening.model(self.tab) or next(iter(VIDEO_MODELS))
         fields: dict[str, Any] = {}
-        fields["prompt"] = gr.Textbox(
-            lines=3, placeholder="A red fox runs through deep snow at dawn", **_described("prompt")
-        )
+        fields["prompt"] = gr.Textbox(lines=3, placeholder=EXAMPLE, **_described("prompt"))
+        self._starter = _starter_help(fields["prompt"], model == STARTER.name)
         with gr.Row():
             models = [(label, name) for name, label in VIDEO_MODELS.items()]
             fields["model"] = gr.Dropdown(models, value=model, scale=2, min_width=250, **_described("model"))
@@ -115,6 +132,8 @@ class VideoForm:
             fields["model"],
             fields["recipe"],
             self._followers.given,
+            fields["prompt"],
+            self._starter,
             *self._optional.values(),
             *self._guardrail.adjusted,
         ]
@@ -150,6 +169,9 @@ class VideoForm:
         for name, control in self._optional.items():
             hint = {"placeholder": str(hints[name])} if name in NUMBERS and name in defaults else {}
             updates[control] = gr.update(visible=name in defaults, **hint)
+        is_starter = chosen["model"] == STARTER.name
+        updates[self._starter] = gr.update(visible=is_starter)
+        updates[self._fields["prompt"]] = gr.update(placeholder=STARTER.example_prompts[0] if is_starter else EXAMPLE)
         return updates | self._guardrail.adjust("guardrail" in defaults)
 
     def restore(self, request: Request, showable: Callable[[str | None], str | None]) -> dict[Any, Any]:
@@ -188,7 +210,8 @@ class VideoForm:
                 for path, strength, expert in self._loras
                 if (values[path] or "").strip()
             ]
-        if "guardrail" in applies:
+        is_demo = "guardrail" in fields and not filled({"checkpoint": self._fields["checkpoint"]}, values)
+        if "guardrail" in applies and not is_demo:  # Random weights are not NVIDIA's model.
             fields["guardrail"] = values[self._guardrail.control] != OFF
             if is_submitted:
                 self._guardrail.remember(values[self._guardrail.control])

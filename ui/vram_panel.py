@@ -7,8 +7,8 @@ from collections import deque
 from contextlib import suppress
 
 import gradio as gr
-import psutil
 
+from backends.engine.devices.ram import total_and_available_bytes
 from backends.engine.devices.survey import Reading, read_gpu, survey
 from backends.jobs.queue import WorkerUsage
 from backends.jobs.studio import Studio
@@ -66,11 +66,11 @@ def usage_html(reading: Reading | None, worker: WorkerUsage | None, may_have_gpu
         gpu = [markup.heading("VRAM unknown"), markup.line("It shows once a job starts.", quiet=True)]
     else:
         gpu = [markup.heading("No GPU"), markup.line("Jobs run on the CPU.", quiet=True)]
-    ram = psutil.virtual_memory()
-    used = ram.total - ram.available
+    ram, available = total_and_available_bytes()
+    used = ram - available
     return markup.card(
         *gpu,
         chart,
-        markup.line(f"RAM {used / GIB:.1f} of {ram.total / GIB:.1f} GiB"),
-        markup.meter("RAM", used / ram.total),
+        markup.line(f"RAM {used / GIB:.1f} of {ram / GIB:.1f} GiB"),
+        markup.meter("RAM", used / ram),
     )

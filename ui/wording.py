@@ -37,6 +37,8 @@ def progress_text(progress: Progress) -> str:
 
 
 def on_disk_text(entry: Entry) -> str:
+    if not entry.downloads:
+        return "comes with Shoehorn"
     if not entry.missing:
         return "on disk"
     return "not on disk" if entry.missing_bytes == entry.total_bytes else f"{entry.missing_bytes / 1e9:.1f} GB missing"

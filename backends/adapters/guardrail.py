@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from backends.engine.devices.torch_build import PYTORCH_INDEX
 from backends.engine.planning.demand import PhaseDemand, Setup, Source
-from backends.errors import BadInput, JobFailed
+from backends.errors import BadInput, DeadEnd, JobFailed
 from backends.media.spool import Spool
 from backends.media.video import Frame
 from backends.units import GIB
@@ -106,7 +106,7 @@ def check_frames(
         with _failing_closed():
             passed = checker.check_video_safety(frames)
         if passed is None:
-            raise JobFailed(
+            raise DeadEnd(
                 f"The guardrail's frame check blocked frames {before + start + 1} to {before + start + len(frames)}, "
                 "so no video was saved. Change the prompt or the seed."
             )

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-import psutil
-
 from backends.adapters import guardrail
 from backends.engine.devices import torch_build
+from backends.engine.devices.ram import total_and_available_bytes
 from backends.engine.devices.survey import driver_version, installed_build, read_gpu
 from backends.engine.kernels.wanted import wants_triton
 from backends.errors import BadInput
@@ -40,8 +39,8 @@ class Finding:
 
 def examine(home: Home, device_name: str | None) -> Iterator[Finding]:
     yield Finding("System", f"{platform.platform(terse=True)}, Python {platform.python_version()}")
-    memory = psutil.virtual_memory()
-    yield Finding("RAM", f"{memory.available / GIB:.1f} of {memory.total / GIB:.1f} GiB free")
+    total, available = total_and_available_bytes()
+    yield Finding("RAM", f"{available / GIB:.1f} of {total / GIB:.1f} GiB free")
     free = disk_free_bytes(home.root)
     yield Finding(
         "Disk",

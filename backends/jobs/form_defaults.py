@@ -13,9 +13,12 @@ class FormDefaults:
     """For "video", "transfer" and "music": the model to preselect, and fields that hold for that model alone."""
     models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Fields for a model whenever it is chosen. They beat its tab's."""
+    preselected: Mapping[str, str] = field(default_factory=dict)
+    """By tab, a model to open with in place of the tab's own."""
 
     def model(self, tab: str) -> str | None:
-        return self.tabs.get(tab, {}).get("model")
+        return self.preselected.get(tab) or self.tabs.get(tab, {}).get("model")
 
     def fields(self, tab: str, model: str) -> dict[str, Any]:
-        return {**(self.tabs[tab] if self.model(tab) == model else {}), **self.models.get(model, {})}
+        own = self.tabs.get(tab, {})
+        return {**(own if own.get("model") == model else {}), **self.models.get(model, {})}

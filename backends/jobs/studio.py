@@ -1,6 +1,7 @@
 """What the page may do: check a request, queue it, and look at the card. It never imports torch."""
 
 import hashlib
+import re
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
@@ -12,12 +13,16 @@ import presets
 from backends.adapters import ADAPTERS, parse_request
 from backends.adapters.paths import Fence, fenced
 from backends.adapters.request import Request
+from backends.adapters.wan.variants import STARTER
 from backends.engine.devices.card import CONTEXT_BYTES
 from backends.engine.devices.survey import gpus, read_gpu, survey
 from backends.engine.planning.machine import Machine, nominal_machine, this_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.plan import Plan
+from backends.errors import BadInput
 from backends.files import digest, replacing
+from backends.jobs.catalogue import Catalogue
+from backends.jobs.demo import demo_fields, demo_folder
 from backends.jobs.form_defaults import FormDefaults
 from backends.jobs.history import History
 from backends.jobs.home import Home
@@ -34,7 +39,14 @@ MAX_YIELD_SECONDS = 0.3
 
 
 class Studio:
-    def __init__(self, home: Home, options: MemoryOptions, is_remote: bool = False, preset: str | None = None) -> None:
+    def __init__(
+        self,
+        home: Home,
+        options: MemoryOptions,
+        is_remote: bool = False,
+        preset: str | None = None,
+        is_demo: bool = False,
+    ) -> None:
         """`options` are those of the command line, which the page starts from. `preset` is the name given there."""
         self.home, self.options, self.preset, self.queue = home, options, preset, Queue(home.database)
         self.preferences, self.presets = Preferences(home.preferences), Presets(home.root)
@@ -44,6 +56,9 @@ class Studio:
         cards = gpus() if read_gpu(options.device) else {}
         self.gpus = cards if len(cards) > 1 else {}
         """The cards to choose from, by device; none if there is no choice."""
+        self.demo = demo_fields(home) if is_demo else {}
+        """By model, the fields that run its random-weight checkpoint."""
+        self._opens_with_starter = is_demo or not self._has_real_video_model()
 
     def device_name(self, device: str | None) -> str | None:
         """As `gpus` spells it."""
@@ -58,7 +73,11 @@ class Studio:
     def form_defaults(self, preset: Preset, device: str | None) -> FormDefaults:
         """Asked when the page loads and for each verdict. A tab that the preset leaves out takes the card's."""
         detected = self.detected_preset(device) if preset.defaults.keys() < TAB_FIELDS.keys() else None
-        return FormDefaults({**(self.presets.get(detected).defaults if detected else {}), **preset.defaults})
+        tabs = {**(self.presets.get(detected).defaults if detected else {}), **preset.defaults}
+        is_own_choice = preset.path is not None and "video" in preset.defaults
+        return FormDefaults(
+            tabs, self.demo, {"video": STARTER.name} if self._opens_with_starter and not is_own_choice else {}
+        )
 
     def worker_on(self, device: str | None) -> WorkerUsage | None:
         """The worker's usage, if its latest job was on this card."""
@@ -76,7 +95,7 @@ class Studio:
         """Where others can reach the page, a request may name only uploads, results and added models."""
         fence, home = None, self.home
         if self._is_remote:
-            folders = [home.uploads, home.inputs, home.outputs, *self.library.store.folders()]
+            folders = [home.uploads, home.inputs, home.outputs, demo_folder(home), *self.library.store.folders()]
             fence = Fence(folders, [name for adapter in ADAPTERS for name in adapter.hub_ids])
         with fenced(fence):
             return parse_request(fields, Path.cwd())
@@ -125,6 +144,17 @@ class Studio:
         """With work left, that means pausing."""
         self.queue.set_switch("paused" if self.queue.current() else "free_card", True)
 
+    def _has_real_video_model(self) -> bool:
+        """Downloaded, in an added folder, or run before from a path of the user's."""
+        models = [name for adapter in ADAPTERS if adapter.defaults for name in adapter.models if name != STARTER.name]
+        demo, catalogue = str(demo_folder(self.home)), Catalogue(self.home, self.options.wanted_quantization)
+        if any(not (job.request.get("checkpoint") or "").startswith(demo) for job in self.queue.done(models, 1)):
+            return True
+        try:
+            return bool(self.library.store.folders()) or any(not catalogue.entry(name).missing for name in models)
+        except (BadInput, OSError):  # The Models tab says what is wrong.
+            return False
+
     def _add(self, fields: dict[str, Any], options: MemoryOptions) -> int:
         request = self.parse(fields)
         # An upload lives in a temporary folder, and the job may run long after that is cleared.
@@ -133,7 +163,8 @@ class Studio:
 
     def _keep(self, path: Path) -> Path:
         with path.open("rb") as file:
-            kept = self.home.inputs / f"{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}{path.suffix.lower()}"
+            suffix = path.suffix.lower() if re.fullmatch(r"\.\w{1,8}", path.suffix) else ""
+            kept = self.home.inputs / f"{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}{suffix}"
         if not kept.exists():
             with replacing(kept) as partial:
                 shutil.copyfile(path, partial)
@@ -143,11 +174,15 @@ class Studio:
         """The machine as the next job will find it, with what the worker holds given back."""
         card, usage = survey(options.device), self.worker_on(options.device)
         if card is None:
-            return nominal_machine(replace(options, preset=options.preset or "arc"))
-        if usage:
-            held = usage.reserved_bytes + CONTEXT_BYTES if usage.is_gpu else usage.ram_bytes
-            card = replace(card, usable_bytes=card.usable_bytes + held)
-        return Timings(self.home).applied_to(this_machine(card, options, usage.ram_bytes if usage else 0))
+            machine = Timings(self.home).newest_applied_to(
+                nominal_machine(replace(options, preset=options.preset or "arc"))
+            )
+        else:
+            if usage:
+                held = usage.reserved_bytes + CONTEXT_BYTES if usage.is_gpu else usage.ram_bytes
+                card = replace(card, usable_bytes=card.usable_bytes + held)
+            machine = Timings(self.home).applied_to(this_machine(card, options, usage.ram_bytes if usage else 0))
+        return replace(machine, held=None) if usage else machine
 
 
 def _with_paths(value: Any, paths: dict[str, str]) -> Any:

@@ -1,5 +1,6 @@
 """Writes frames as they arrive: to ffmpeg through a pipe, or to a folder of PNGs."""
 
+import errno
 import itertools
 import re
 import shutil
@@ -107,7 +108,7 @@ def extract_sound(sound: Sound, path: Path) -> Path:
 
 def _check_written(path: Path, status: int, log: bytes) -> None:
     """ffmpeg can end with status 0 after it has failed to write a file's last bytes."""
-    if re.search(rb"No space left on device|quota exceeded", log):
+    if re.search(rb"No space left on device|quota exceeded", log) or status == 256 - errno.ENOSPC:
         raise DiskFull(path)
     if status:
         raise JobFailed(f"ffmpeg could not write {path}: {log.decode(errors='replace').strip()[-500:] or status}")

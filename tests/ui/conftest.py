@@ -38,7 +38,7 @@ def server(tmp_path_factory, hub):
 
 @pytest.fixture(scope="module")
 def shared_server(tmp_path_factory):
-    yield from serving(tmp_path_factory.mktemp("shared home"), "--listen")
+    yield from serving(tmp_path_factory.mktemp("shared home"), "--listen", "--demo")
 
 
 def serving(home, *flags, **variables):

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from backends.adapters import MODELS
 from backends.media.video import write_frames
 from tests.support.jobs import FIVE_B, I2V
 
@@ -17,10 +18,18 @@ PLAYABLE = "() => document.querySelector('#video video')?.readyState >= 2"
 
 
 def fill(page, checkpoint, **fields):
+    if page.locator("#starter").is_visible():
+        choose_model(page, MODELS[FIVE_B])
     page.get_by_text("Sampling", exact=True).click()
     page.get_by_text("Your own weights").click()
     for name, value in ({"checkpoint": checkpoint, "width": 96, "height": 64, "steps": 3} | fields).items():
         page.locator(f"#{name}").get_by_role("textbox").fill(str(value))
+
+
+def choose_model(page, label):
+    page.get_by_label("Model", exact=True).first.click()
+    page.get_by_role("option", name=label).click()
+    expect(page.locator("#starter")).to_be_hidden()
 
 
 def generate(page):

@@ -28,12 +28,13 @@ def test_an_added_folder_is_used_in_place_and_offline(command, shoehorn, yue2, t
     folder = shutil.copytree(yue2.folder.parent, tmp_path / "我的 models/music").parent
     status, said = command("models", "list")
     assert (status, "7.8 GB  not on disk " in said, "non-commercial" in said) == (0, True, True)
+    assert "comes with Shoehorn" in command("models", "download", "starter")[1]
     assert "7.8 GB  on disk " in command("models", "add", folder)[1]
     assert shoehorn.run(song_request(None, checkpoint=None)).result["outputs"][0] == "audio.flac"
     assert "Deleted 0.0 GB" in command("models", "remove", "yue2-3b")[1]
     assert "7.8 GB  not on disk " in command("models", "remove", folder)[1]
     assert (folder / "music/YuE2-3B/model.safetensors").exists()
-    for words in (("add", tmp_path / "nowhere"), ("remove", "yue"), ("download", "yue")):
+    for words in (("add", tmp_path / "nowhere"), ("remove", "yue"), ("remove", "starter"), ("download", "yue")):
         assert command("models", *words)[0] == 2
 
 

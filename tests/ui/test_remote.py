@@ -11,12 +11,13 @@ from gradio_client.exceptions import AppError
 from PIL import Image
 from playwright.sync_api import expect
 
+from backends.adapters.wan.variants import STARTER
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
 from backends.jobs.home import Home
 from backends.jobs.model_store import ModelStore
 from backends.jobs.studio import Studio
-from tests.support.jobs import FIVE_B
+from tests.support.jobs import FIVE_B, T2V
 from tests.support.processes import wait_until
 from ui.access import Access
 
@@ -83,6 +84,50 @@ def test_the_api_plans_submits_follows_cancels_and_fetches(shared_server, login,
         with pytest.raises(AppError, match=words):
             client.predict(*arguments, api_name=endpoint)
     client.close()
+
+
+def test_a_newcomer_tries_every_tab_of_the_demo_offline(shared_server, login, browser):
+    page = browser.new_page(viewport={"width": 1400, "height": 1000})
+    page.request.post(f"{shared_server.address}login", form={"username": login[0], "password": login[1]})
+    page.goto(shared_server.address)
+    expect(page.locator("#demo")).to_contain_text("only noise")
+    expect(page.locator("#starter")).to_contain_text("pick a Wan or Cosmos model")
+    page.get_by_role("button", name=STARTER.example_prompts[0]).click()
+    page.get_by_role("button", name="Generate").click()
+    expect(page.locator("#summary")).to_contain_text("64x64 · 17 frames")
+    expect(page.locator("#summary")).to_contain_text(STARTER.example_prompts[0])
+    clip = max(Home(shared_server.home).outputs.glob("*/video.mp4"))
+
+    page.get_by_label("Model", exact=True).click()
+    page.get_by_role("option", name="Cosmos 3").click()
+    expect(page.locator("#starter")).to_be_hidden()
+    page.get_by_role("button", name="Generate").click()
+    expect(page.locator("#summary")).to_contain_text("96x64 · 9 frames")
+
+    page.get_by_role("tab", name="Music").click()
+    page.get_by_role("button", name="Try ").first.click()
+    expect(page.locator("#lyrics textarea")).not_to_be_empty()
+    page.get_by_role("button", name="Make a song").click()
+    expect(page.locator("#song-summary")).to_contain_text("seed")
+
+    page.get_by_role("tab", name="Video to Video").click()
+    page.locator("#source input[type=file]").set_input_files(clip)
+    page.locator("#transfer-prompt textarea").fill("a wet road")
+    expect(page.locator("#transfer-verdict")).to_contain_text("Fits")
+    page.get_by_role("button", name="Generate").click()
+    expect(page.locator("#transfer-summary")).to_contain_text("17 frames")
+    page.close()
+
+
+def test_the_page_opens_with_the_starter_until_there_is_a_real_model(tmp_path, checkpoints):
+    def opening():
+        studio = Studio(Home(tmp_path), MemoryOptions())
+        return studio.form_defaults(studio.presets.get("8gb"), "cpu")
+
+    assert (opening().model("video"), opening().fields("video", "starter")) == ("starter", {})
+    assert opening().fields("video", T2V)["recipe"] == "lightning"
+    ModelStore(Home(tmp_path).models).add(checkpoints[T2V])
+    assert opening().model("video") == T2V
 
 
 def test_no_field_names_a_path_outside_the_fence(tmp_path, monkeypatch):
