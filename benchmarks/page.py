@@ -107,6 +107,9 @@ def time_changes(page: Page, rounds: int) -> None:
         taken = [change(value) for value in values * rounds]
         print(f"{name}: median {statistics.median(taken):.0f} ms, {min(taken):.0f} to {max(taken):.0f}", flush=True)
 
+    page.get_by_label("Model", exact=True).click()  # The slowest to plan, where the page opens with the starter.
+    page.get_by_role("option", name="A14B (text)").click()
+    expect(page.locator("#verdict")).to_contain_text("high noise")
     page.get_by_text("Memory settings").click()
     preset("6 GB")
     report("preset", preset, "12 GB", "8 GB")

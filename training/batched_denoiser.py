@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from backends.adapters.wan.geometry import PATCH, TEXT_TOKENS, TextGeometry, TransformerGeometry
-from backends.adapters.wan.text_encoder import _position_buckets
-from backends.adapters.wan.transformer import _rotary_table
+from backends.adapters.wan.text_encoder import position_buckets
+from backends.adapters.wan.transformer import rotary_turns
 from backends.engine.waves import timestep_waves
 from training.captions import ROW_TOKENS
 
@@ -20,7 +20,7 @@ HIDDEN = -1e4
 class BatchedTextEncoder:
     def __init__(self, geometry: TextGeometry, device: torch.device) -> None:
         self._geometry = geometry
-        self._buckets = F.one_hot(_position_buckets(ROW_TOKENS, geometry), geometry.buckets).to(device)
+        self._buckets = F.one_hot(position_buckets(ROW_TOKENS, geometry), geometry.buckets).to(device)
 
     def __call__(self, weights: Mapping[str, Tensor], ids: Tensor) -> Tensor:
         """[captions, tokens, width], with zeros for padding."""
@@ -52,7 +52,7 @@ class BatchedTransformer:
     def __init__(self, geometry: TransformerGeometry, grid: tuple[int, int, int], device: torch.device) -> None:
         """`grid` is in tokens: frames, rows and columns."""
         self._geometry = geometry
-        cos, sin = _rotary_table(grid, geometry.head_width).to(device).unbind(2)
+        cos, sin = rotary_turns(grid, geometry.head_width).to(device).unbind(2)
         self._turns = torch.stack([torch.stack([cos, cos], dim=2), torch.stack([-sin, sin], dim=2)])[:, :, None]
         self._waves = timestep_waves(range(1001), geometry.time_width).to(device)
 

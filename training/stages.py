@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from backends.adapters.wan.geometry import PATCH
-from backends.adapters.wan.preview import _FACTORS
+from backends.adapters.wan.preview import FACTORS
 from backends.adapters.wan.variants import STARTER
 from backends.engine.devices.device import Device
 from backends.engine.schedule import TRAIN_STEPS
@@ -29,7 +29,7 @@ ENCODED_AT_ONCE = 128
 
 
 def train_vae(vae: Module, painter: Painter, budget: Budget, device: Device) -> None:
-    factors = torch.tensor(_FACTORS[VAE.latent_channels], device=device.torch).view(-1, 3)
+    factors = torch.tensor(FACTORS[VAE.latent_channels], device=device.torch).view(-1, 3)
 
     def draw() -> list[Tensor]:
         count = budget.batch

@@ -15,11 +15,11 @@ from backends.adapters import parse_request
 from backends.adapters.yue2.geometry import Geometry, VaeConfig, stored_vae_name
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Progress
+from backends.jobs.demo.parts import write_tiktoken
 from backends.jobs.home import Home
 from backends.jobs.runner import Runner
 from benchmarks.measure import Silent, recorded
 from benchmarks.weights import write_safetensors
-from tests.support.tiktoken_file import write_tokenizer
 
 PROMPT, PREFIX, CONTEXT, FRAMES, TIMED_TOKENS = 500, 3000, 4500, 9000, 256
 """The song has `PREFIX` tokens of prompt and score. A token is timed around `CONTEXT`."""
@@ -31,7 +31,7 @@ def write_folders(root: Path) -> None:
     for name, config in (("YuE2-3B", Geometry()), ("YuE2-Vae", VaeConfig())):
         (root / name).mkdir()
         (root / name / "config.json").write_text(json.dumps(config.model_dump()))
-    write_tokenizer(root / "YuE2-3B/qwen.tiktoken")
+    write_tiktoken(root / "YuE2-3B/qwen.tiktoken")
     write_safetensors(root / "YuE2-3B/model.safetensors", Geometry().shapes(), str)
     write_safetensors(root / "YuE2-Vae/model.safetensors", VaeConfig().decoder().shapes(), stored_vae_name)
 

@@ -9,9 +9,9 @@ import torch
 from diffusers.models.autoencoders.autoencoder_oobleck import OobleckDecoder
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
+from backends.jobs.demo.parts import write_tiktoken
 from tests.support import files
 from tests.support.checkpoints import scramble
-from tests.support.tiktoken_file import write_tokenizer
 
 YUE2 = "yue2-3b"
 FIRST_CODE, MUSIC_END = 151853, 151852
@@ -85,7 +85,7 @@ def build_yue2(root):
     files.save(folder / "model.safetensors", stored)
     config = SIZES | {"model_type": "yue2", "max_latent_frames": PLACES, "timestep_shift": SHIFT}
     (folder / "config.json").write_text(json.dumps(config))
-    write_tokenizer(folder / "qwen.tiktoken")
+    write_tiktoken(folder / "qwen.tiktoken")
 
     vae, stored = scramble(OobleckDecoder(2, 64, 2, STRIDES[::-1], MULTIPLIERS), 4), {}
     for name, tensor in vae.state_dict().items():

@@ -21,6 +21,7 @@ def studio(tmp_path, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
     monkeypatch.setenv("GRADIO_TEMP_DIR", str(tmp_path / "uploads"))
     monkeypatch.setattr("backends.engine.devices.ram.usable_bytes", lambda: 24 * GIB)
+    monkeypatch.setattr(Studio, "_has_real_video_model", lambda _: True)
     (tmp_path / "presets").mkdir()
     (tmp_path / "presets/torn.toml").write_text("version =")
     return Studio(Home(tmp_path), MemoryOptions())

@@ -18,7 +18,7 @@ PLAYABLE = "() => document.querySelector('#video video')?.readyState >= 2"
 
 
 def fill(page, checkpoint, **fields):
-    if page.locator("#starter").is_visible():
+    if page.get_by_label("Model", exact=True).input_value().startswith("Starter"):
         choose_model(page, MODELS[FIVE_B])
     page.get_by_text("Sampling", exact=True).click()
     page.get_by_text("Your own weights").click()
@@ -27,7 +27,7 @@ def fill(page, checkpoint, **fields):
 
 
 def choose_model(page, label):
-    page.get_by_label("Model", exact=True).first.click()
+    page.get_by_label("Model", exact=True).click()
     page.get_by_role("option", name=label).click()
     expect(page.locator("#starter")).to_be_hidden()
 
@@ -80,10 +80,10 @@ def test_first_and_last_frame_with_the_panels_settings(page, server, checkpoints
     Image.effect_noise((96, 48), 60).convert("RGB").save(tmp_path / "手机 photo.JPG", exif=exif)
     page.get_by_label("8 GB").check()
     page.get_by_text("Memory settings").click()
-    expect(page.locator("#recipe input")).to_have_value("lightning")
     for label, choice in (("Model", "Wan 2.2 A14B (image)"), ("Offload", "disk"), ("Quantization", "int8")):
         page.get_by_label(label, exact=True).click()
         page.get_by_role("option", name=choice).click()
+    expect(page.locator("#recipe input")).to_have_value("lightning")
     fill(page, checkpoints[I2V], prompt="the snow", frames=5, width=32, height="")
     for name, path in (("image", tmp_path / "手机 photo.JPG"), ("last_image", pictures["last_image"])):
         page.locator(f"#{name} input[type=file]").set_input_files(path)

@@ -114,7 +114,7 @@ def test_a_newcomer_tries_every_tab_of_the_demo_offline(shared_server, login, br
     page.locator("#source input[type=file]").set_input_files(clip)
     page.locator("#transfer-prompt textarea").fill("a wet road")
     expect(page.locator("#transfer-verdict")).to_contain_text("Fits")
-    page.get_by_role("button", name="Generate").click()
+    page.get_by_role("button", name="Restyle").click()
     expect(page.locator("#transfer-summary")).to_contain_text("17 frames")
     page.close()
 

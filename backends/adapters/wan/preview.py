@@ -6,7 +6,7 @@ from torch import Tensor
 
 SHOWN_FRAMES = 3
 # By channel count: the bias, then an R, G, B factor for each channel.
-_FACTORS = {
+FACTORS = {
     16: (
         -0.1835, -0.0868, -0.3360,
         -0.1299, -0.1692, 0.2932, 0.0671, 0.0406, 0.0442, 0.3568, 0.2548, 0.1747, 0.0372, 0.2344, 0.1420,
@@ -35,7 +35,7 @@ _FACTORS = {
 def preview(latents: Tensor) -> Image.Image:
     """The first, middle and last frames side by side."""
     channels, frames = latents.shape[:2]
-    factors = torch.tensor(_FACTORS[channels]).view(-1, 3)
+    factors = torch.tensor(FACTORS[channels]).view(-1, 3)
     shown = torch.linspace(0, frames - 1, min(frames, SHOWN_FRAMES)).round().long()
     strip = latents[:, shown].permute(2, 1, 3, 0).flatten(1, 2) @ factors[1:] + factors[0]
     return Image.fromarray(((strip.clamp(-1, 1) + 1) * 127.5).to(torch.uint8).numpy())

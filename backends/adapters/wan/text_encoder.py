@@ -20,7 +20,7 @@ def encode_prompts(
     """Each prompt's [tokens, width] on the host. The prompts share one pass over the weights."""
     x = phase.rows(weights["shared.weight"], [token for ids in prompts for token in ids], torch.float32)
     lengths = [len(ids) for ids in prompts]
-    buckets = [_position_buckets(length, geometry).to(x.device) for length in lengths]
+    buckets = [position_buckets(length, geometry).to(x.device) for length in lengths]
     with phase.blocks(text_blocks(weights, geometry.layers)) as store:
         for done, block in store.sweep(is_last=True):
             x += _attention(block, _norm(block, "0", x, geometry), buckets, geometry)
@@ -61,7 +61,7 @@ def _feed_forward(block: Block, x: Tensor, lengths: list[int]) -> Tensor:
     return _linear(block, "1.DenseReluDense.wo", hidden, lengths)
 
 
-def _position_buckets(length: int, geometry: TextGeometry) -> Tensor:
+def position_buckets(length: int, geometry: TextGeometry) -> Tensor:
     """Half the buckets look back and half ahead; in each half, near distances are exact and far ones logarithmic."""
     offset = torch.arange(length)[None] - torch.arange(length)[:, None]
     half, distance = geometry.buckets // 2, offset.abs()

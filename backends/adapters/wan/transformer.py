@@ -78,7 +78,7 @@ class Transformer:
 
         frames, rows, columns = conditions.grid
         self._grid = frames, rows // PATCH, columns // PATCH
-        self._rotary = _rotary_table(self._grid, geometry.head_width).to(self._device)
+        self._rotary = rotary_turns(self._grid, geometry.head_width).to(self._device)
         clean = math.prod(self._grid[1:]) if conditions.first_frame_is_clean else 0
         size = phase.settings["chunk_tokens"]
         # Each chunk with its row of the modulation: the step's timestep, or the clean frame's.
@@ -169,7 +169,7 @@ class Transformer:
         return self._to_host(cells.reshape(-1, frames, rows * PATCH, columns * PATCH).float())
 
 
-def _rotary_table(grid: tuple[int, int, int], head_width: int) -> Tensor:
+def rotary_turns(grid: tuple[int, int, int], head_width: int) -> Tensor:
     """[tokens, pairs, (cos, sin)]. Made on the host, as some Arc cards have no float64."""
     spatial = head_width // 6
     axes = []
