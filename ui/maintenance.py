@@ -25,6 +25,8 @@ def models(arguments: argparse.Namespace, options: MemoryOptions, home: Home, li
     elif arguments.action == "download":
         catalogue.download(model, listener)
     elif arguments.action == "remove":
+        if model in MODELS and not catalogue.entry(model).downloads:
+            raise BadInput(f"{model} comes with Shoehorn, so there is no download to delete.")
         if model in MODELS:
             print(f"Deleted {catalogue.remove(model) / 1e9:.1f} GB from the Hugging Face cache.")
         elif store.remove(folder):

@@ -10,6 +10,7 @@ import gradio as gr
 
 from backends.engine.devices.ram import total_and_available_bytes
 from backends.engine.devices.survey import Reading, read_gpu, survey
+from backends.errors import BadInput
 from backends.jobs.queue import WorkerUsage
 from backends.jobs.studio import Studio
 from backends.units import GIB
@@ -42,7 +43,7 @@ class VramPanel:
         """On the server, so that a page opened in mid-job has its past."""
         while True:
             for device, samples in self._samples.items():
-                with suppress(sqlite3.Error):
+                with suppress(sqlite3.Error, BadInput):  # A card can drop off the bus, and come back.
                     if taken := sample(*self._usage(device), self._studio.queue.current()):
                         samples.append(taken)
             time.sleep(SAMPLE_SECONDS)

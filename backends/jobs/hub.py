@@ -126,11 +126,17 @@ def _explained(repo: str) -> Iterator[None]:
             f'The hub has no {repo}, or not the file needed from it. Check "checkpoint", set HF_TOKEN if it is '
             'private, or name your own files in "files".'
         ) from error
+    except errors.DisabledRepoError as error:
+        raise BadInput(f'The hub has disabled {repo}. Name another "checkpoint", or files that you have.') from error
     except errors.OfflineModeIsEnabled as error:
         raise JobFailed(
             f"{repo} is not on disk, and HF_HUB_OFFLINE is set. Unset it, or name files that you have."
         ) from error
     except Exception as error:  # The client's transports share no base error.
+        if _status(error) == 402:
+            raise JobFailed(
+                f"The hub's download allowance is used up. Try {repo} again later, or with another token."
+            ) from error
         if _status(error) in (401, 403):
             raise BadInput(
                 f"The hub refused your token for {repo}. Make one that can read gated repositories at "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -95,8 +96,8 @@ def plan_with(task: Task, machine: Machine, offload: str, quantization: str) -> 
 
 
 def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJob:
-    wanted = options.wanted_quantization
-    plan = plan_with(task, machine, options.wanted_offload, wanted)
+    wanted, demands = options.wanted_quantization, cache(lambda method: task.demands(method, machine.dtype))
+    plan = make_plan(demands, machine, options.wanted_offload, wanted)
     counted = {phase.name: phase.seconds for phase in plan.phases}
     phases = (
         replace(phase, seconds=corrected(phase.seconds, machine.past.get(f"{task.request.model} {phase.name}", ())))
@@ -111,10 +112,9 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
     notices += _decoding_notices(task, plan, machine)
     if plan.fits:
         return PlannedJob(task, plan, tuple(notices), counted, None)
-    fix = next(
-        (fix for fix, changes in FIXES.items() if plan_with(task, machine, **{"quantization": wanted} | changes).fits),
-        None,
-    )
+    tried = {"offload": options.wanted_offload, "quantization": wanted}
+    others = ((fix, tried | changes) for fix, changes in FIXES.items() if tried | changes != tried)
+    fix = next((fix for fix, settings in others if make_plan(demands, machine, **settings).fits), None)
     return PlannedJob(task, plan, tuple(notices), counted, _explain(task, plan, fix), fix)
 
 
@@ -143,10 +143,18 @@ def _decoding_notices(task: Task, plan: Plan, machine: Machine) -> list[str]:
 def _explain(task: Task, plan: Plan, fix: str | None) -> str:
     if plan.vram_bytes > plan.budget_bytes:
         phase = max(plan.phases, key=lambda phase: phase.vram_bytes)
-        needs, has, flag = f"{gib(phase.vram_bytes):.2f} GiB of device memory", plan.budget_bytes, "--budget"
+        needs, has, flag = (
+            f"{gib(phase.vram_bytes):.2f} GiB of device memory",
+            plan.budget_bytes,
+            "the budget (--budget)",
+        )
     else:
         phase = max(plan.phases, key=lambda phase: phase.ram_bytes)
-        needs, has, flag = f"{gib(phase.ram_bytes):.2f} GiB of system RAM", plan.ram_budget_bytes, "--ram-budget"
+        needs, has, flag = (
+            f"{gib(phase.ram_bytes):.2f} GiB of system RAM",
+            plan.ram_budget_bytes,
+            "the RAM budget (--ram-budget)",
+        )
     fix = fix or f"lower {task.request.size_fields}, or free some memory and raise {flag}"
     return (
         f"This job does not fit: with offload {plan.offload}, its {phase.name} phase needs {needs}, "

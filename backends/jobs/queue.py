@@ -82,6 +82,7 @@ class WorkerUsage:
     ram_bytes: int
     planned_bytes: int = 0
     """The running job's predicted peak."""
+    device: str = ""
 
 
 class Queue:

@@ -80,16 +80,8 @@ class Studio:
         )
 
     def worker_on(self, device: str | None) -> WorkerUsage | None:
-        """The worker's usage, if its latest job was on this card."""
         usage = self.queue.worker_usage()
-        if usage is None or not self.gpus:
-            return usage
-        jobs = [job for job in [self.queue.current()] if job and job.status == "running"] or self.queue.ended(count=1)
-        return (
-            usage
-            if self.device_name(jobs[0].options.get("device") if jobs else None) == self.device_name(device)
-            else None
-        )
+        return usage if usage is None or not self.gpus or usage.device == self.device_name(device) else None
 
     def parse(self, fields: dict[str, Any]) -> Request:
         """Where others can reach the page, a request may name only uploads, results and added models."""

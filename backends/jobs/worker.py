@@ -118,7 +118,8 @@ def _publish_usage(runner: Runner, queue: Queue) -> None:
     def publish() -> None:
         held = ram.own_bytes() + runner.engine.uploader.pinned_bytes
         planned = runner.planned_bytes
-        queue.publish(WorkerUsage(device.name, device.is_gpu, total_bytes, device.reserved_bytes(), held, planned))
+        sizes = total_bytes, device.reserved_bytes(), held, planned
+        queue.publish(WorkerUsage(device.name, device.is_gpu, *sizes, str(device.torch)))
 
     def repeat() -> None:
         while True:

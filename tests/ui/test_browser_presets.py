@@ -96,7 +96,7 @@ def test_presets_cards_and_fixes_reach_the_verdict_and_the_queue(page, studio):
     job = wait_until(studio.queue.claim, 60)
     assert [job.options[name] for name in ("preset", "budget_gib", "device")] == ["6gb", 2.5, "cuda:1"]
     assert saved.defaults["video"].items() <= job.request.items()
-    studio.queue.publish(usage := WorkerUsage("RTX <1>", True, 24 * GIB, GIB, 0))
+    studio.queue.publish(usage := WorkerUsage("RTX <1>", True, 24 * GIB, GIB, 0, device="cuda:1"))
     assert [studio.worker_on(device) for device in (None, "cuda:1")] == [None, usage]
 
     page.once("dialog", lambda dialog: dialog.accept())
