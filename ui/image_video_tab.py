@@ -16,10 +16,11 @@ class ImageVideoTab:
     def __init__(self, shared: Shared) -> None:
         self._studio = shared.studio
         with gr.Row():
-            with gr.Column(min_width=320):
-                self.form = VideoForm(shared)
+            asking, showing = gr.Column(min_width=320), gr.Column(min_width=320)
+            with asking:
+                self.form = VideoForm(shared, showing)
                 self.controls = self.form.controls
-            with gr.Column(min_width=320):
+            with showing:
                 self.status = JobStatus("status")
                 media = {"interactive": False, "show_label": False, "buttons": ["download"]}
                 self._video = gr.Video(autoplay=True, loop=True, elem_id="video", **media)

@@ -29,7 +29,7 @@ EXAMPLE = "A red fox runs through deep snow at dawn"
 PICKER_HELP = "Pick files from the folders of the Models tab, or type a path."
 STARTER_HELP = (
     "The starter is a tiny model that comes with Shoehorn and draws only moving shapes. For real pictures, pick a Wan "
-    "or Cosmos model below: its first job downloads it. The Models tab can also use the weights that you have."
+    "or Cosmos model: its first job downloads it. The Models tab can also use the weights that you have."
 )
 FIELDS = CosmosRequest.model_fields | WanRequest.model_fields
 ALWAYS = ("prompt", "negative_prompt", "model", "recipe", "seed", "checkpoint", "format")
@@ -58,23 +58,24 @@ def _number(name: str) -> gr.Textbox:
 
 def _starter_help(prompt: gr.Textbox, is_shown: bool) -> gr.Column:
     with gr.Column(visible=is_shown, elem_id="starter") as column:
+        gr.HTML(markup.card(markup.line(STARTER_HELP)))
         with gr.Row():
             for example in STARTER.example_prompts:
                 button = gr.Button(example, size="sm", min_width=200)
                 button.click(None, outputs=prompt, js=f"() => {json.dumps(example)}", **QUIET)
-        gr.HTML(markup.line(STARTER_HELP, quiet=True), elem_classes="small-print")
     return column
 
 
 class VideoForm:
     tab = "video"
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, beside: gr.Column) -> None:
         self._settings, opening = shared.settings, shared.settings.opening_defaults
         model = opening.model(self.tab) or next(iter(VIDEO_MODELS))
         fields: dict[str, Any] = {}
         fields["prompt"] = gr.Textbox(lines=3, placeholder=EXAMPLE, **_described("prompt"))
-        self._starter = _starter_help(fields["prompt"], model == STARTER.name)
+        with beside:  # Here it would push the button off a laptop's screen.
+            self._starter = _starter_help(fields["prompt"], model == STARTER.name)
         with gr.Row():
             models = [(label, name) for name, label in VIDEO_MODELS.items()]
             fields["model"] = gr.Dropdown(models, value=model, scale=2, min_width=250, **_described("model"))

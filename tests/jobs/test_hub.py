@@ -180,6 +180,11 @@ def test_a_gate_a_wrong_token_and_a_reply_that_is_not_the_hubs_are_told_apart(hu
     with pytest.raises(BadInput, match="refused your token"):
         fetch([large], Recorder())
     monkeypatch.setenv("HF_TOKEN", TOKEN)
+    disabled = {"X-Error-Message": "Access to this resource is disabled."}
+    for hub.refusal, words in (((402, {}), "allowance is used up"), ((403, disabled), "has disabled me/large")):
+        with pytest.raises((BadInput, JobFailed), match=words):
+            fetch([large], Recorder())
+    hub.refusal = None
     for headers in ({"ETag": ""}, {"X-Repo-Commit": "../.."}):
         hub.headers = headers
         with pytest.raises(JobFailed, match="not the hub's"):

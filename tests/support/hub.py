@@ -41,6 +41,8 @@ class _Handler(BaseHTTPRequestHandler):
         at = branches.get(revision, repo if revision == "main" else f"{repo}@{revision}")
         if (body := hub.files.get((at, name))) is None:
             return self.reply(404, {"X-Error-Code": "RepoNotFound"})
+        if hub.refusal:
+            return self.reply(*hub.refusal)
         if repo in hub.gated and not has_token:
             return self.reply(401, {"X-Error-Code": "GatedRepo"})
         start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0]) * hub.takes_ranges
@@ -72,6 +74,8 @@ class Hub(ThreadingHTTPServer):
         self.address = f"http://127.0.0.1:{self.server_port}"
         self.files, self.gated, self.headers, self.takes_ranges, self.commits = {}, set(), {}, True, 0
         self.requests, self.starts, self.strays = [], [], []
+        self.refusal = None
+        """A status and headers to answer every file with."""
         self.spoil = bytes
         """From a file's bytes to those that are sent, whole or in parts."""
 

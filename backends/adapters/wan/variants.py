@@ -78,7 +78,7 @@ _A14B = TransformerGeometry(width=5120, ffn_width=13824, layers=40, in_channels=
 _5B = TransformerGeometry(width=3072, ffn_width=14336, layers=30, in_channels=48, out_channels=48)
 _A14B_SIZES = ((1280, 720), (832, 480))
 STARTER = Variant(
-    "starter", "Starter (a tiny model of moving shapes)",
+    "starter", "Starter (tiny, moving shapes)",
     TransformerGeometry(
         width=192, ffn_width=512, layers=6, in_channels=16, out_channels=16, head_width=32, text_width=64,
         time_width=128,
