@@ -16,6 +16,7 @@ from backends.files import fingerprint, replacing
 
 MAX_PIXELS = 120_000_000
 MAX_PROPORTION = 20
+PNG_ENDING = b"IEND\xaeB`\x82"
 COMMENT_KEY = "Comment"
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
 ANIMATED_FORMATS = ("PNG", "WEBP", "GIF", "AVIF")
@@ -161,3 +162,13 @@ def write_png(pixels: NDArray[np.uint8], path: Path, comment: str) -> None:
         texts.add_text(COMMENT_KEY, comment)
     with path.open("wb") as file:
         Image.fromarray(pixels).save(file, "PNG", compress_level=3, pnginfo=texts)
+
+
+def is_whole_png(path: Path) -> bool:
+    """By its checksums, without decoding it."""
+    try:
+        with Image.open(path, formats=["PNG"]) as file:
+            file.verify()
+        return path.read_bytes().endswith(PNG_ENDING)
+    except (OSError, SyntaxError, ValueError):
+        return False

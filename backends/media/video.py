@@ -27,7 +27,7 @@ from backends.files import (
     rename,
     replacing,
 )
-from backends.media.images import save_image, write_png
+from backends.media.images import is_whole_png, save_image, write_png
 
 Frame = NDArray[np.uint8]
 WAITING_FRAMES = 8
@@ -187,20 +187,31 @@ class _EncoderGone(Exception):
 
 
 def _write_pngs(frames: Iterable[Frame], folder: Path, comment: str) -> Path:
-    """The frames are flushed together at the end: one by one, each would wait for the disk."""
     partial = folder.with_name(f".{folder.name}")
     shutil.rmtree(partial, ignore_errors=True)
     try:
-        with naming_full_disk(folder):
-            make_folder(partial)
-            _pump(frames, lambda index, frame: write_png(frame, partial / f"{index:05d}.png", comment), threads=4)
-            with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
-                list(pool.map(flush_file, partial.iterdir()))
-            flush_folder(partial)
-            target = _name_for(folder)
-            _swap_in(partial, target)
+        return _finish_pngs(frames, 0, partial, folder, comment)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def continue_pngs(frames_from: Callable[[int], Iterable[Frame]], folder: Path) -> None:
+    """For a folder whose name says what is in it. An interrupted call's whole frames are not asked for again."""
+    partial = folder.with_name(f".{folder.name}")
+    done = next(index for index in itertools.count() if not is_whole_png(partial / f"{index:05d}.png"))
+    _finish_pngs(frames_from(done), done, partial, folder, "")
+
+
+def _finish_pngs(frames: Iterable[Frame], first: int, partial: Path, folder: Path, comment: str) -> Path:
+    """The frames are flushed together at the end: one by one, each would wait for the disk."""
+    with naming_full_disk(folder):
+        make_folder(partial)
+        _pump(frames, lambda index, frame: write_png(frame, partial / f"{first + index:05d}.png", comment), threads=4)
+        with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
+            list(pool.map(flush_file, partial.iterdir()))
+        flush_folder(partial)
+        target = _name_for(folder)
+        _swap_in(partial, target)
     return target
 
 

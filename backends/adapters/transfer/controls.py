@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 import cv2
@@ -16,7 +17,7 @@ from backends.adapters.transfer.timeline import Track
 from backends.media.corrections import Undistorter, with_brightness
 from backends.media.framing import Framing, resize
 from backends.media.images import open_image
-from backends.media.video import Frame, write_frames
+from backends.media.video import Frame, continue_pngs
 
 # NVIDIA's recipes: Canny's two thresholds, and how far vis shrinks before its bilateral filter and for its blur.
 THRESHOLDS = {"very_low": (20, 50), "low": (50, 100), "medium": (100, 200), "high": (200, 300), "very_high": (300, 400)}
@@ -52,27 +53,35 @@ def blur(frame: Frame, level: str) -> Frame:
     )
 
 
-def plain_frames(request: TransferRequest, source: Track, signal: Signal) -> Iterator[Frame]:
+def plain_frames(request: TransferRequest, source: Track, signal: Signal, first: int = 0) -> Iterator[Frame]:
     """For a signal that needs no estimator. Grey frames have no third dimension."""
     if track := signal.supplied:
         how = "lanczos" if request.recipe == "diffusers" and signal.kind != "mask" else FILTER_OF[signal.kind]
-        return (framing_of(request, track).enter(frame, how) for frame in track.footage.frames(track.picks))
+        return (
+            framing_of(request, track).enter(frame, how)
+            for frame in islice(track.footage.frames(track.picks), first, None)
+        )
     compute = {"edge": edges, "vis": blur}[signal.kind]
-    return (compute(frame, signal.setting) for frame in source_frames(request, source))
+    return (compute(frame, signal.setting) for frame in islice(source_frames(request, source), first, None))
 
 
-def store(signal: Signal, frames: Iterable[Frame], count: int, report: Callable[[float], None]) -> None:
-    """A batch's workers may want the same signal at once; the later one finds it made."""
+def store(
+    signal: Signal, frames_from: Callable[[int], Iterable[Frame]], count: int, report: Callable[[float], None]
+) -> None:
+    """Goes on after the frames that an interrupted job made.
 
-    def reporting() -> Iterator[Frame]:
-        for index, frame in enumerate(frames):
+    A batch's workers may want the same signal at once; the later one finds it made.
+    """
+
+    def reporting(first: int) -> Iterator[Frame]:
+        for index, frame in enumerate(frames_from(first), first):
             report(index / count)
             yield frame
 
     signal.folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(signal.folder.with_suffix(".lock")):
         if not signal.folder.is_dir():
-            write_frames(reporting(), signal.folder.parent, "png", 0, name=signal.folder.name)
+            continue_pngs(reporting, signal.folder)
 
 
 def stored_frames(signal: Signal, indices: Sequence[int]) -> Iterator[Frame]:

@@ -19,9 +19,9 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from backends.engine.runtime import Phase
-from backends.errors import JobFailed
+from backends.engine.savepoint import load_tensors, save_tensors
+from backends.errors import JobFailed, PlanOutdated
 from backends.media.framing import resize
-from backends.media.spool import Spool
 from backends.media.video import Frame
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -56,22 +56,32 @@ def _scaled(frame: Frame, shortest: float, longest: float, multiple: int = 1) ->
     return width, height
 
 
-def depth_frames(phase: Phase, folder: Path, frames: Iterable[Frame], report: Callable[[int], None]) -> Iterator[Frame]:
-    """Near is bright. One scale serves the whole clip, so the maps wait on disk until its ends are known."""
-    maps, low, high = Spool(), math.inf, -math.inf
+def depth_frames(
+    phase: Phase, folder: Path, frames: Iterable[Frame], kept: Path, report: Callable[[int], None]
+) -> Iterator[Frame]:
+    """Near is bright. One scale serves the whole clip, so the maps wait in `kept`, where a later try finds them."""
+    paths, low, high = [], math.inf, -math.inf
     with _holding(phase, transformers.DepthAnythingForDepthEstimation, folder, torch.float32) as held:
-        config = held["model"].config
-        side = config.backbone_config.image_size
-        for frame in frames:
-            size = _scaled(frame, side, LONGEST_DEPTH_RATIO * side, config.patch_size)
-            depth = held["model"](_pixels(phase, frame, size, torch.float32)).predicted_depth[None]
-            depth = F.interpolate(depth, frame.shape[:2], mode="bilinear", align_corners=True)[0, 0].cpu()
-            if not depth.isfinite().all():
-                raise JobFailed(f"The depth estimator gave NaN, so {folder} is damaged. Download it again.")
-            low, high = min(low, float(depth.min())), max(high, float(depth.max()))
-            maps.append(depth.numpy())
-            report(maps.count)
-    return (((depth - low) * (255 / ((high - low) or 1))).round().astype(np.uint8) for depth in maps)
+        for index, frame in enumerate(frames):
+            paths.append(kept / f"{index}.safetensors")
+            if (saved := load_tensors(paths[-1])) is None:
+                saved = {"depth": _depth(phase, held["model"], frame)}
+                if not saved["depth"].isfinite().all():
+                    raise JobFailed(f"The depth estimator gave NaN, so {folder} is damaged. Download it again.")
+                save_tensors(paths[-1], saved)
+            low, high = min(low, float(saved["depth"].min())), max(high, float(saved["depth"].max()))
+            report(index + 1)
+    for path in paths:
+        if (saved := load_tensors(path)) is None:
+            raise PlanOutdated("A depth map was removed from the cache. Run the job again.")
+        yield ((saved["depth"].numpy() - low) * (255 / ((high - low) or 1))).round().astype(np.uint8)
+
+
+def _depth(phase: Phase, model: Any, frame: Frame) -> Tensor:
+    side = model.config.backbone_config.image_size
+    size = _scaled(frame, side, LONGEST_DEPTH_RATIO * side, model.config.patch_size)
+    depth = model(_pixels(phase, frame, size, torch.float32)).predicted_depth[None]
+    return F.interpolate(depth, frame.shape[:2], mode="bilinear", align_corners=True)[0, 0].cpu()
 
 
 def find_objects(phase: Phase, folder: Path, frame: Frame, wanted: str) -> Tensor:

@@ -1,8 +1,11 @@
 """The phases that make a job's controls, masks and style features, and keep them in the cache."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
 from torch import Tensor
@@ -24,7 +27,7 @@ def make_signals(task: TransferTask, run: Run) -> list[str]:
     plain = [signal for signal in missing if not signal.estimators]
     for number, signal in enumerate(plain):
         with run.phase("controls", number, len(plain)) as phase:
-            store(signal, plain_frames(request, source, signal), count, phase.report)
+            store(signal, partial(plain_frames, request, source, signal), count, phase.report)
     for signal in (signal for signal in missing if signal.estimators == ("depth",)):
         _estimate_depth(task, run, signal)
     segmented = [signal for signal in missing if "tracker" in signal.estimators]
@@ -45,11 +48,15 @@ def _estimate_depth(task: TransferTask, run: Run, signal: Signal) -> None:
 
     _require(run, "depth")
     count, frames = len(task.source.picks), source_frames(task.request, task.source)
+    folder, maps = given(task.estimators["depth"]), signal.folder.with_name(f".maps-{signal.folder.name}")
+
+    def frames_from(first: int) -> Iterator[Frame]:
+        pictures = estimators.depth_frames(phase, folder, frames, maps, lambda done: phase.report(done / count))
+        return islice(pictures, first, None)
+
     with run.phase("depth") as phase:
-        maps = estimators.depth_frames(
-            phase, given(task.estimators["depth"]), frames, lambda done: phase.report(done / count)
-        )
-        store(signal, maps, count, lambda _: phase.report(1.0))
+        store(signal, frames_from, count, lambda _: phase.report(1.0))
+    shutil.rmtree(maps, ignore_errors=True)
 
 
 def _segment(task: TransferTask, run: Run, signal: Signal, piece: tuple[int, int]) -> list[str]:
@@ -79,7 +86,8 @@ def _segment(task: TransferTask, run: Run, signal: Signal, piece: tuple[int, int
             )
 
     with run.phase("track", *piece) as phase:
-        store(signal, frames(), count, phase.report)
+        # The tracker remembers earlier frames, so it goes over those again.
+        store(signal, lambda first: islice(frames(), first, None), count, phase.report)
     return [f"Only the {len(boxes)} surest objects are followed."] * (len(boxes) == estimators.MAX_OBJECTS)
 
 

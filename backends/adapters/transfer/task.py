@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +68,7 @@ def work_ahead(task: Task) -> None:
     assert isinstance(task, TransferTask)
     for signal in task.signals.to_make():
         if not signal.estimators:
-            controls.store(signal, controls.plain_frames(task.request, task.source, signal), 1, lambda _: None)
+            controls.store(signal, partial(controls.plain_frames, task.request, task.source, signal), 1, lambda _: None)
 
 
 def _tokenize(request: TransferRequest, found: Components) -> tuple[list[list[int]], list[str]]:

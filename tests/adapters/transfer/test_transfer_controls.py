@@ -1,5 +1,9 @@
 """Computed controls, against their recipes and against transformers used in the ordinary way."""
 
+import itertools
+import shutil
+from unittest import mock
+
 import cv2
 import numpy as np
 import pytest
@@ -8,8 +12,10 @@ import torch.nn.functional as F
 import transformers
 from PIL import Image
 
+from backends.adapters.transfer import controls
 from backends.adapters.transfer import estimators as estimating
-from backends.errors import JobFailed
+from backends.errors import Cancelled, JobFailed
+from tests.support.jobs import Recorder
 from tests.support.transfer import moving_blocks, save_frames
 
 
@@ -31,6 +37,30 @@ def test_edge_and_vis_follow_nvidias_recipes(shoehorn, ask, tmp_path):
     for size in ((8, 16), (80, 160)):
         blurred = F.interpolate(blurred, size, mode="bicubic", antialias=True)
     assert np.abs(exported(job, "control_vis") - blurred.permute(0, 2, 3, 1).numpy()).mean() < 1
+
+
+@pytest.mark.parametrize(
+    ("control", "phase", "worker"),
+    [("vis", "controls", (controls, "blur")), ("depth", "depth", (estimating, "_depth"))],
+)
+def test_an_interrupted_control_goes_on_from_its_whole_frames(shoehorn, ask, estimators, control, phase, worker):
+    request = ask(controls={control: {}}, estimators=estimators, max_frames=9, stage="controls")
+    expected, cache = exported(shoehorn.run(request), f"control_{control}"), shoehorn.home.cache / "controls"
+    shutil.rmtree(cache)
+
+    def stop(progress):
+        if progress.phase == phase and next(reports) == 6 + (control == "vis"):
+            raise Cancelled
+
+    reports = itertools.count()
+    with pytest.raises(Cancelled):
+        shoehorn.run(request, Recorder(stop))
+    begun = sorted(cache.glob(".*/*"))
+    assert len(begun) == 6
+    begun[-1].write_bytes(begun[-1].read_bytes()[:-3])  # As a power cut leaves it.
+    with mock.patch.object(*worker, wraps=getattr(*worker)) as counted:
+        assert np.array_equal(exported(shoehorn.run(request), f"control_{control}"), expected)
+    assert (counted.call_count, list(cache.glob(".*"))) == (4, [])
 
 
 def test_depth_has_one_scale_for_the_clip_and_is_made_once(shoehorn, ask, estimators):
