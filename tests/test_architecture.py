@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -46,3 +47,11 @@ def test_a_job_imports_neither_bitsandbytes_nor_diffusers():
     unwanted = "{'bitsandbytes', 'diffusers'}"
     check = f"import sys, backends.jobs.worker, {pipelines}; sys.exit(bool({unwanted} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check], cwd=ROOT).returncode == 0
+
+
+def test_a_wheel_holds_every_file_of_the_packages():
+    patterns = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]["package-data"]
+    packed = {path for package, globs in patterns.items() for each in globs for path in (ROOT / package).glob(each)}
+    for path in (path for package in ("backends", "presets", "ui") for path in (ROOT / package).rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith("."):
+            assert (path.parent / "__init__.py").exists() if path.suffix == ".py" else path in packed, path

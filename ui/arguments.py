@@ -36,11 +36,11 @@ def _port(text: str) -> int:
     return int(text)
 
 
-def parse_arguments(argv: list[str]) -> argparse.Namespace:
+def parse_arguments(argv: list[str], program: str = "python app.py") -> argparse.Namespace:
     if argv[:1] == ["test"]:
         return argparse.Namespace(command="test", pytest=argv[1:])
     parser = argparse.ArgumentParser(
-        prog="python app.py",
+        prog=program,
         description="Runs large generative models on small cards. With no command, it opens the page.",
         parents=[_shared_flags()],
         allow_abbrev=False,

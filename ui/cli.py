@@ -17,11 +17,21 @@ from backends.errors import BadInput, JobFailed
 from backends.files import read_json_object
 from backends.jobs.home import Home
 from backends.jobs.user_presets import Presets
+from ui.arguments import parse_arguments
 from ui.environment import ROOT
 from ui.wording import plan_text, progress_text
 
 if TYPE_CHECKING:
     from backends.adapters.request import Request
+
+
+def installed_main() -> int:
+    """The `shoehorn` command. pip has already installed the dependencies."""
+    arguments = parse_arguments(sys.argv[1:], "shoehorn")
+    if arguments.command == "test" and not (ROOT / "app.py").exists():
+        print("error: The tests are not installed. Run `python app.py test` in a checkout.", file=sys.stderr)
+        return 2
+    return main(arguments)
 
 
 def main(arguments: argparse.Namespace) -> int:

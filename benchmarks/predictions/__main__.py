@@ -1,6 +1,6 @@
 """Whole jobs at full size, each phase's peak and the job's time held against the plan. Then the presets' own jobs.
 
-python -m benchmarks.predictions FOLDER [--models MODEL ...] [--only timed|presets|largest] [--plain]
+python -m benchmarks.predictions FOLDER [--models MODEL ...] [--only timed|presets|largest] [--plain [--bare]]
 
 FOLDER needs 100 GB. The weights written there are used again by a later run.
 """
@@ -39,13 +39,15 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--only", choices=["timed", "presets", "largest"])
     parser.add_argument("--plain", action="store_true", help="no Triton and no expandable segments, as on Windows")
+    parser.add_argument("--bare", action="store_true", help="also no pinning, and no flash or cuDNN attention")
     arguments = parser.parse_args()
     root, cases = arguments.folder.absolute(), [*COMBINATIONS, *LARGEST, *preset_cases()]
     os.environ.update(AS_ON_WINDOWS if arguments.plain else {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
     write_weights(root, arguments.models)
     rows = []
     with ExitStack() as stack:
-        workers = {model: stack.enter_context(ProcessPoolExecutor(1, SPAWN)) for model in arguments.models}
+        setup = jobs.strip_features if arguments.bare else None
+        workers = {model: stack.enter_context(ProcessPoolExecutor(1, SPAWN, setup)) for model in arguments.models}
 
         def start(work: Callable[..., Any], model: str, group: str) -> Future[Any]:
             chosen = [case for case in cases if case.model == model and case.group == group]

@@ -8,11 +8,14 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
 from backends.adapters import parse_request
 from backends.engine.devices.card import CONTEXT_BYTES
+from backends.engine.devices.device import Accelerator
+from backends.engine.kernels import attention
 from backends.engine.planning.options import MemoryOptions
 from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
@@ -42,6 +45,12 @@ def leaving_free(free_gib: float | None) -> Iterator[None]:
         yield
     finally:
         driver.cuMemFree_v2(pointer)
+
+
+def strip_features() -> None:
+    """For this process: what a Turing card has on a Windows that refuses to pin."""
+    mock.patch.object(Accelerator, "pin", return_value=None).start()
+    mock.patch.dict(attention.BACKENDS, {"efficient": attention.BACKENDS["efficient"]}, clear=True).start()
 
 
 def compared(result: dict[str, Any], is_timed: bool) -> dict[str, Any]:

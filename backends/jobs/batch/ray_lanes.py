@@ -31,8 +31,9 @@ def ray_lanes(assignment: Assignment, address: str, say: Callable[[str], object]
     try:
         import ray
     except ImportError as error:
+        listed = ROOT / "requirements-ray.txt"  # Only a checkout has it.
         raise BadInput(
-            f'--ray needs Ray. Run: "{sys.executable}" -m pip install -r {ROOT / "requirements-ray.txt"}'
+            f'--ray needs Ray. Run: "{sys.executable}" -m pip install {f"-r {listed}" if listed.exists() else "ray"}'
         ) from error
     code = {"py_modules": [str(ROOT / package) for package in ("backends", "presets", "ui")]}
     own: Any = {} if address else {"include_dashboard": False, "object_store_memory": 100_000_000}
