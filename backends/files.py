@@ -17,6 +17,8 @@ from backends.errors import BadInput, JobFailed
 from backends.units import MIB
 
 MAX_JSON_DEPTH = 32
+PARTIAL_FILES = f".{'[0-9a-f]' * 8}.*"
+"""A pattern for the names that `hidden_beside` gives."""
 FILE_IN_USE = (5, 32, 33)
 """Windows' error codes while a virus scanner, an indexer or a reader has a file open."""
 RENAME_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 1.0, 2.0)

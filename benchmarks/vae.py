@@ -92,7 +92,7 @@ def stock(folder: Path) -> None:
     from accelerate import init_empty_weights
     from diffusers import AutoencoderKLWan
 
-    from tests.support.checkpoints import vae_config
+    from training.folder import vae_config
 
     torch.backends.cudnn.allow_tf32 = False
     for variant, clip in CLIPS:

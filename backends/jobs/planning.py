@@ -11,10 +11,10 @@ from backends.adapters.contract import Context, Task
 from backends.adapters.request import Request
 from backends.engine.devices.survey import survey
 from backends.engine.planning.duration import corrected
-from backends.engine.planning.machine import Machine, nominal_machine, this_machine
+from backends.engine.planning.machine import Machine, nominal_machine, past_name, this_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.plan import Plan
-from backends.engine.planning.planner import make_plan
+from backends.engine.planning.planner import Demands, make_plan
 from backends.errors import BadInput
 from backends.files import read_json_object
 from backends.jobs.home import Home
@@ -78,7 +78,7 @@ def prepare(request: Request, options: MemoryOptions, home: Home, guardrail: Cal
     )
 
 
-def machine_to_plan_for(options: MemoryOptions, home: Home | None = None) -> Machine:
+def machine_to_plan_for(options: MemoryOptions, home: Home) -> Machine:
     """A preset stands for its class of card on any machine; without one, this machine's card is asked."""
     if options.preset:
         return nominal_machine(options)
@@ -87,8 +87,7 @@ def machine_to_plan_for(options: MemoryOptions, home: Home | None = None) -> Mac
         from backends.engine.devices.device import open_device  # Only torch can ask an Arc.
 
         card = open_device(options.device).card()
-    machine = this_machine(card, options)
-    return Timings(home).applied_to(machine) if home else machine
+    return Timings(home).applied_to(this_machine(card, options))
 
 
 def plan_with(task: Task, machine: Machine, offload: str, quantization: str) -> Plan:
@@ -100,7 +99,9 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
     plan = make_plan(demands, machine, options.wanted_offload, wanted)
     counted = {phase.name: phase.seconds for phase in plan.phases}
     phases = (
-        replace(phase, seconds=corrected(phase.seconds, machine.past.get(f"{task.request.model} {phase.name}", ())))
+        replace(
+            phase, seconds=corrected(phase.seconds, machine.past.get(past_name(task.request.model, phase.name), ()))
+        )
         for phase in plan.phases
     )
     plan = replace(plan, phases=tuple(phases), lossy=tuple(task.lossy(plan.quantization)))
@@ -109,7 +110,7 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
         notices.append(f"Weights are quantized to {plan.quantization}: unquantized they would not fit, or would crawl.")
     elif plan.quantization != "none" and not any(plan.quantization in entry for entry in plan.lossy):
         notices.append(f"The weights are already quantized and run as they are, not as {plan.quantization}.")
-    notices += _decoding_notices(task, plan, machine)
+    notices += _decoding_notices(demands, plan, machine)
     if plan.fits:
         return PlannedJob(task, plan, tuple(notices), counted, None)
     tried = {"offload": options.wanted_offload, "quantization": wanted}
@@ -118,12 +119,12 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
     return PlannedJob(task, plan, tuple(notices), counted, _explain(task, plan, fix), fix)
 
 
-def _decoding_notices(task: Task, plan: Plan, machine: Machine) -> list[str]:
+def _decoding_notices(demands: Demands, plan: Plan, machine: Machine) -> list[str]:
     """Each token reads every weight once, so whatever else is done to a weight for each token shows in full."""
     decoding = [phase for phase in plan.phases if phase.is_token_by_token]
 
     def slowdown(quantization: str) -> str:
-        resident = plan_with(task, machine, "phase", quantization)
+        resident = make_plan(demands, machine, "phase", quantization)
         seconds = sum(phase.seconds for phase in resident.phases if phase.is_token_by_token)
         return f"about {sum(phase.seconds for phase in decoding) / seconds:.1f} times as long" if seconds else "longer"
 

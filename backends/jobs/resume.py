@@ -14,11 +14,9 @@ from backends.adapters.contract import Task
 from backends.adapters.request import Request
 from backends.engine.planning.plan import Plan
 from backends.errors import BadInput
-from backends.files import digest, fingerprint, read_json_object, write_json
+from backends.files import PARTIAL_FILES, digest, fingerprint, read_json_object, write_json
 
 FOLDER = ".resume"
-PARTIAL_FILES = f".{'[0-9a-f]' * 8}.*"
-"""As `replacing` names them."""
 ABANDONED_AFTER_SECONDS = 120
 
 

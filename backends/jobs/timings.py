@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from backends.engine.planning.machine import Machine
+from backends.engine.planning.machine import Machine, past_name
 from backends.engine.planning.speeds import Speeds
 from backends.errors import BadInput
 from backends.files import digest, read_json_object, write_json
@@ -69,7 +69,7 @@ class Timings:
         record = _read(self._path(machine))
         for phase, counted in job.counted_seconds.items():
             if counted > 0 and seconds.get(phase, 0) > 0:
-                name = f"{job.task.request.model} {phase}"
+                name = past_name(job.task.request.model, phase)
                 record.past[name] = [*record.past.get(name, []), (counted, seconds[phase])][-KEPT_JOBS:]
         self._write(machine, record)
 

@@ -8,8 +8,8 @@ from safetensors.torch import save_file
 from backends.adapters.cosmos3.geometry import Geometry
 from backends.adapters.wan.variants import VAE_22
 from benchmarks.weights import random_weight, write_safetensors
-from tests.support.checkpoints import vae_config
 from tests.support.cosmos import byte_tokenizer, karras_scheduler
+from training.folder import vae_config
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 NF4 = {

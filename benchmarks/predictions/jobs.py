@@ -106,9 +106,10 @@ class Bench:
         shutil.copytree(self._home.cache / "calibration", self._home.cache / "timings", dirs_exist_ok=True)
         for name in ("controls", "prompts", "text-towers", "songs", "score-memories"):
             self._delete(name)
-        if not keeps_weights:
+        if keeps_weights:
+            self.runner.engine.tidy()
+        else:
             self.runner.engine.drop()
-        self.runner.engine.tidy()
 
     def _delete(self, name: str) -> None:
         shutil.rmtree(self._home.cache / name, ignore_errors=True)

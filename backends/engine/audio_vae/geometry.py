@@ -78,16 +78,17 @@ def sound_demand(name: str, geometry: AudioVaeGeometry, frames: int) -> PhaseDem
         Work(float32=flops, traffic=traffic, plain_traffic=traffic, host_pixels=geometry.hop * geometry.speakers / 4)
         * frames
     )
+    spans = {chunk: min(frames, chunk + 2 * geometry.reach()) for chunk in CHUNK_FRAMES}
     setups = tuple(
         Setup(
-            6 * 4 * widest * min(frames, chunk + 2 * geometry.reach()),
+            6 * 4 * widest * span,
             settings={"chunk_frames": chunk},
             ram_bytes=12 * geometry.speakers * frames * geometry.hop,
-            slowdown=SLOWDOWN * min(frames, chunk + 2 * geometry.reach()) / min(frames, chunk),
-            lean_bytes=4 * 4 * widest * min(frames, chunk + 2 * geometry.reach()),
+            slowdown=SLOWDOWN * span / min(frames, chunk),
+            lean_bytes=4 * 4 * widest * span,
             work=work,
         )
-        for chunk in CHUNK_FRAMES
+        for chunk, span in spans.items()
     )
     weights = 4 * sum(counts)
     return PhaseDemand(

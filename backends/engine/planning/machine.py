@@ -43,6 +43,11 @@ class Machine:
         return self.has_fused_kernels and self.has_expandable_segments
 
 
+def past_name(model: str, phase: str) -> str:
+    """A key of `Machine.past`."""
+    return f"{model} {phase}"
+
+
 def _expands_segments() -> bool:
     """They are switched on where they exist, unless the user has configured the allocator."""
     settings = [value for name, value in os.environ.items() if name.startswith("PYTORCH") and "ALLOC_CONF" in name]
