@@ -97,6 +97,7 @@ def plan_with(task: Task, machine: Machine, offload: str, quantization: str) -> 
 def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJob:
     wanted, demands = options.wanted_quantization, cache(lambda method: task.demands(method, machine.dtype))
     plan = make_plan(demands, machine, options.wanted_offload, wanted)
+    decoding = _decoding_notices(demands, plan, machine)  # Its ratios need both sides uncorrected.
     counted = {phase.name: phase.seconds for phase in plan.phases}
     phases = (
         replace(
@@ -110,7 +111,7 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
         notices.append(f"Weights are quantized to {plan.quantization}: unquantized they would not fit, or would crawl.")
     elif plan.quantization != "none" and not any(plan.quantization in entry for entry in plan.lossy):
         notices.append(f"The weights are already quantized and run as they are, not as {plan.quantization}.")
-    notices += _decoding_notices(demands, plan, machine)
+    notices += decoding
     if plan.fits:
         return PlannedJob(task, plan, tuple(notices), counted, None)
     tried = {"offload": options.wanted_offload, "quantization": wanted}

@@ -115,3 +115,17 @@ def test_cached_files_shorten_the_time_and_change_no_choice(tmp_path):
     )
     assert warm.seconds < 0.8 * cold.seconds
     assert replace(warm.phases[0], seconds=0) == replace(cold.phases[0], seconds=0)
+
+
+def test_past_jobs_do_not_skew_how_much_slower_streaming_is_said_to_be(shoehorn):
+    options = MemoryOptions(preset="6gb", quantization="none", offload="stream", budget_gib=3)
+    task, machine = (
+        prepare(parse_request({"style": "folk", "lyrics": "la"}, shoehorn.folder), options, shoehorn.home),
+        nominal_machine(options),
+    )
+    first = plan_task(task, options, machine)
+    past = {f"yue2-3b {name}": [(seconds, 3 * seconds)] for name, seconds in first.counted_seconds.items()}
+    later = plan_task(task, options, replace(machine, past=past))
+    assert later.plan.seconds > 2 * first.plan.seconds
+    assert "times as long" in first.notices[-1]
+    assert later.notices == first.notices
