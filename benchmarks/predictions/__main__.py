@@ -8,7 +8,6 @@ FOLDER needs 100 GB. The weights written there are used again by a later run.
 import argparse
 import json
 import multiprocessing
-import operator
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -23,16 +22,6 @@ from benchmarks.predictions.cases import COMBINATIONS, LARGEST, MODELS, preset_c
 SPAWN = multiprocessing.get_context("spawn")
 
 
-def write_weights(root: Path, models: list[str]) -> None:
-    root.mkdir(parents=True, exist_ok=True)
-    marks = [root / f"{model}.written" for model in models]
-    if writers := [write for mark in marks if not mark.exists() for write in files.writers(root)[mark.stem]]:
-        with ProcessPoolExecutor(len(writers), SPAWN) as pool:
-            list(pool.map(operator.call, writers))
-    for mark in marks:
-        mark.touch()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -43,7 +32,7 @@ def main() -> None:
     arguments = parser.parse_args()
     root, cases = arguments.folder.absolute(), [*COMBINATIONS, *LARGEST, *preset_cases()]
     os.environ.update(AS_ON_WINDOWS if arguments.plain else {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
-    write_weights(root, arguments.models)
+    files.write_weights(root, arguments.models)
     rows = []
     with ExitStack() as stack:
         setup = jobs.strip_features if arguments.bare else None

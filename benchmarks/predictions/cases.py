@@ -94,6 +94,17 @@ LARGEST = tuple(
         (YUE, ("6 min, a supplied score", _song(6, 1, 1, abc="z" * 4096)[1])),
     )
 )
+WHOLE_JOBS = {
+    name: _case(model, job, 7, "auto")
+    for name, (model, job) in {
+        "a14b": (A14B, _clip("832x480x81", 4, recipe="lightning")),
+        "5b": (FIVE_B, _clip("1280x704x121", 2)),
+        "cosmos": (COSMOS, _clip("832x480x121", 4)),
+        "distilled": (TRANSFER, _footage("1280x704x93", 4, "edge", recipe="distilled")),
+        "song": (YUE, _song(3, 1500, 32)),
+    }.items()
+}
+"""For `benchmarks.whole_job`. Each video takes four passes or steps."""
 
 
 def preset_cases() -> list[Case]:

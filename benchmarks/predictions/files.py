@@ -1,6 +1,10 @@
 """Full-size random weights for each model, and the request that runs a case on them."""
 
-from collections.abc import Callable
+import multiprocessing
+import operator
+import shutil
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +33,7 @@ def _write_estimators(root: Path) -> None:
     write_estimators(root)
 
 
-def writers(root: Path) -> dict[str, list[Callable[[], object]]]:
+def _writers(root: Path) -> dict[str, list[Callable[[], object]]]:
     """Each can run in a process of its own."""
     large, small = VARIANTS[A14B], VARIANTS[FIVE_B]
     pair = [
@@ -49,9 +53,27 @@ def writers(root: Path) -> dict[str, list[Callable[[], object]]]:
         A14B: [*pair, *wan(A14B)],
         FIVE_B: [partial(weights.write_transformer, root / "5b.safetensors", small, type_name="F16"), *wan(FIVE_B)],
         COSMOS: [partial(_write_cosmos, root / "cosmos")],
-        TRANSFER: [partial(transfer.write_folders, root), partial(_write_estimators, root)],
+        TRANSFER: [
+            partial(write, root) for write in (transfer.write_folders, transfer.write_distilled, _write_estimators)
+        ],
         YUE: [partial(yue2.write_folders, root)],
     }
+
+
+def write_weights(root: Path, models: Iterable[str]) -> None:
+    root.mkdir(parents=True, exist_ok=True)
+    marks = [root / f"{model}.written" for model in models]
+    if writers := [write for mark in marks if not mark.exists() for write in _writers(root)[mark.stem]]:
+        with ProcessPoolExecutor(len(writers), multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(operator.call, writers))
+    for mark in marks:
+        mark.touch()
+
+
+def forget_results(cache: Path) -> None:
+    """So that every phase of the next job runs."""
+    for name in ("controls", "prompts", "text-towers", "songs", "score-memories"):
+        shutil.rmtree(cache / name, ignore_errors=True)
 
 
 def request_fields(case: Case, root: Path, number: int) -> dict[str, Any]:

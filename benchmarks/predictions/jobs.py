@@ -23,7 +23,7 @@ from backends.jobs.runner import Runner
 from backends.units import GIB, MIB
 from benchmarks.measure import Silent, recorded
 from benchmarks.predictions.cases import Case
-from benchmarks.predictions.files import request_fields
+from benchmarks.predictions.files import forget_results, request_fields
 from tests.support.guardrail import GuardrailDouble
 
 MOST_ABOVE_SHARE, MOST_ABOVE_GIB, TIME_TOLERANCE = 0.1, 300 * MIB / GIB, 0.25
@@ -84,7 +84,7 @@ class Bench:
 
     def calibrate(self) -> None:
         for name in ("timings", "calibration", "quantized"):
-            self._delete(name)
+            shutil.rmtree(self._home.cache / name, ignore_errors=True)
         print(self.runner.machine(MemoryOptions()).speeds, flush=True)
         shutil.copytree(self._home.cache / "timings", self._home.cache / "calibration")
 
@@ -104,15 +104,11 @@ class Bench:
     def forget(self, keeps_weights: bool = False) -> None:
         """So that only the calibration informs the next plan, and every phase runs."""
         shutil.copytree(self._home.cache / "calibration", self._home.cache / "timings", dirs_exist_ok=True)
-        for name in ("controls", "prompts", "text-towers", "songs", "score-memories"):
-            self._delete(name)
+        forget_results(self._home.cache)
         if keeps_weights:
             self.runner.engine.tidy()
         else:
             self.runner.engine.drop()
-
-    def _delete(self, name: str) -> None:
-        shutil.rmtree(self._home.cache / name, ignore_errors=True)
 
 
 _bench = cache(Bench)

@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from backends.adapters.transfer import distilled
 from backends.adapters.transfer.components import BRANCH_OF
 from backends.adapters.transfer.geometry import ControlGeometry, Geometry, TextGeometry
 from backends.adapters.video import Clip
 from backends.adapters.wan.variants import VAE_21
 from backends.media.video import write_frames
-from benchmarks.weights import write_safetensors
+from benchmarks.weights import random_weight, write_safetensors
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 
@@ -37,6 +39,17 @@ def write_folders(root: Path) -> None:
     (general / "tokenizer").mkdir()
     tokenizer.save(str(general / "tokenizer/tokenizer.json"))
     (general / "tokenizer/chat_template.jinja").write_text("{{ messages[-1].content[0].text }}")
+
+
+def write_distilled(root: Path) -> None:
+    main, control = distilled.open_distilled(None, Geometry())
+    state = {
+        f"net.{distilled.stored_name(name, net is control)}": random_weight(name, weight.shape).cpu()
+        for net in (main, control)
+        for name, weight in net.weights.items()
+    }
+    (root / distilled.FOLDER).mkdir(parents=True)
+    torch.save(state, root / distilled.FOLDER / distilled.NAME)
 
 
 def write_footage(root: Path, clip: Clip) -> str:

@@ -46,13 +46,12 @@ def open_distilled(path: Path | None, geometry: Geometry) -> tuple[Component[Geo
     if not weights or "img_context_proj.0.weight" in weights:
         raise BadInput(f"{path} is not NVIDIA's distilled edge model. Use the file in {FOLDER}.")
 
-    def taken(needed: Mapping[str, Shape], own: Mapping[str, str]) -> dict[str, Weight]:
-        names = {name: own.get(name) or _nvidias(name) for name in needed}
+    def taken(needed: Mapping[str, Shape], is_control: bool) -> dict[str, Weight]:
+        names = {name: stored_name(name, is_control) for name in needed}
         found = take_weights(path, weights, {names[name]: shape for name, shape in needed.items()})
         return {name: found[stored] for name, stored in names.items()}
 
-    embedder = {"patch_embed.proj.weight": "control_embedder.proj.1.weight"}
-    return Component(geometry, taken(shapes, {}), file), Component(control, taken(control_shapes, embedder), file)
+    return Component(geometry, taken(shapes, False), file), Component(control, taken(control_shapes, True), file)
 
 
 def _without_style(shapes: Mapping[str, Shape]) -> dict[str, Shape]:
@@ -65,7 +64,9 @@ def _stand_ins(shapes: Mapping[str, Shape]) -> dict[str, Weight]:
 
 
 @cache
-def _nvidias(name: str) -> str:
+def stored_name(name: str, is_control: bool) -> str:
+    if is_control and name == "patch_embed.proj.weight":
+        return "control_embedder.proj.1.weight"
     for ours, theirs in RENAMED.items():
         name = re.sub(ours, theirs, name)
     return name

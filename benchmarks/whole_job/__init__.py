@@ -1,0 +1,1 @@
+"""Whole jobs, each in a new process, cold and warm."""

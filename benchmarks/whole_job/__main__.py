@@ -1,0 +1,92 @@
+"""Whole jobs under 7 GiB, from a new interpreter to the files, cold and warm. Linux only.
+
+python -m benchmarks.whole_job FOLDER [--homes DIR] [--jobs JOB ...] [--speeds SPEED ...] [--starts cold warm]
+    [--offload MODE] [--plain] [--profile]
+
+FOLDER needs 100 GB. The weights written there, and the card's calibration and trial, are used again by a later run.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zlib
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measure import AS_ON_WINDOWS, recorded, sampling
+from benchmarks.predictions.cases import WHOLE_JOBS
+from benchmarks.predictions.files import forget_results, request_fields, write_weights
+
+
+def process_bytes(pid: int) -> int:
+    """Anonymous plus shared memory, which is where the driver's pinned pages are counted."""
+    with suppress(OSError):
+        status = Path(f"/proc/{pid}/status").read_text()
+        return 1024 * sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status)))
+    return 0
+
+
+def in_new_interpreter(home: Path, row: dict[str, Any], *arguments: str) -> None:
+    command = [sys.executable, "-m", "benchmarks.whole_job.process", str(home), *arguments]
+    process = subprocess.Popen(command, env=os.environ | {"TRITON_CACHE_DIR": str(home / "triton")})
+    with sampling(row, "sampled_ram_gib", partial(process_bytes, process.pid)):
+        if process.wait():
+            raise RuntimeError(f"status {process.returncode}")
+
+
+def figures(out: Path) -> dict[str, Any]:
+    result = json.loads((out / "result.json").read_text())
+    planned = {phase["name"]: phase["peak_vram_gib"] for phase in result["plan"]["phases"]}
+    return {
+        "offload": result["plan"]["offload"],
+        "seconds": round(sum(result["seconds"].values()), 2),
+        "planned_seconds": result["plan"]["seconds"],
+        "phases": result["seconds"],
+        "torch_gib": result["peak_vram_gib"],
+        "gib_and_planned": {name: (peak, planned[name]) for name, peak in result["phase_peak_vram_gib"].items()},
+        "lossy": result["lossy"],
+        "warnings": result["warnings"],
+        "latents_crc": zlib.crc32((out / "latents.safetensors").read_bytes()),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--homes", type=Path, help="for caches and outputs, if FOLDER is in RAM")
+    parser.add_argument("--jobs", nargs="*", default=list(WHOLE_JOBS), choices=WHOLE_JOBS)
+    parser.add_argument("--speeds", nargs="+", default=["exact", "fastest"])
+    parser.add_argument("--starts", nargs="+", default=["cold", "warm"], choices=["cold", "warm"])
+    parser.add_argument("--offload", default="auto")
+    parser.add_argument("--plain", action="store_true", help="no Triton and no expandable segments, as on Windows")
+    parser.add_argument("--profile", action="store_true", help="where each phase's time goes, on the card and the host")
+    arguments = parser.parse_args()
+    root, flags = arguments.folder.absolute(), ["--offload", arguments.offload, *["--profile"] * arguments.profile]
+    os.environ.update(AS_ON_WINDOWS if arguments.plain else {})
+    write_weights(root, {WHOLE_JOBS[name].model for name in arguments.jobs})
+    homes = (arguments.homes or root) / ("plain" if arguments.plain else "fused")
+    if not (new := homes / "new").exists():
+        with recorded(job="calibration and trial") as row:
+            in_new_interpreter(new, row, *flags)
+    for name in arguments.jobs:
+        home, fields = homes / name, request_fields(WHOLE_JOBS[name], root, 1) | {"seed": 1}
+        for speed in arguments.speeds:
+            (request := root / f"{name}.json").write_text(json.dumps(fields | {"speed": speed}))
+            for start in arguments.starts:
+                if start == "cold":  # A model's first job: only the trial's kernels have been compiled.
+                    shutil.rmtree(home, ignore_errors=True)
+                shutil.copytree(new, home, dirs_exist_ok=True)
+                forget_results(home / "cache")
+                with recorded(job=name, speed=speed, start=start) as row:
+                    in_new_interpreter(home, row, str(request), *flags)
+                    row |= figures(home / "outputs")
+
+
+if __name__ == "__main__":
+    main()
