@@ -71,6 +71,15 @@ def test_nested_scales(kernels):
     assert_close(kernels.nested_scales(codes, codebook, groups, 256, 0.25), expected)
 
 
+@pytest.mark.parametrize("width", [3, 96, 300])
+def test_a_bias_is_added_into_a_band_and_nowhere_else(kernels, width):
+    (x, residual), bias, frame = normal(2, 5, 7, width), normal(width), torch.zeros(7, 7, width, device=DEVICE)
+    kernels.add_bias(x, bias, residual, frame[1:6])
+    assert_close(frame, F.pad(x + bias + residual, (0, 0, 0, 0, 1, 1)))
+    expected = x + bias
+    assert_close(kernels.add_bias(x, bias, None, x), expected)
+
+
 @pytest.mark.parametrize("width", [256, 384, 1280])
 def test_row_kernels(kernels, width):
     x, update, (scale, shift) = normal(7, width) * 3 + 1, normal(8, width)[:7], normal(2, width)

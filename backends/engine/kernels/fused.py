@@ -56,6 +56,13 @@ class FusedKernels(Kernels):
         triton_rows.rms_silu[(cdiv(len(x), rows),)](x, weight, out, len(x), WIDTH=x.shape[1], ROWS=rows, BLOCK=block)
         return out
 
+    def add_bias(self, x: Tensor, bias: Tensor, residual: Tensor | None, out: Tensor) -> Tensor:
+        residual = None if residual is None else residual.contiguous()
+        rows = x.numel() // len(bias)
+        launch = triton_rows.add_bias[(cdiv(rows, 32) * cdiv(len(bias), 128),)]
+        launch(x, bias, residual, out, rows, len(bias), ROWS=32, COLUMNS=128)
+        return out
+
     def expand_ggml(self, packed: Tensor, type_name: str, out: Tensor) -> None:
         values, nbytes = GGML_TYPES[type_name]
         runs = out.numel() // 16

@@ -68,6 +68,11 @@ class Kernels:
             torch.ops.aten.silu.out(F.rms_norm(rows, x.shape[1:], weight, 1e-24), out=target)
         return out
 
+    def add_bias(self, x: Tensor, bias: Tensor, residual: Tensor | None, out: Tensor) -> Tensor:
+        """For any number of leading dimensions. `out` may be `x`."""
+        torch.add(x, bias, out=out)
+        return out if residual is None else out.add_(residual)
+
     def expand_ggml(self, packed: Tensor, type_name: str, out: Tensor) -> None:
         values, nbytes = GGML_TYPES[type_name]
         # A GPU converts the codes as it multiplies, so the same scratch holds four times as many.

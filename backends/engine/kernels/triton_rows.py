@@ -116,3 +116,25 @@ def rms_silu(
     tile *= tl.rsqrt(tl.sum(tile * tile, axis=1) / WIDTH + 1e-24)[:, None]
     tile *= tl.load(weight + column, column < WIDTH, 0.0).to(tl.float32)
     tl.store(out + row * WIDTH + column, tile * tl.sigmoid(tile), inside)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def add_bias(
+    x: tl.tensor,
+    bias: tl.tensor,
+    residual: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,
+    width: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """The width is no constant, so that one compilation serves all of an autoencoder's layers."""
+    across = tl.cdiv(width, COLUMNS)
+    row = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    at, inside = row * width + column, (row < rows) & (column < width)
+    tile = tl.load(x + at, inside).to(tl.float32) + tl.load(bias + column, column < width).to(tl.float32)
+    if residual is not None:
+        tile += tl.load(residual + at, inside).to(tl.float32)
+    tl.store(out + at, tile, inside)

@@ -69,7 +69,8 @@ class Products:
             if self._mixing is not None:
                 rows = (rows.reshape(-1, GROUP) @ self._mixing.to(x.dtype)).view(codes.shape)
             scales.copy_(torch.linalg.vector_norm(rows, torch.inf, dim=1)).add_(1e-30).div_(self._largest)
-            values = rows / scales[:, None]
+            # Float16 holds every code, with three bits to spare for the rounding.
+            values = torch.div(rows, scales[:, None], out=_like(rows, torch.float16, x))
             codes.copy_(values.round_() if self.kind == "int8" else values)
         return rounded
 
@@ -87,21 +88,26 @@ class Products:
 
     def multiply(self, x: Rounded, weight: Rounded, out: Tensor, finish: Finish) -> Tensor:
         step = max(32, SLICE_VALUES // out.shape[1] // 32 * 32)
+        is_bare = not finish.adds and finish.gate is None and finish.scale == 1
         for start in range(0, len(out), step):
             part = slice(start, start + step)
-            result = self._sums(x.codes[part], weight.codes) * x.scales[part, None]
-            if finish.bias is None:
-                result.mul_(weight.scales)
+            sums = self._sums(x.codes[part], weight.codes)
+            result = torch.mul(sums, x.scales[part, None], out=_like(sums, torch.bfloat16, out))
+            del sums
+            target = out[part] if is_bare else result
+            # A LoRA goes in before the rounding, which would otherwise take a small update away.
+            offset = F.linear(finish.lora[0][part], finish.lora[1], finish.bias) if finish.lora else finish.bias
+            if offset is None:
+                torch.mul(result, weight.scales, out=target)
             else:
-                torch.addcmul(finish.bias, result, weight.scales, out=result)
-            if finish.lora:
-                result.add_(finish.lora[0][part] @ finish.lora[1].T)
-            if finish.gate is not None:
-                result.mul_(finish.gate)
-            if finish.adds:
-                out[part].add_(result, alpha=finish.scale)
-            else:
-                torch.mul(result, finish.scale, out=out[part])
+                torch.addcmul(offset, result, weight.scales, out=target)
+            del offset
+            if not is_bare:
+                base = out[part] if finish.adds else out[part].zero_()
+                if finish.gate is None:
+                    base.add_(result, alpha=finish.scale)
+                else:
+                    base.addcmul_(result, finish.gate, value=finish.scale)
         return out
 
     def _empty(self, x: Tensor) -> Rounded:
@@ -121,6 +127,11 @@ class Products:
             return torch._int_mm(x, weight.T)[:rows, :columns]
         one = x.new_ones((), dtype=torch.float32)  # torch's own row scales are not built on Windows.
         return torch._scaled_mm(x, weight.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)[:rows, :columns]
+
+
+def _like(x: Tensor, narrow: torch.dtype, job: Tensor) -> Tensor:
+    """Room for a step between two others. Memory traffic sets their time, so a 16-bit job keeps them in 16 bits."""
+    return x.new_empty(x.shape, dtype=narrow if job.element_size() == 2 else torch.float32)
 
 
 def _with_whole_tiles(codes: Tensor) -> Tensor:

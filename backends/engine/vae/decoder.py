@@ -38,7 +38,7 @@ class Decoder:
             yield from self._ascend(depth + 1, self._enlarge(stage, x, entered, int(stage.resamples_time)), is_first)
 
     def _enlarge(self, stage: Stage, x: Tensor, entered: Tensor, moment: int) -> Tensor:
-        out = self._layers.convolve(f"{stage.resampler}.resample.1", [x], "up")
+        out = self._layers.enlarge(f"{stage.resampler}.resample.1", x)
         if self._geometry.has_shortcuts:
             # The stage's input, its channels repeated and dealt out over time, rows and columns.
             cells = 8 if stage.resamples_time else 4

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from backends.engine.kernels.limits import scratch_bytes
 from backends.engine.planning.demand import PhaseDemand, Setup, Source
 from backends.engine.planning.work import Work
-from backends.engine.vae.geometry import Stage, VaeGeometry
+from backends.engine.vae.geometry import Stage, VaeGeometry, is_enlarging
 from backends.engine.weights.costs import source_of
 from backends.engine.weights.stored import Shape, Weights, bytes_of
 from backends.units import MIB
@@ -33,7 +33,7 @@ class _Tally:
     def convolve(
         self, pixels: int, frames: int, inputs: int, outputs: int, alive: int, taps: int = 3, area: int = 9
     ) -> None:
-        """One tap is a resampler, which copies its input to enlarge or pad it."""
+        """One tap is a resampler, which pads its input, or holds its output a second time."""
         seen, remembered = min(taps, frames), (taps - 1) * (frames > 1) * pixels * inputs
         self.history += remembered
         self.largest_history = max(self.largest_history, remembered)
@@ -81,7 +81,7 @@ def decode_demand(
             count = 2 * count - 1
         if stage.resampler:
             pixels *= 4
-            tally.convolve(pixels, count, stage.channels, stage.out_channels, waiting, taps=1)
+            tally.convolve(pixels, count, stage.channels, stage.out_channels, waiting, taps=1, area=4)
     # The finished frame passes through float32 on its way to eight bits.
     tally.convolve(pixels, count, stages[-1].channels, vae.pixel_channels, waiting + 15 * height * width)
     tally.work += Work(spilled=3 * frames * height * width, saved_pixels=frames * height * width * is_saved)
@@ -140,7 +140,9 @@ def _demand(
                     work=replace(work, spilled=work.spilled + 3 * spill * frames // 2),
                 )
             )
-    held = sum(counts) * size
+    held = (
+        sum(count * 16 // 9 if is_enlarging(name) else count for name, count in zip(shapes, counts, strict=True)) * size
+    )
     stored = {name: weights[name].held_as(type_name) for name in shapes if name in weights}
     source = source_of(stored) if stored else Source(held)
     return PhaseDemand(name, tuple(setups), fixed_bytes=held, source=source, prelude_bytes=held + 4 * max(counts))

@@ -58,7 +58,7 @@ class _Descent:
         for resnet in self._resnets:
             x = resnet(x)
         resampler = self._stage.resampler
-        return self._layers.convolve(f"{resampler}.resample.1", [x], "down") if resampler else x
+        return self._layers.convolve(f"{resampler}.resample.1", [x], stride=2) if resampler else x
 
     def _average(self, frames: list[Tensor]) -> Tensor:
         """Time, rows and columns folded into channels, then averaged in groups."""

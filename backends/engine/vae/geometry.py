@@ -91,6 +91,10 @@ class VaeGeometry:
         return shapes | _conv("decoder.conv_out", stages[-1].channels, self.pixel_channels, 3, 3, 3)
 
 
+def is_enlarging(name: str) -> bool:
+    return name.startswith("decoder.") and name.endswith(".resample.1.weight")
+
+
 def _conv(name: str, inputs: int, outputs: int, *kernel: int) -> dict[str, Shape]:
     return {f"{name}.weight": (outputs, inputs, *kernel), f"{name}.bias": (outputs,)}
 

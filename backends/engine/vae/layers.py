@@ -4,9 +4,9 @@ A causal 3D convolution is a 2D one over the last frames stacked as channels. No
 of rows reads its true neighbours, so the result does not depend on how the work is cut up.
 """
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -14,16 +14,33 @@ from torch import Tensor
 
 from backends.engine.kernels.attention import attend
 from backends.engine.kernels.plain import Kernels
+from backends.engine.vae.geometry import is_enlarging
 
-Resample = Literal["up", "down"] | None
+MERGED_TAPS = ((slice(0, 1), slice(1, 3)), (slice(0, 2), slice(2, 3)))
+"""For the first and second copy of a doubled pixel, the taps of three that fall on each of two source pixels."""
 
 
 def arrange(name: str, values: Tensor) -> Tensor:
-    """A stored weight as the layers use it. Convolutions become [out, rows, columns, frames, in]."""
+    """A stored weight as the layers use it. Convolutions become [out, rows, columns, frames, in].
+
+    One that enlarges becomes [4 * out, 2, 2, in]: a kernel for each of a pixel's four copies.
+    """
     if not name.endswith(".weight"):
         return values.flatten().clone()
+    if is_enlarging(name):
+        kernel = values.new_empty(2, 2, len(values), 2, 2, values.shape[1])
+        for row, column, down, across in itertools.product(range(2), repeat=4):
+            taps = values[:, :, MERGED_TAPS[row][down], MERGED_TAPS[column][across]]
+            kernel[row, column, :, down, across] = taps.sum((2, 3))
+        return kernel.flatten(0, 2)
     with_time = values if values.ndim == 5 else values[:, :, None]
     return with_time.permute(0, 3, 4, 2, 1).clone(memory_format=torch.contiguous_format)
+
+
+def _convolve(x: Tensor, kernel: Tensor, stride: int, padding: int) -> Tensor:
+    """With no bias, which torch would add in a slow pass of its own."""
+    y = F.conv2d(x[None].permute(0, 3, 1, 2), kernel.permute(0, 3, 1, 2), None, stride, padding)
+    return y[0].permute(1, 2, 0).contiguous()
 
 
 class Layers:
@@ -40,42 +57,54 @@ class Layers:
         self._weights, self._kernels, self._attention, self._is_clip = weights, kernels, attention, is_clip
         self._band_bytes, self._spill_bytes = settings["band_bytes"], settings["spill_bytes"]
 
-    def convolve(
-        self, name: str, window: Sequence[Tensor], resample: Resample = None, residual: Tensor | None = None
-    ) -> Tensor:
+    def convolve(self, name: str, window: Sequence[Tensor], stride: int = 1, residual: Tensor | None = None) -> Tensor:
         """One output frame from `window`, oldest first. Frames before it count as zeros."""
         weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
-        kernel = weight[:, :, :, -len(window) :].flatten(3).contiguous().permute(0, 3, 1, 2)
-        height, width, channels = window[-1].shape
-        up, down = (2 if resample == "up" else 1), (2 if resample == "down" else 1)
-        halo = weight.shape[1] // 2
+        kernel = weight[:, :, :, -len(window) :].flatten(3).contiguous()
+        (height, width, channels), halo = window[-1].shape, weight.shape[1] // 2
 
         def band(start: int, stop: int) -> Tensor:
-            first, last = start if down > 1 else max(start - halo, 0), min(stop + halo, height)
+            first, last = start if stride > 1 else max(start - halo, 0), min(stop + halo, height)
             rows = [frame[first:last].to(bias.device) for frame in window]
-            x = (torch.cat(rows, dim=2) if len(rows) > 1 else rows[0])[None]
+            x = torch.cat(rows, dim=2) if len(rows) > 1 else rows[0]
             del rows
-            if up > 1:
-                x = x[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1).reshape(1, 2 * (last - first), 2 * width, -1)
-            if down > 1:
+            if stride > 1:
                 x = F.pad(x, (0, 0, 0, 1, 0, int(stop == height)))
-            y = F.conv2d(x.permute(0, 3, 1, 2), kernel, bias, stride=down, padding=0 if down > 1 else halo)
-            return y[0].permute(1, 2, 0)[(start - first) * up : (stop - first) * up // down]
+            y = _convolve(x, kernel, stride, padding=0 if stride > 1 else halo)
+            return y[start - first : (stop - first) // stride]
 
-        row_bytes = width * up * up * (len(window) * channels + len(bias) // down**2) * bias.element_size()
-        bands = -(-height * row_bytes // self._band_bytes)
-        if bands == 1:
-            out = band(0, height).contiguous()
-            return out if residual is None else out.add_(residual)
-        step = 2 * -(-height // (2 * bands))  # Even, for the stride of two.
-        out = bias.new_empty(height * up // down, width * up // down, len(bias))
-        for start in range(0, height, step):
-            rows = slice(start * up // down, (start + step) * up // down)
-            if residual is None:
-                out[rows] = band(start, min(start + step, height))
-            else:
-                torch.add(band(start, min(start + step, height)), residual[rows], out=out[rows])
+        bands = self._bands(height, width * (len(window) * channels + len(bias) // stride**2) * bias.element_size())
+        if len(bands) == 1:
+            out = band(0, height)
+            return self._kernels.add_bias(out, bias, residual, out)
+        out = bias.new_empty(height // stride, width // stride, len(bias))
+        for start, stop in bands:
+            rows = slice(start // stride, stop // stride)
+            self._kernels.add_bias(band(start, stop), bias, None if residual is None else residual[rows], out[rows])
         return out
+
+    def enlarge(self, name: str, x: Tensor) -> Tensor:
+        """Each pixel doubled and then a 3x3 convolution, done as four of 2x2 on the pixels as they are."""
+        kernel, bias, (height, width, channels) = (
+            self._weights[f"{name}.weight"],
+            self._weights[f"{name}.bias"],
+            x.shape,
+        )
+        out = x.new_empty(height, 2, width, 2, len(bias))
+        for start, stop in self._bands(height, 4 * width * (channels + len(bias)) * bias.element_size()):
+            first = max(start - 1, 0)
+            y = _convolve(x[first : stop + 1], kernel, 1, padding=1)[start - first :]
+            # A pixel's second copy is found one place further on, in each direction.
+            row, column, _ = y.stride()
+            cells = y.as_strided(out[start:stop].shape, (row, row + 2 * len(bias), column, column + len(bias), 1))
+            torch.add(cells, bias, out=out[start:stop])
+            del y, cells
+        return out.view(2 * height, 2 * width, -1)
+
+    def _bands(self, height: int, row_bytes: int) -> list[tuple[int, int]]:
+        count = -(-height * row_bytes // self._band_bytes)
+        step = 2 * -(-height // (2 * count))  # Even, for the stride of two.
+        return [(start, min(start + step, height)) for start in range(0, height, step)]
 
     def causal(self, name: str) -> Callable[..., Tensor]:
         """A convolution that remembers the frames it was given, in system RAM if the plan spills them."""
