@@ -98,6 +98,8 @@ class Adapter:
     defaults: Callable[[str, str, bool], dict[str, Any]] | None = None
     """For the Image / Video tab's models: from a model, a recipe and whether one image is wanted, to a value (or
     None) for each field that applies."""
+    editions: tuple[str, ...] = ()
+    """Recipes whose own files are listed, downloaded and removed with the model."""
     own_field: str | None = None
     """The maker's own request files name no model. One that has this field is meant for this adapter's first."""
     work_ahead: Callable[[Task], None] | None = None

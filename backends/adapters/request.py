@@ -106,6 +106,11 @@ class Request(Fields):
     speed: Annotated[Speed, AnyCase] = Field(default="exact", title="Speed")
 
     @property
+    def used_speed(self) -> Speed:
+        """A job that stops before its denoiser is exact at any speed."""
+        return self.speed
+
+    @property
     def tag(self) -> str:
         """What its results carry as their comment."""
         return json.dumps({"version": TAG_VERSION, "request": self.model_dump(mode="json", exclude_none=True)})

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 from PIL import Image
 
@@ -68,7 +67,7 @@ class Catalogue:
         return sum(map(hub_cache.delete, set(self.entry(model).downloads) - needed))
 
     def _needs(self, model: str, find: Callable[[Download], Path | None]) -> tuple[Download, ...]:
-        """With the Lightning LoRAs, which the presets use, or the distilled edition's file, where a model has them."""
+        """With the Lightning LoRAs, which the presets use, and other editions' files, where a model has them."""
         adapter = adapter_for(model)
         fields = {"model": model} | adapter.plainest_request(model, self._picture())
         if adapter.defaults and "lightning_loras" in adapter.defaults(model, "official", False):
@@ -78,9 +77,8 @@ class Catalogue:
         def downloads(**more: str) -> Sequence[Download]:
             return adapter.prepare(parse_request(fields | more, self._home.root), context).downloads
 
-        has_distilled = "distilled" in get_args(adapter.request_type.model_fields["recipe"].annotation)
-        distilled = downloads(recipe="distilled") if has_distilled else ()
-        return (*downloads(), *(download for download in distilled if isinstance(download, HubFile)))
+        own = (each for recipe in adapter.editions for each in downloads(recipe=recipe) if isinstance(each, HubFile))
+        return (*downloads(), *own)
 
     def _picture(self) -> Path:
         path = self._home.cache / "blank.png"

@@ -91,12 +91,12 @@ def machine_to_plan_for(options: MemoryOptions, home: Home) -> Machine:
 
 
 def plan_with(task: Task, machine: Machine, offload: str, quantization: str) -> Plan:
-    machine = machine.at(task.request.speed)
+    machine = machine.at(task.request.used_speed)
     return make_plan(lambda method: task.demands(method, machine.dtype), machine, offload, quantization)
 
 
 def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJob:
-    request, machine = task.request, machine.at(task.request.speed)
+    request, machine = task.request, machine.at(task.request.used_speed)
     wanted, demands = options.wanted_quantization, cache(lambda method: task.demands(method, machine.dtype))
     plan = make_plan(demands, machine, options.wanted_offload, wanted)
     decoding = _decoding_notices(demands, plan, machine)  # Its ratios need both sides uncorrected.

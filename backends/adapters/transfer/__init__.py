@@ -13,6 +13,7 @@ ADAPTER = Adapter(
     licence="NVIDIA Open Model License (gated: accept it on huggingface.co, and set HF_TOKEN)",
     plainest_request=lambda _, picture: {"prompt": "-", "video": str(picture)},
     hub_ids=(REPO, *Estimators().model_dump().values()),
+    editions=("distilled",),
     own_field="video_path",
     work_ahead=work_ahead,
 )

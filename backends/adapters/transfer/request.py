@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from backends.adapters.request import AnyCase, Fields, FilePath, FolderOrHubId, Number, Request, Whole
+from backends.adapters.request import AnyCase, Fields, FilePath, FolderOrHubId, Number, Request, Speed, Whole
 from backends.adapters.transfer.official import from_official
 from backends.adapters.video import MAX_PROMPT_CHARACTERS
 from backends.media.footage import MAX_FPS
@@ -123,6 +123,10 @@ class TransferRequest(Request):
     @classmethod
     def parse(cls, data: dict[str, Any], base: Path) -> Self:
         return super().parse(from_official(data, base), base)
+
+    @property
+    def used_speed(self) -> Speed:
+        return self.speed if self.stage == "video" else "exact"
 
     @property
     def is_distilled(self) -> bool:

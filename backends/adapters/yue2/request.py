@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo
 
 from backends.adapters.paths import locate
-from backends.adapters.request import MAX_SEED, AnyCase, Fields, FilePath, Number, Request, Whole, base_of
+from backends.adapters.request import MAX_SEED, AnyCase, Fields, FilePath, Number, Request, Speed, Whole, base_of
 from backends.files import read_json_object
 from backends.units import MIB
 
@@ -75,3 +75,7 @@ class SongRequest(Request):
     lang: Ignored = None
     eval_index: Ignored = None
     clip_id: Ignored = None
+
+    @property
+    def used_speed(self) -> Speed:
+        return self.speed if self.stage == "audio" else "exact"
