@@ -5,6 +5,7 @@ python -m benchmarks.vae [--scratch DIR]
 
 import argparse
 import tempfile
+from collections import deque
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -62,10 +63,11 @@ def _run(engine: Engine, folder: Path, variant: Variant, clip: Clip, name: str, 
         if name == "encode":
             codec.encode(phase, vae.geometry, vae.weights, pictures, len(pictures))
         else:
-            for frame in codec.decode(phase, vae.geometry, vae.weights, latents):
-                codec.to_pixels(frame)
-                if clip.frames == SHORT_FRAMES:
-                    kept.append(frame.cpu())
+            frames = codec.decode(phase, vae.geometry, vae.weights, latents)
+            if clip.frames == SHORT_FRAMES:
+                kept = [frame.cpu() for frame in frames]
+            else:
+                deque(codec.to_pixels(frames, phase.device), maxlen=0)
     row |= {"seconds": round(run.seconds[name], 3), "torch_gib": gib(run.peak_vram_bytes[name])}
     row |= {"planned_gib": gib(plan.vram_bytes)} | {key: gib(value) for key, value in plan.phase(name).settings.items()}
     return kept

@@ -14,7 +14,7 @@ from tests.support.processes import ROOT
 PIPELINES = "backends/adapters/*/pipeline.py"
 FAMILIES = sorted(f"backends.adapters.{path.parent.name}" for path in ROOT.glob(PIPELINES))
 LAYERS = (
-    ("presets", "backends.errors", "backends.units"),
+    ("presets", "backends.errors", "backends.threads", "backends.units"),
     ("backends.files",),
     ("backends.engine", "backends.media"),
     ("backends.adapters",),

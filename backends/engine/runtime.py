@@ -1,5 +1,6 @@
 """What an adapter runs on: the process's engine, one job's run, and one phase of it."""
 
+import functools
 import gc
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +14,6 @@ from backends.engine.devices import ram
 from backends.engine.devices.device import Device
 from backends.engine.kernels.attention import fastest_backend
 from backends.engine.kernels.choice import choose_kernels
-from backends.engine.kernels.plain import Kernels
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
 from backends.engine.progress import Listener, Tracker
 from backends.engine.quick.choice import AttentionOver, make_attention, make_products, usual_attention
@@ -38,6 +38,7 @@ class Engine:
         self.uploader = Uploader(device)
         self.saving_stream = device.new_stream()  # Made once: torch's streams come round, and one records graphs.
         self.kernels, self.notices = choose_kernels(device)
+        _spare_imports_from_collection()
         self.kept: dict[tuple[str, Placement], Any] = {}
         self._kept_for: tuple[str, str, str, str] | None = None
         self._attention: dict[tuple[torch.dtype, int], str] = {}
@@ -166,7 +167,7 @@ class Phase:
     def long_attention(self, head_width: int) -> AttentionOver:
         """For the model's attention to its own tokens, which are enough to repay rounding."""
         pick = self._quick.attention
-        if pick is None or (pick.tile is not None and type(self.kernels) is Kernels):  # Triton may have broken since.
+        if pick is None:
             return usual_attention(self.attention_backend(head_width))
         self._run.attention[self._plan.name] = pick.kind
         return make_attention(pick)
@@ -227,6 +228,12 @@ class Phase:
         finally:
             self._run.replayed += [self._plan.name] * repeated.is_recorded
             repeated.close()
+
+
+@functools.cache
+def _spare_imports_from_collection() -> None:
+    """Each phase collects garbage, and would go over torch's objects every time."""
+    gc.freeze()
 
 
 def _close(held: object) -> None:

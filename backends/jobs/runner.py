@@ -94,7 +94,8 @@ class Runner:
                 if not short_of(error):  # On a card that is too full, the nominal speeds serve until next time.
                     raise
         machine = self._timings.applied_to(machine)
-        if speed == "exact" or machine.quick.is_tried:
+        holds = machine.quick.is_tried and machine.quick.tried_with in (None, self.engine.kernels.name)
+        if speed == "exact" or holds:
             return machine
         if listener:
             listener.progress(Progress("trial"))
@@ -122,7 +123,7 @@ class Runner:
         self, resume: Resume, options: MemoryOptions, listener: Listener, shortages: Sequence[Shortage] = ()
     ) -> PlannedJob:
         task = prepare(resume.request, options, self._home, self._guardrail)
-        machine = self.machine(options, task.request.speed, listener)
+        machine = self.machine(options, task.request.used_speed, listener)
         machine = replace(machine, held=self.engine.held(task.weights_key(), machine.dtype))
         if choices := resume.choices(options.wanted_quantization, machine.dtype):
             return plan_again(task, options, machine, choices, shortages)

@@ -5,7 +5,6 @@ import itertools
 import os
 import re
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,15 +15,22 @@ import numpy as np
 from backends.errors import BadInput, JobFailed
 from backends.files import fingerprint
 from backends.media.decoding import MAX_FRAMES, Stream, check_frames, check_size, open_stream
-from backends.media.images import animation_frames, check_proportions, is_picture, open_image, picture_facts
+from backends.media.images import (
+    READING_THREADS,
+    animation_frames,
+    check_proportions,
+    is_picture,
+    open_image,
+    picture_facts,
+)
 from backends.media.video import Frame
+from backends.threads import mapped
 
 STILL_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".heic")
 VIDEO_SUFFIXES = (
     ".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".gif", ".apng", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg",
     ".wmv", ".flv", ".ogv", ".mxf", ".y4m", ".h264", ".h265", ".hevc",
 )  # fmt: skip
-CHECKED_TOGETHER = 64
 MAX_FPS, FOLDER_FPS = 240, 16
 
 
@@ -64,7 +70,9 @@ class Footage:
     def frames(self, indices: Sequence[int]) -> Iterator[Frame]:
         """`indices` never go down."""
         if self.pictures:
-            yield from (np.array(open_image(self.pictures[index], self.backdrop)) for index in indices)
+            yield from mapped(
+                lambda index: np.array(open_image(self.pictures[index], self.backdrop)), indices, READING_THREADS
+            )
             return
         with closing(self._all_frames()) as decoded:
             frame, position = None, -1
@@ -173,13 +181,11 @@ def _checked_pictures(path: Path, pictures: Sequence[Path]) -> Footage:
         raise BadInput(f"{path} holds no pictures. Give a folder of PNG or JPEG frames.")
     check_size(path, picture_facts(pictures[0])[0])
     first = open_image(pictures[0]).size
-    with ThreadPoolExecutor(4) as pool:
-        for start in range(1, len(pictures), CHECKED_TOGETHER):
-            some = pictures[start : start + CHECKED_TOGETHER]
-            for picture, size in zip(some, pool.map(lambda each: open_image(each).size, some), strict=True):
-                if size != first:
-                    raise BadInput(
-                        f"{picture} is {size[0]}x{size[1]}, but {pictures[0].name} is {first[0]}x{first[1]}. "
-                        "Give frames of one size."
-                    )
+    sizes = mapped(lambda each: open_image(each).size, pictures[1:], READING_THREADS)
+    for picture, size in zip(pictures[1:], sizes, strict=True):
+        if size != first:
+            raise BadInput(
+                f"{picture} is {size[0]}x{size[1]}, but {pictures[0].name} is {first[0]}x{first[1]}. "
+                "Give frames of one size."
+            )
     return Footage(path, first, tuple(pictures))

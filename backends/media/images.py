@@ -16,6 +16,8 @@ from backends.files import fingerprint, replacing
 
 MAX_PIXELS = 120_000_000
 MAX_PROPORTION = 20
+READING_THREADS = 4
+"""Few, since each holds a picture of any size."""
 PNG_ENDING = b"IEND\xaeB`\x82"
 COMMENT_KEY = "Comment"
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")

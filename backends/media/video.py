@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +28,7 @@ from backends.files import (
     replacing,
 )
 from backends.media.images import is_whole_png, save_image, write_png
+from backends.threads import THREADS, mapped
 
 Frame = NDArray[np.uint8]
 WAITING_FRAMES = 8
@@ -116,14 +117,7 @@ def _check_written(path: Path, status: int, log: bytes) -> None:
 
 def _pump(frames: Iterable[Frame], write: Callable[[int, Frame], object], threads: int) -> None:
     """Writes on other threads while the next frames are made, with a bound on how many wait."""
-    waiting: deque[Future[object]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for index, frame in enumerate(frames):
-            waiting.append(pool.submit(write, index, frame))
-            if len(waiting) > WAITING_FRAMES:
-                waiting.popleft().result()
-        for pending in waiting:
-            pending.result()
+    deque(mapped(lambda numbered: write(*numbered), enumerate(frames), threads, WAITING_FRAMES), maxlen=0)
 
 
 def _write_mp4(
@@ -214,7 +208,7 @@ def _finish_pngs(
 
     with naming_full_disk(folder):
         make_folder(partial)
-        _pump(frames, write, threads=4)
+        _pump(frames, write, THREADS)
         with ThreadPoolExecutor(FLUSHING_THREADS) as pool:
             list(pool.map(flush_file, partial.iterdir()))
         flush_folder(partial)

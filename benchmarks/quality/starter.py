@@ -7,7 +7,6 @@ the code. Clips are made seed by seed, so a run that is cut short has measured e
 """
 
 import argparse
-import gc
 import json
 import math
 import multiprocessing
@@ -102,9 +101,7 @@ class Study:
 def _runner(home: Path, device: str) -> Runner:
     """One for each worker process."""
     torch.set_num_threads(1)
-    runner = Runner(Home(home), device)
-    gc.freeze()  # Every job collects garbage, and would go over the libraries' objects each time.
-    return runner
+    return Runner(Home(home), device)
 
 
 def measure_all(study: Study, settings: Sequence[str], samples: int, workers: int, seconds: float | None) -> None:

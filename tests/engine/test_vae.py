@@ -5,8 +5,10 @@ import torch
 
 from backends.adapters.wan.identify import open_vae
 from backends.adapters.wan.variants import VARIANTS
+from backends.engine.devices.device import open_device
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
 from backends.engine.vae import codec
+from backends.errors import JobFailed
 from tests.support.checkpoints import tiny_vae
 from tests.support.jobs import FIVE_B, T2V, Recorder
 
@@ -38,6 +40,16 @@ def test_bands_and_spills_leave_no_seams(shoehorn, checkpoints, model, band_byte
     torch.testing.assert_close(encoded, expected, atol=1e-4, rtol=1e-4)
     expected = stock.decode((latents * std + mean)[None]).sample[0].permute(1, 2, 3, 0)
     torch.testing.assert_close(decoded, expected, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 2, 30])
+def test_every_frame_is_fetched_and_none_with_nan(count):
+    device = open_device()
+    frames = (torch.arange(count).view(-1, 1, 1, 1).expand(-1, 256, 256, 3) / 127.5 - 1).to(device.torch)
+    assert [set(each.flat) for each in list(codec.to_pixels(frames, device))] == [{level} for level in range(count)]
+    frames[-1, 1, 1, 1] = torch.nan
+    with pytest.raises(JobFailed, match="The VAE gave NaN"):
+        list(codec.to_pixels(frames, device))
 
 
 def test_repeated_frames_are_skipped_without_changing_the_result(shoehorn, checkpoints, monkeypatch):

@@ -2,8 +2,10 @@
 
 import importlib.machinery
 import sys
+import threading
 import types
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 import pytest
@@ -17,6 +19,7 @@ from backends.engine.quick import sage, trial
 from backends.engine.quick.plain import Products
 from backends.jobs.planning import plan_task
 from backends.jobs.timings import Timings
+from backends.threads import THREADS
 from tests.support.jobs import error
 from tests.support.samples import FAMILIES
 from ui.arguments import parse_arguments
@@ -41,6 +44,13 @@ def test_the_other_kinds_from_nf4_weights_in_float16(shoehorn, ask, monkeypatch,
     exact = shoehorn.run(ask(steps=1), **memory)
     monkeypatch.setenv("SHOEHORN_PRODUCTS", kind)
     assert 1e-5 < error(shoehorn.run(ask(steps=1, speed="fast"), **memory).latents, exact.latents) < 0.1
+
+
+@pytest.mark.parametrize(("family", "stage"), [("transfer", "controls"), ("song", "plan")])
+def test_a_job_that_stops_before_its_denoiser_names_no_rounding(shoehorn, samples, monkeypatch, family, stage):
+    monkeypatch.setenv("SHOEHORN_PRODUCTS", "int8")
+    assert "matrix products in int8" in shoehorn.plan(samples[family] | {"speed": "fast"}).plan.lossy
+    assert shoehorn.plan(samples[family] | {"speed": "fast", "stage": stage}).plan.lossy == ()
 
 
 def test_the_plan_counts_the_gain_and_the_memory(shoehorn):
@@ -103,7 +113,7 @@ def install_sage(monkeypatch):
 
 
 def test_the_trial_keeps_the_fastest_kind_that_is_right(try_with, monkeypatch):
-    assert try_with(4, 2, 1, 3) == quick.Quick(quick.Pick("fp8", None, 4.0))
+    assert try_with(4, 2, 1, 3) == quick.Quick(quick.Pick("fp8", None, 4.0), tried_with="torch")
     sums = Products._sums
     monkeypatch.setattr(Products, "_sums", lambda self, *both: sums(self, *both) * (1.3 if self.kind == "fp8" else 1))
     found = try_with(4, 2, 1, 3)
@@ -150,6 +160,31 @@ def test_a_job_attends_through_sage_and_records_no_step(shoehorn, samples, unbro
     job = shoehorn.run(samples["cosmos"] | {"speed": "fastest"}, offload="phase")
     assert (job.result["plan"]["attention"]["denoise"], job.result["plan"]["replayed"]) == ("sage", [])
     assert 1e-4 < error(job.latents, expected) < 0.02
+
+
+def test_our_kernels_are_compiled_together_and_one_may_fail(shoehorn):
+    barrier, compiled = threading.Barrier(min(THREADS, 2), timeout=30), []
+
+    def first_call(pick):
+        barrier.wait()
+        compiled.append(pick)
+        raise RuntimeError("too little shared memory")
+
+    ours = [quick.Pick("int8", 0), quick.Pick("fp8", 1)]
+    contest = types.SimpleNamespace(work=lambda pick: partial(first_call, pick))
+    trial._compile_together(
+        shoehorn.runner.engine.device, contest, {"int8": ours[:1], "fp8": [ours[1], quick.Pick("fp8")]}
+    )
+    assert set(compiled) == set(ours)
+
+
+def test_a_verdict_from_when_triton_worked_is_made_anew(shoehorn, monkeypatch):
+    runner, options = shoehorn.runner, MemoryOptions()
+    fused, plain = quick.Quick(quick.Pick("int8", 1), tried_with="triton"), quick.Quick(tried_with="torch")
+    verdicts = iter([fused, plain])
+    monkeypatch.setattr(trial, "try_kernels", lambda *_: next(verdicts))
+    Timings(shoehorn.home).try_kernels(runner.engine, runner.machine(options))
+    assert [runner.machine(options, "fast").quick for _ in range(2)] == [plain, plain]
 
 
 def test_a_verdict_is_kept_until_its_conditions_change(shoehorn, monkeypatch):

@@ -56,7 +56,7 @@ def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
         )
 
     with run.phase("decode") as phase:
-        frames = map(codec.to_pixels, codec.decode(phase, found.vae.geometry, found.vae.weights, picture))
+        frames = codec.to_pixels(codec.decode(phase, found.vae.geometry, found.vae.weights, picture), phase.device)
         decoded = Spool(frames) if request.guardrail else save(frames)
     if isinstance(decoded, Spool):
         with run.phase("check_frames") as phase:

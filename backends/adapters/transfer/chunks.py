@@ -163,19 +163,20 @@ class Chunks:
         task, carried = self._task, deque[Tensor](maxlen=self._overlap)
         count = min(task.clip.frames, len(task.source.picks) - task.starts[index])
 
-        def pixels() -> Iterator[Frame]:
+        def decoded() -> Iterator[Tensor]:
             needed = latents[:, : self._latent_frames(count)]
             for offset, frame in enumerate(codec.decode(phase, self._vae.geometry, self._vae.weights, needed)):
                 if offset >= task.clip.frames - self._overlap:
                     carried.append(frame.to("cpu", copy=True))
                 if offset < count:
-                    yield codec.to_pixels(frame)
+                    yield frame
 
         with self._run.phase("decode", index, self._count) as phase:
+            pixels = codec.to_pixels(decoded(), phase.device)
             if task.is_guarded or is_kept:
-                held = Spool(pixels())
+                held = Spool(pixels)
             else:
-                self._store(index, pixels())
+                self._store(index, pixels)
         if task.is_guarded and not is_kept:
             with self._run.phase("check_frames", index, self._count) as phase:
                 self._store(

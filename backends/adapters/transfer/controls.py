@@ -1,11 +1,8 @@
 """The source's frames at the working size, and the controls that need no network: edges, blur and supplied ones."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
-from itertools import islice
-from pathlib import Path
+from functools import partial
+from itertools import chain, groupby, islice, repeat
 
 import cv2
 import filelock
@@ -14,12 +11,13 @@ from PIL import Image
 
 from backends.adapters.request import given
 from backends.adapters.transfer.request import TransferRequest
-from backends.adapters.transfer.signals import BLURRING_THREADS, Signal
+from backends.adapters.transfer.signals import Signal
 from backends.adapters.transfer.timeline import Track
 from backends.media.corrections import Undistorter, with_brightness
 from backends.media.framing import Framing, resize
-from backends.media.images import open_image
+from backends.media.images import READING_THREADS, open_image
 from backends.media.video import Frame, continue_pngs
+from backends.threads import mapped
 
 # NVIDIA's recipes: Canny's two thresholds, and how far vis shrinks before its bilateral filter and for its blur.
 THRESHOLDS = {"very_low": (20, 50), "low": (50, 100), "medium": (100, 200), "high": (200, 300), "very_high": (300, 400)}
@@ -47,6 +45,8 @@ def edges(frame: Frame, level: str) -> Frame:
 
 
 def blur(frame: Frame, level: str) -> Frame:
+    # For this thread. On over two cores Intel's bilateral filter takes four times the work, and rounds by their number.
+    cv2.ipp.setUseIPP(False)
     size = frame.shape[1], frame.shape[0]
     first, second = ((max(1, size[0] // factor), max(1, size[1] // factor)) for factor in SHRINKS[level])
     smooth = resize(np.asarray(cv2.bilateralFilter(resize(frame, first, "area"), *BILATERAL), np.uint8), size, "linear")
@@ -64,24 +64,7 @@ def plain_frames(request: TransferRequest, source: Track, signal: Signal, first:
             for frame in islice(track.footage.frames(track.picks), first, None)
         )
     frames = islice(source_frames(request, source), first, None)
-    if signal.kind == "vis":
-        return _blurred(frames, signal.setting)
-    return (edges(frame, signal.setting) for frame in frames)
-
-
-def _blurred(frames: Iterable[Frame], level: str) -> Iterator[Frame]:
-    """Several frames at once.
-
-    These threads do without Intel's bilateral filter: on over two cores it takes four times the work, and it rounds
-    by their number.
-    """
-    waiting: deque[Future[Frame]] = deque()
-    with ThreadPoolExecutor(BLURRING_THREADS, initializer=cv2.ipp.setUseIPP, initargs=(False,)) as pool:
-        for frame in frames:
-            waiting.append(pool.submit(blur, frame, level))
-            if len(waiting) > BLURRING_THREADS:
-                yield waiting.popleft().result()
-        yield from (each.result() for each in waiting)
+    return mapped(partial(blur if signal.kind == "vis" else edges, level=signal.setting), frames)
 
 
 def store(
@@ -108,8 +91,8 @@ def stored_frames(signal: Signal, indices: Sequence[int]) -> Iterator[Frame]:
     """RGB. Repeats of a frame are one object, which the encoder makes use of."""
     is_still = signal.supplied is not None and len(signal.supplied.picks) == 1
 
-    @lru_cache(maxsize=1)
-    def read(path: Path) -> Frame:
-        return np.array(open_image(path))
+    def read(run: tuple[int, int]) -> Iterator[Frame]:
+        return repeat(np.array(open_image(signal.folder / f"{run[0]:05d}.png")), run[1])
 
-    return (read(signal.folder / f"{0 if is_still else index:05d}.png") for index in indices)
+    runs = ((index, len(list(same))) for index, same in groupby(0 if is_still else index for index in indices))
+    return chain.from_iterable(mapped(read, runs, READING_THREADS))

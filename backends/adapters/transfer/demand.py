@@ -7,7 +7,7 @@ from pathlib import Path
 from backends.adapters.qwen_geometry import expansion_bytes, layer_work, lean_layer_bytes
 from backends.adapters.transfer.components import ESTIMATORS
 from backends.adapters.transfer.geometry import LATENT_CHANNELS, PATCH, TEXT_TOKENS, TextGeometry
-from backends.adapters.transfer.signals import BLURRING_THREADS, Signal
+from backends.adapters.transfer.signals import Signal
 from backends.adapters.transfer.weights import Nets, text_blocks, text_type
 from backends.engine.kernels.limits import CAUSAL_QUERIES, scratch_bytes
 from backends.engine.passes import reuse_bytes
@@ -18,6 +18,7 @@ from backends.engine.weights.costs import expansion_work, source_of
 from backends.engine.weights.layout import held_bytes
 from backends.engine.weights.reader import open_weights
 from backends.engine.weights.stored import Weights, bytes_of
+from backends.threads import THREADS
 from backends.units import MIB
 
 # By phase: the estimator, and for the default one its working memory and its work for each frame. The tracker's are
@@ -31,15 +32,13 @@ ESTIMATES = {
 IN_FLOAT32 = ("depth", "detect")
 STYLE_SHARE = 0.38
 """Of SigLIP's file that is its vision tower."""
-# A frame's costs on the CPU, in times its compression: reading it from footage, the vis control's filter, and
-# reading it from the cache.
-READING, BLURRING, REREADING = 0.2, 1.0 / BLURRING_THREADS, 0.12
+# A frame's costs on the CPU, in times its compression: reading it from footage, and the vis control's filter.
+READING, BLURRING = 0.1, 1.0 / THREADS
 
 
-def repeated(demand: PhaseDemand, rounds: int, times: int = 1, cached_pixels: int = 0) -> PhaseDemand:
-    """So many times in each round, after reading so many pixels from the cache."""
-    reading = Work(host_pixels=REREADING * cached_pixels)
-    setups = tuple(replace(setup, work=(setup.work + reading) * (rounds * times)) for setup in demand.setups)
+def repeated(demand: PhaseDemand, rounds: int, times: int = 1) -> PhaseDemand:
+    """So many times in each round."""
+    setups = tuple(replace(setup, work=setup.work * (rounds * times)) for setup in demand.setups)
     return replace(demand, setups=setups, rounds=rounds)
 
 

@@ -1,6 +1,5 @@
 """A job's controls and masks: where each comes from, and the folder of frames that it is cached as."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,6 @@ from backends.units import GIB
 FORMAT_VERSION = 2
 CACHE_BYTES = 16 * GIB
 PROMPT_WORDS = 128
-BLURRING_THREADS = min(8, os.cpu_count() or 1)
 ESTIMATORS_OF = {"depth": ("depth",), "seg": ("detector", "tracker"), "mask": ("detector", "tracker")}
 
 

@@ -190,9 +190,7 @@ class TransferTask:
             nets, tokens, chunks * passes.total, self.has_style, type_name, passes.skips_steps
         )
         phases += [
-            demand.repeated(
-                encode_demand(*sizes), chunks, len(found.controlnets), clip.frames * clip.height * clip.width
-            ),
+            demand.repeated(encode_demand(*sizes), chunks, len(found.controlnets)),
             replace(denoise, rounds=chunks),
             demand.repeated(decode_demand(*sizes, is_saved=False), chunks),
         ]

@@ -41,7 +41,7 @@ def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
     latents = solver.latents if task.variant.needs_image else _model_input(task, solver.latents, images)
 
     with run.phase("decode") as phase:
-        frames = map(codec.to_pixels, codec.decode(phase, found.vae.geometry, found.vae.weights, latents))
+        frames = codec.to_pixels(codec.decode(phase, found.vae.geometry, found.vae.weights, latents), phase.device)
         path = write_frames(frames, out, request.video_format, given(request.fps), comment=request.tag)
     return Output([path], lambda: {"latents": latents[None]}, notices, task.passes.facts())
 

@@ -70,8 +70,16 @@ class Device:
 
     def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
         """For a small result that is fetched at every step: torch reuses pinned memory, and fresh pages are slow."""
+        on_host = self.start_to_host(tensor)
+        self.wait_on_host(self.mark())
+        return on_host
+
+    def start_to_host(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The same without waiting. The result holds its values once a later `mark` has been passed."""
         pinned = self.pin(tensor.nbytes)
-        return tensor.cpu() if pinned is None else pinned.view(tensor.dtype).view(tensor.shape).copy_(tensor)
+        if pinned is None:
+            return tensor.cpu()
+        return pinned.view(tensor.dtype).view(tensor.shape).copy_(tensor, non_blocking=True)
 
     def new_stream(self) -> Any:
         return None

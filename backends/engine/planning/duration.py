@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from backends.engine.planning.demand import PhaseDemand, Setup, streamed_blocks
 from backends.engine.planning.machine import Machine
 from backends.engine.planning.plan import Placement
+from backends.threads import THREADS
 
 START_SECONDS = 0.2
 """For each turn of a phase on a GPU: its first allocations, and the libraries' plans for new shapes."""
-SAVING_THREADS = 4
 PAGEABLE_SLOWDOWN = 4.0
 REPLAYED_LAUNCH_SECONDS = 2e-6
 """What a kernel's start costs inside a recorded graph."""
@@ -54,7 +54,7 @@ def phase_seconds(
     seconds += work.host_memory / speeds.host_memory + work.host_pixels / speeds.pixels
     seconds += work.written / speeds.disk_writing
     starting = phase.rounds * START_SECONDS * (machine.is_gpu and phase.weight_bytes > 0)
-    return starting + max(seconds, work.saved_pixels / speeds.pixels / SAVING_THREADS)
+    return starting + max(seconds, work.saved_pixels / speeds.pixels / THREADS)
 
 
 def reading_seconds(phase: PhaseDemand, machine: Machine, cached_share: float) -> float:

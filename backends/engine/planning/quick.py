@@ -54,6 +54,8 @@ class Quick:
     products_notice: str = ""
     attention_notice: str = ""
     is_tried: bool = True
+    tried_with: str | None = None
+    """The name of the engine's kernels then. Triton can break, or be mended, with no change of version."""
 
     @classmethod
     def assumed(cls, vendor: str, has_fused_kernels: bool) -> "Quick":

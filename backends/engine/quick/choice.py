@@ -17,7 +17,7 @@ AttentionOver = Callable[[Tensor, Tensor, int], Callable[[Tensor], Tensor]]
 
 
 def make_products(pick: Pick, kernels: Kernels, device: Device) -> Products:
-    if pick.tile is None or type(kernels) is Kernels:
+    if pick.tile is None:
         return Products(pick.kind, kernels, device)
     from backends.engine.quick.fused import TILES, FusedProducts
 

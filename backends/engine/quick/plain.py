@@ -61,6 +61,7 @@ class Products:
 
     def round(self, x: Tensor) -> Rounded:
         rounded, step = self._empty(x), max(1, SLICE_VALUES // x.shape[1])
+        between = torch.float16 if x.element_size() == 2 else torch.float32  # It has bits to spare for any code.
         padding = rounded.codes.shape[1] - x.shape[1]
         for rows, codes, scales in zip(
             x.split(step), rounded.codes.split(step), rounded.scales.split(step), strict=True
@@ -69,8 +70,7 @@ class Products:
             if self._mixing is not None:
                 rows = (rows.reshape(-1, GROUP) @ self._mixing.to(x.dtype)).view(codes.shape)
             scales.copy_(torch.linalg.vector_norm(rows, torch.inf, dim=1)).add_(1e-30).div_(self._largest)
-            # Float16 holds every code, with three bits to spare for the rounding.
-            values = torch.div(rows, scales[:, None], out=_like(rows, torch.float16, x))
+            values = torch.div(rows, scales[:, None], out=torch.empty_like(rows, dtype=between))
             codes.copy_(values.round_() if self.kind == "int8" else values)
         return rounded
 
@@ -89,25 +89,29 @@ class Products:
     def multiply(self, x: Rounded, weight: Rounded, out: Tensor, finish: Finish) -> Tensor:
         step = max(32, SLICE_VALUES // out.shape[1] // 32 * 32)
         is_bare = not finish.adds and finish.gate is None and finish.scale == 1
+        # Memory traffic sets these steps' time, and torch is faster still if their operands are of one type.
+        between = torch.bfloat16 if out.element_size() == 2 else torch.float32
+        x_scales, weight_scales = x.scales.to(between), weight.scales.to(between)
+        gate = None if finish.gate is None else finish.gate.to(between)
         for start in range(0, len(out), step):
             part = slice(start, start + step)
             sums = self._sums(x.codes[part], weight.codes)
-            result = torch.mul(sums, x.scales[part, None], out=_like(sums, torch.bfloat16, out))
+            result = torch.mul(sums, x_scales[part, None], out=torch.empty_like(out[part], dtype=between))
             del sums
             target = out[part] if is_bare else result
             # A LoRA goes in before the rounding, which would otherwise take a small update away.
             offset = F.linear(finish.lora[0][part], finish.lora[1], finish.bias) if finish.lora else finish.bias
             if offset is None:
-                torch.mul(result, weight.scales, out=target)
+                torch.mul(result, weight_scales, out=target)
             else:
-                torch.addcmul(offset, result, weight.scales, out=target)
+                torch.addcmul(offset, result, weight_scales, out=target)
             del offset
             if not is_bare:
                 base = out[part] if finish.adds else out[part].zero_()
-                if finish.gate is None:
+                if gate is None:
                     base.add_(result, alpha=finish.scale)
                 else:
-                    base.addcmul_(result, finish.gate, value=finish.scale)
+                    base.addcmul_(result, gate, value=finish.scale)
         return out
 
     def _empty(self, x: Tensor) -> Rounded:
@@ -127,11 +131,6 @@ class Products:
             return torch._int_mm(x, weight.T)[:rows, :columns]
         one = x.new_ones((), dtype=torch.float32)  # torch's own row scales are not built on Windows.
         return torch._scaled_mm(x, weight.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)[:rows, :columns]
-
-
-def _like(x: Tensor, narrow: torch.dtype, job: Tensor) -> Tensor:
-    """Room for a step between two others. Memory traffic sets their time, so a 16-bit job keeps them in 16 bits."""
-    return x.new_empty(x.shape, dtype=narrow if job.element_size() == 2 else torch.float32)
 
 
 def _with_whole_tiles(codes: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Protocol, TypeVar
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from backends.engine.calibration import seconds_each
+from backends.engine.devices.device import Device
 from backends.engine.devices.shortage import short_of
 from backends.engine.kernels.choice import first_line
 from backends.engine.kernels.plain import Kernels
@@ -17,6 +19,7 @@ from backends.engine.planning.quick import PRODUCTS, SAGE_HEADS, Pick, Quick, wa
 from backends.engine.quick.choice import AttentionOver, fused_picks, make_attention, make_products, usual_attention
 from backends.engine.quick.plain import Finish
 from backends.engine.runtime import Engine
+from backends.threads import mapped
 
 LEAST_GAIN = 1.05
 """Low, since attention gains more at a clip's length than at the trial's."""
@@ -26,6 +29,7 @@ BURST_SECONDS = 0.15
 HEAD_WIDTH = 128
 Result = TypeVar("Result")
 Noise = Callable[..., Tensor]
+Kinds = Mapping[str, Sequence[Pick]]
 
 
 class Rejected(Exception):
@@ -53,25 +57,39 @@ def try_kernels(engine: Engine, dtype_name: str, side: int = 4096) -> Quick:
     def seconds(work: Callable[[], object]) -> float:
         return seconds_each(engine.device, work, BURST_SECONDS * side / 4096)
 
+    def best(contest: Contest, kinds: Kinds, least: float) -> tuple[Pick | None, dict[str, Rejected]]:
+        _compile_together(engine.device, contest, kinds)
+        return _best(contest, kinds, seconds, least)
+
     kinds = {kind: [*fused_picks(kind, kernels), Pick(kind)] for kind in PRODUCTS if wanted in (None, kind)}
     # A kind that the user has asked for need only be right.
-    products, dropped = _best(_Products(engine, noise, side), kinds, seconds, 0.0 if wanted else LEAST_GAIN)
+    products, dropped = best(_Products(engine, noise, side), kinds, 0.0 if wanted else LEAST_GAIN)
     if products:  # That another kind lost the race is no news.
         dropped = {kind: why for kind, why in dropped.items() if isinstance(why, Wrong)}
-    quick = Quick(products, products_notice=_notice("matrix products", dropped))
+    quick = Quick(products, products_notice=_notice("matrix products", dropped), tried_with=kernels.name)
 
     kinds = {"8-bit": picks} if (picks := fused_picks("8-bit", kernels)) else {}
     kinds |= {"SageAttention": [Pick("sage")]} if importlib.util.find_spec("sageattention") else {}
     if kinds:
-        attention, dropped = _best(_Attention(engine, noise, 2 * side), kinds, seconds, LEAST_GAIN)
+        attention, dropped = best(_Attention(engine, noise, 2 * side), kinds, LEAST_GAIN)
         quick = replace(quick, attention=attention, attention_notice=_notice("attention", dropped))
     engine.tidy()
     return quick
 
 
+def _compile_together(device: Device, contest: Contest, kinds: Kinds) -> None:
+    """One after another, compiling our kernels would take most of the trial."""
+
+    def first_call(pick: Pick) -> None:
+        with suppress(Exception), device.using(None):  # It fails again when it is timed, and is judged there.
+            contest.work(pick)()
+
+    list(mapped(first_call, [pick for picks in kinds.values() for pick in picks if pick.tile is not None]))
+
+
 def _best(
     contest: Contest,
-    kinds: Mapping[str, Sequence[Pick]],
+    kinds: Kinds,
     seconds: Callable[[Callable[[], object]], float],
     least: float,
 ) -> tuple[Pick | None, dict[str, Rejected]]:

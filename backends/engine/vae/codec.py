@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from backends.engine.devices.device import Device
 from backends.engine.runtime import Phase
 from backends.engine.vae.decoder import Decoder
 from backends.engine.vae.encoder import Encoder
@@ -57,19 +58,38 @@ def decode(phase: Phase, geometry: VaeGeometry, weights: Weights, latents: Tenso
     width = geometry.decoder_stages()[0].channels
     with _layers(phase, weights, geometry.decoder_shapes(), width, total > 1) as layers:
         decoder = Decoder(geometry, layers)
-        for index, latent in enumerate(latents.permute(1, 2, 3, 0)):
-            on_device = (latent * std + mean).to(phase.dtype).contiguous().to(phase.device.torch)
+        for index, latent in enumerate(
+            torch.addcmul(mean, latents.permute(1, 2, 3, 0), std).to(phase.dtype).contiguous()
+        ):
+            on_device = latent.to(phase.device.torch, non_blocking=True)
             for frame in decoder.frames(on_device, is_first=index == 0):
                 yield frame.clamp_(-1, 1)
                 done += 1
                 phase.report(done / total, f"frame {done} of {total}")
 
 
-def to_pixels(frame: Tensor) -> NDArray[np.uint8]:
-    if frame.isnan().any():
-        raise JobFailed("The VAE gave NaN. Try --dtype bfloat16 or float32; if it persists, download the VAE again.")
-    pixels: NDArray[np.uint8] = frame.float().add(1).mul_(127.5).round_().to(torch.uint8).cpu().numpy()
-    return pixels
+def to_pixels(frames: Iterable[Tensor], device: Device) -> Iterator[NDArray[np.uint8]]:
+    """One frame behind, so that the card works on the next while this one is fetched and used."""
+
+    def start(frame: Tensor) -> tuple[Tensor, Tensor, object]:
+        pixels, has_nan = frame.float().add(1).mul_(127.5).round_().to(torch.uint8), frame.isnan().any()
+        return device.start_to_host(pixels), device.start_to_host(has_nan), device.mark()
+
+    def finish(pixels: Tensor, has_nan: Tensor, mark: object) -> NDArray[np.uint8]:
+        device.wait_on_host(mark)
+        if has_nan:
+            raise JobFailed(
+                "The VAE gave NaN. Try --dtype bfloat16 or float32; if it persists, download the VAE again."
+            )
+        return pixels.numpy()
+
+    behind = None
+    for started in map(start, frames):
+        if behind:
+            yield finish(*behind)
+        behind = started
+    if behind:
+        yield finish(*behind)
 
 
 @contextmanager
