@@ -47,6 +47,16 @@ def product(products, x, weight):
     return products.multiply(products.round(x), products.round(weight), x.new_empty(len(x), len(weight)), Finish())
 
 
+@pytest.mark.parametrize("kind", TOLERANCES)
+def test_plain_steps_in_bfloat16_lose_little_and_keep_a_small_lora(kind):
+    products, x, weight = make(kind, "plain"), normal(64, 256).bfloat16(), (normal(96, 256) / 16).bfloat16()
+    rounded, (low, up) = (products.round(x), products.round(weight)), (x.new_ones(64, 1), x.new_full((96, 1), 1e-3))
+    bare, updated = (products.multiply(*rounded, x.new_empty(64, 96), Finish(lora=lora)) for lora in (None, (low, up)))
+    assert error(bare, x.double() @ weight.double().T) < TOLERANCES[kind] + 0.003
+    is_coarse = bare.abs() > 1  # There a step of bfloat16 is eight times the update or more.
+    assert 0.7e-3 < (updated.float() - bare.float())[is_coarse].mean() < 1.3e-3
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_any_shape_and_finish(products, seed):
     chance = random.Random(seed)

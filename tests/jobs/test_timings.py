@@ -140,3 +140,15 @@ def test_past_jobs_do_not_skew_how_much_slower_streaming_is_said_to_be(shoehorn)
     assert later.plan.seconds > 2 * first.plan.seconds
     assert "times as long" in first.notices[-1]
     assert later.notices == first.notices
+
+
+def test_a_fast_card_offloads_a_song_rather_than_stop_for_each_tokens_row(shoehorn):
+    """Under 7 GiB the score's token table does not fit beside both halves of the model."""
+    options, lengths = MemoryOptions(preset="8gb", budget_gib=7), {"abc": 1500, "semantic": 4500}
+    config = {stage: {"max_tokens": count} for stage, count in lengths.items()}
+    task = shoehorn.plan({"model": "yue2-3b", "style": "folk", "lyrics": "la", "config": config}).task
+    card = nominal_machine(options)
+    fast = replace(card, speeds=Speeds(**{name: 30 * rate for name, rate in vars(card.speeds).items()}))
+    plans = [plan_task(task, replace(options, offload=mode), fast).plan for mode in ("none", "auto")]
+    assert [plan.phase("score").settings["table_on_card"] for plan in plans] == [0, 1]
+    assert plans[0].phase("score").seconds - plans[1].phase("score").seconds == pytest.approx(1500 * 7.5e-4, rel=0.02)

@@ -19,7 +19,6 @@ READING_TOKENS = 512
 SPAN_TOKENS = 256
 """The plain attention's view of the cache grows by this many rows at a time."""
 SOLVER_CHUNKS = (1 << 15, 4608, 3072, 1536, 512, 128)
-HOST_LOOKUP_SLOWDOWN = 1.05
 LAUNCHES_PER_LAYER = 9
 UNPACKING_BYTES_PER_VALUE = 0.5
 """The fused kernels' time to unpack a weight, or to use it for a second branch, as traffic."""
@@ -67,10 +66,9 @@ class Sizes:
                     {"small_step": 1, "table_on_card": int(table_bytes > 0)},
                     ram_bytes=2 * self._cache_bytes(prompts[0]),
                     sweeps=most + 1,
-                    slowdown=1 if table_bytes else HOST_LOOKUP_SLOWDOWN,
                     exact_bytes=self._cache_bytes(sum(rows)) + tables,
                     lean_bytes=max(lean, reading - tables),
-                    work=work,
+                    work=work + Work(round_trips=0 if table_bytes else most),
                 )
             )
         return self._token_half(name, setups, is_token_by_token=True)

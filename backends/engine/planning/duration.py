@@ -13,6 +13,7 @@ START_SECONDS = 0.2
 PAGEABLE_SLOWDOWN = 4.0
 REPLAYED_LAUNCH_SECONDS = 2e-6
 """What a kernel's start costs inside a recorded graph."""
+ROUND_TRIP_SECONDS = 7.5e-4
 TRUST_IN_COUNT = 0.15
 """Against one past phase of the same length."""
 
@@ -52,7 +53,7 @@ def phase_seconds(
     turns = min(phase.rounds, sweeps) if phase.block_bytes else 1
     seconds = turns * first + (sweeps - turns) * later if setup.sweeps else 0.0
     seconds += work.host_memory / speeds.host_memory + work.host_pixels / speeds.pixels
-    seconds += work.written / speeds.disk_writing
+    seconds += work.written / speeds.disk_writing + work.round_trips * ROUND_TRIP_SECONDS
     starting = phase.rounds * START_SECONDS * (machine.is_gpu and phase.weight_bytes > 0)
     return starting + max(seconds, work.saved_pixels / speeds.pixels / THREADS)
 

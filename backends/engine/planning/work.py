@@ -14,6 +14,8 @@ class Work:
     plain_traffic: float = 0
     """The same without them."""
     launches: float = 0
+    round_trips: float = 0
+    """Times that the device stands still while the host reads its result and sends it something back."""
     spilled: float = 0
     """Bytes between the device and ordinary RAM."""
     host_memory: float = 0

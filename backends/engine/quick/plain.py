@@ -89,8 +89,8 @@ class Products:
     def multiply(self, x: Rounded, weight: Rounded, out: Tensor, finish: Finish) -> Tensor:
         step = max(32, SLICE_VALUES // out.shape[1] // 32 * 32)
         is_bare = not finish.adds and finish.gate is None and finish.scale == 1
-        # Memory traffic sets these steps' time, and torch is faster still if their operands are of one type.
-        between = torch.bfloat16 if out.element_size() == 2 else torch.float32
+        # These steps are fastest in one narrow type, but float16 would overflow between the two scales.
+        between = torch.bfloat16 if out.dtype == torch.bfloat16 else torch.float32
         x_scales, weight_scales = x.scales.to(between), weight.scales.to(between)
         gate = None if finish.gate is None else finish.gate.to(between)
         for start in range(0, len(out), step):

@@ -125,9 +125,11 @@ def _demand(
     # A convolution's weight is copied when it runs on a short window, and the middle attention needs room too.
     scratch = max(counts) * size + scratch_bytes(tally.largest_frame, latent_pixels**2)
     work = replace(tally.work, traffic=tally.work.traffic * size, plain_traffic=1.5 * tally.work.traffic * size)
+    # A clip's decode has reserved this much more after another phase than in an empty allocator.
+    unlucky = 2 * max(counts) * size * (name == "decode" and frames > 1)
     setups = []
     for band in sorted({min(limit, whole) for limit in BAND_BYTES}, reverse=True):
-        peak = int(tally.peak(band // size) * size * (CLIP_HOLES if frames > 1 else PICTURE_HOLES[name]))
+        peak = int(tally.peak(band // size) * size * (CLIP_HOLES if frames > 1 else PICTURE_HOLES[name])) + unlucky
         for step in range(SPILL_STEPS + 1 if history else 1):
             spill = history * step // SPILL_STEPS
             setups.append(
