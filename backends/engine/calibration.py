@@ -95,7 +95,7 @@ def _file_rates(engine: Engine, nbytes: int) -> dict[str, float]:
 
     def read(cast: str | None = None) -> float:
         start = time.perf_counter()
-        layout = Layout({"": Weight((nbytes // 2,), StoredTensor(path, 0, "F16", (nbytes // 2,), cast))})
+        layout = Layout({"": Weight((nbytes // 4,), StoredTensor(path, 0, "F32", (nbytes // 4,), cast))})
         engine.uploader.start(layout, buffer).finish(engine.device)
         engine.device.synchronize()
         return nbytes / (time.perf_counter() - start)

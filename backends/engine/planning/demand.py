@@ -45,7 +45,7 @@ class Source:
 
     nbytes: int = 0
     cast_bytes: int = 0
-    """Of those, the ones that change their number format on the way."""
+    """Of those, the ones that the host converts to another number format."""
     paths: frozenset[Path] = frozenset()
 
 

@@ -26,7 +26,7 @@ class Speeds:
     pinning: float = 2e9
     cached_reading: float = 8e9
     casting: float = 4e9
-    """Reading from the cache into another number format."""
+    """Reading from the cache into a number format of another size."""
     disk_reading: float = 1.5e9
     disk_writing: float = 1e9
     pixels: float = 8e6

@@ -11,7 +11,7 @@ import torch
 
 from backends.engine.devices.device import Device
 from backends.engine.planning.demand import RING_SLABS, SLAB_BYTES
-from backends.engine.weights.host import fill
+from backends.engine.weights.host import TORCH_TYPES, fill
 from backends.engine.weights.layout import Layout
 
 READERS = 4  # One thread reads the page cache at under a third of four threads' rate.
@@ -32,15 +32,19 @@ class HostCopy:
 class Upload:
     """Copies under way into one device buffer."""
 
+    layout: Layout
     buffer: torch.Tensor
     stream: Any
     pieces: list[Future[None]]
 
     def finish(self, device: Device) -> torch.Tensor:
-        """Orders the device's computing after the copies."""
+        """Orders the device's computing after the copies, and gives them their types. Call it once."""
         for piece in self.pieces:
             piece.result()
         device.wait_on_device(device.mark(self.stream))
+        for recast in self.layout.recasts:
+            run = self.buffer[recast.start : recast.stop]
+            run.view(TORCH_TYPES[recast.held_type]).copy_(run.view(TORCH_TYPES[recast.type]))
         return self.buffer
 
     def abandon(self) -> None:
@@ -72,10 +76,9 @@ class Uploader:
             with self.device.using(stream):
                 for start, slab in copy.slabs.items():
                     buffer[start : start + len(slab)].copy_(slab, non_blocking=True)
-            return Upload(buffer, stream, [])
-        return Upload(
-            buffer, stream, [self._pool.submit(self._send, layout, at, buffer, stream, copy) for at in starts]
-        )
+            return Upload(layout, buffer, stream, [])
+        pieces = [self._pool.submit(self._send, layout, at, buffer, stream, copy) for at in starts]
+        return Upload(layout, buffer, stream, pieces)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

@@ -14,7 +14,7 @@ PLAIN_GGML_BYTES_PER_VALUE = 60
 
 def source_of(*parts: Weights) -> Source:
     tensors = [tensor for weights in parts for weight in weights.values() for tensor in weight.tensors()]
-    cast_bytes = sum(tensor.file_bytes for tensor in tensors if tensor.cast)
+    cast_bytes = sum(tensor.file_bytes for tensor in tensors if tensor.is_cast_on_host)
     paths = frozenset(tensor.path for tensor in tensors) - {Path()}
     return Source(sum(tensor.file_bytes for tensor in tensors), cast_bytes, paths)
 

@@ -24,7 +24,7 @@ CAST_VALUES = 1 << 19  # Small enough to stay in the processor's cache between t
 
 
 def fill(target: torch.Tensor, layout: Layout, start: int) -> None:
-    """Fills a byte tensor with the layout's bytes from `start`, which must be aligned."""
+    """Fills a byte tensor with the layout's bytes from `start`, which must be aligned. Its `recasts` are not done."""
     stop = start + len(target)
     with ExitStack() as stack:
         files: dict[Path, io.FileIO] = {}
@@ -38,11 +38,11 @@ def fill(target: torch.Tensor, layout: Layout, start: int) -> None:
 
 
 def _read_part(file: io.FileIO, tensor: StoredTensor, skip_bytes: int, target: torch.Tensor) -> None:
-    if tensor.cast is None:
+    if not tensor.is_cast_on_host:
         file.seek(tensor.offset + skip_bytes)
         _read_exactly(file, target)
         return
-    values = target.view(TORCH_TYPES[tensor.cast])
+    values = target.view(TORCH_TYPES[tensor.held_type])
     file.seek(tensor.offset + bytes_of(tensor.type, skip_bytes // values.element_size()))
     scratch = torch.empty(min(len(values), CAST_VALUES), dtype=TORCH_TYPES[tensor.type])
     for part in values.split(CAST_VALUES):

@@ -1,20 +1,42 @@
 """A block's tensors laid end to end, so that the block moves as one run of bytes."""
 
+from dataclasses import dataclass
+
 from backends.engine.weights.stored import StoredTensor, Weights
 
 ALIGNMENT = 256  # Matrix kernels are fastest on aligned operands.
+
+
+@dataclass
+class Recast:
+    """A run of bytes that arrives in the file's type, for the device to convert."""
+
+    start: int
+    stop: int
+    type: str
+    held_type: str
 
 
 class Layout:
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self.offsets: dict[StoredTensor, int] = {}
+        self.recasts: list[Recast] = []
         self.nbytes = 0
         for weight in weights.values():
             for tensor in weight.tensors():
                 if tensor not in self.offsets:
-                    self.offsets[tensor] = self.nbytes
-                    self.nbytes += _padded(tensor)
+                    self._append(tensor)
+
+    def _append(self, tensor: StoredTensor) -> None:
+        start = self.offsets[tensor] = self.nbytes
+        self.nbytes += _padded(tensor)
+        if tensor.held_type == tensor.type or tensor.is_cast_on_host:
+            return
+        if self.recasts and (self.recasts[-1].stop, self.recasts[-1].type) == (start, tensor.type):
+            self.recasts[-1].stop = self.nbytes  # Neighbours share one launch.
+        else:
+            self.recasts.append(Recast(start, self.nbytes, tensor.type, tensor.held_type))
 
 
 def held_bytes(weights: Weights) -> int:

@@ -53,6 +53,11 @@ class StoredTensor:
     def held_bytes(self) -> int:
         return bytes_of(self.held_type, self.count)
 
+    @property
+    def is_cast_on_host(self) -> bool:
+        """A cast between the two 16-bit types is left to the device, which does it in place and far faster."""
+        return self.held_bytes != self.file_bytes
+
     def read_bytes(self) -> bytes:
         with self.path.open("rb") as file:
             file.seek(self.offset)
