@@ -8,6 +8,7 @@ import pytest
 
 import presets
 from backends.adapters import MODELS, adapter_for, parse_request
+from backends.adapters.wan.variants import VARIANTS
 from backends.engine.devices.card import Card
 from backends.engine.planning.demand import PhaseDemand, Setup, Source, streamed_blocks
 from backends.engine.planning.machine import Machine, nominal_machine, this_machine
@@ -16,6 +17,7 @@ from backends.engine.planning.planner import make_plan
 from backends.engine.planning.speeds import Speeds
 from backends.engine.planning.work import Work
 from backends.engine.progress import Tracker
+from backends.engine.vae.demand import decode_demand
 from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.units import GIB, MIB
@@ -109,6 +111,26 @@ def test_the_documented_smallest_budgets(plan_for, model, size, quantization, bu
         model, dict(zip(("width", "height", "frames"), size, strict=True)), quantization=quantization, budget_gib=budget
     )
     assert all(phase.vram_bytes <= budget * GIB for phase in plan.phases if phase.name.startswith("denoise"))
+
+
+def decode_plan(model, width, height, budget_gib, is_fused):
+    machine = replace(nominal_machine(MemoryOptions(preset="8gb", budget_gib=budget_gib)), has_fused_kernels=is_fused)
+    demand = decode_demand(VARIANTS[model].vae, {}, 81, height, width, "BF16")
+    return make_plan(lambda _: [demand], machine, "stream", "none")
+
+
+@pytest.mark.parametrize("is_fused", [True, False], ids=["fused", "plain"])
+@pytest.mark.parametrize(("model", "width", "height"), [(T2V, 832, 480), (T2V, 1280, 720), (FIVE_B, 1280, 704)])
+def test_720p_decodes_in_6_gib_with_no_frames_in_ram(model, width, height, is_fused):
+    plan = decode_plan(model, width, height, 6, is_fused)
+    assert plan.fits
+    assert plan.phase("decode").settings["spill_bytes"] == 0
+
+
+@pytest.mark.parametrize("is_fused", [True, False], ids=["fused", "plain"])
+def test_a_decode_that_relies_on_the_cap_is_predicted_to_reach_it(is_fused):
+    assert decode_plan(T2V, 1280, 720, 6, is_fused).vram_bytes == 6 * GIB
+    assert decode_plan(T2V, 1280, 720, 5.5, is_fused).phase("decode").settings["spill_bytes"] > 0
 
 
 def test_16_bit_experts_stream_from_disk_in_16_gb_of_ram_and_from_ram_in_64(plan_for):

@@ -34,6 +34,8 @@ class Setup:
     """Further working memory in a few large tensors of known size, which need no margin."""
     lean_bytes: int | None = None
     """In place of `vram_bytes` on a lean machine, where it can be counted closely."""
+    yielding_bytes: int = 0
+    """Of either, holes that the allocator keeps while it may, and gives back when it meets the cap."""
     work: Work = field(default_factory=Work)
     """Of the whole phase."""
     roundable: Roundable | None = None

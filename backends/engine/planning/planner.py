@@ -98,7 +98,11 @@ def _plan_setup(
     resident = len(sizes) if mode in ("none", "phase") else _most_resident(sizes, room - working, setup.sweeps)
     # With no offloading, the phase's own blocks may still be there from the last job.
     prelude = overhead + phase.prelude_bytes + sum(sizes) * (mode == "none")
-    vram = max(working + _device_bytes(sizes)[resident], prelude)
+    vram = working + _device_bytes(sizes)[resident]
+    # Keeping other phases' weights on the card is no reason to run at the cap.
+    if machine.is_gpu and mode != "none" and vram - setup.yielding_bytes <= room:
+        vram = min(vram, room)
+    vram = max(vram, prelude)
     if not machine.is_gpu:
         base_ram += vram
 

@@ -17,6 +17,8 @@ STEADY_FRAMES = 20
 """The encoder skips a repeated frame once it has filled the layers' memory, which takes about this many."""
 CLIP_HOLES, PICTURE_HOLES = 1.4, {"decode": 1.13, "encode": 1.0}
 """What the allocator reserves for a frame's passing tensors, over their size. Remembered frames pin the holes."""
+SMALL_BAND_BYTES, CAPPED_HOLES = 64 * MIB, 1.13
+"""A clip's decode in such bands gets by with fewer holes at the cap, which is far cheaper than spilling."""
 
 
 @dataclass
@@ -126,10 +128,13 @@ def _demand(
     scratch = max(counts) * size + scratch_bytes(tally.largest_frame, latent_pixels**2)
     work = replace(tally.work, traffic=tally.work.traffic * size, plain_traffic=1.5 * tally.work.traffic * size)
     # A clip's decode has reserved this much more after another phase than in an empty allocator.
-    unlucky = 2 * max(counts) * size * (name == "decode" and frames > 1)
+    is_clip_decode = name == "decode" and frames > 1
+    unlucky = 2 * max(counts) * size * is_clip_decode
     setups = []
     for band in sorted({min(limit, whole) for limit in BAND_BYTES}, reverse=True):
-        peak = int(tally.peak(band // size) * size * (CLIP_HOLES if frames > 1 else PICTURE_HOLES[name])) + unlucky
+        passing = tally.peak(band // size) * size
+        peak = int(passing * (CLIP_HOLES if frames > 1 else PICTURE_HOLES[name])) + unlucky
+        yields = is_clip_decode and band <= SMALL_BAND_BYTES < whole
         for step in range(SPILL_STEPS + 1 if history else 1):
             spill = history * step // SPILL_STEPS
             setups.append(
@@ -139,6 +144,7 @@ def _demand(
                     ram_bytes=spill and spill + 2 * tally.largest_history * size,
                     slowdown=1 if band == whole else 1.05 + 4 * MIB / band,
                     lean_bytes=history - spill + peak,
+                    yielding_bytes=int(passing * (CLIP_HOLES - CAPPED_HOLES)) if yields and not spill else 0,
                     work=replace(work, spilled=work.spilled + 3 * spill * frames // 2),
                 )
             )
