@@ -24,6 +24,12 @@ def texts(controls: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[Any, A
     return {control: shown(control, fields.get(name)) for name, control in controls.items()}
 
 
+def warn_of_left_out(lost: Mapping[str, object]) -> None:
+    """Names each field whose entry is true: the request has it, and the form that it is restored to does not."""
+    if names := ", ".join(name for name, is_lost in lost.items() if is_lost):
+        gr.Warning(f"Not restored: {names}. The form has no control for such a field, or its file must be added again.")
+
+
 def number_box(label: str | None, name: str, placeholder: object = None, value: str = "") -> gr.Textbox:
     """Text, because it can be empty, which means the default, and because browsers round long seeds."""
     hint = None if placeholder is None else str(placeholder)

@@ -12,7 +12,7 @@ from backends.adapters.transfer.settings import recipe_of
 from backends.errors import BadInput
 from backends.jobs.planning import overlaid
 from ui import markup
-from ui.controls import Followers, Request, Values, filled, number_box, texts
+from ui.controls import Followers, Request, Values, filled, number_box, texts, warn_of_left_out
 from ui.events import QUIET
 from ui.tab import Shared
 from ui.verdict import ShortVerdict
@@ -21,6 +21,7 @@ MAX_SWEEP = 4
 FIRST_WEIGHT = 0.7
 USUAL = {"model": MODEL} | {name: TransferRequest.model_fields[name].default for name in ("recipe", "resolution")}
 HINTED = ("steps", "guidance", "chunk_frames")
+WITHOUT_CONTROL = ("max_frames", "style_frame", "compare_controls")
 CONTROLS = {"edge": "Edges", "depth": "Depth", "seg": "Objects", "vis": "Blur (vis)"}
 LEVEL_FIELDS = {"edge": "threshold", "vis": "strength"}
 SWEEPS = {"Guidance": "guidance", "Seed": "seed"} | {f"Weight of {label}": name for name, label in CONTROLS.items()}
@@ -82,9 +83,9 @@ class _ControlFields:
     def request(self, values: Values) -> Request:
         return {"weight": 0} | filled({"video": self._folder}, values) | filled(self._fields, values)
 
-    def restore(self, control: Request, showable: Callable[[str | None], str | None]) -> dict[Any, Any]:
+    def restore(self, control: Request, mask: str | None) -> dict[Any, Any]:
         unused = {"weight": FIRST_WEIGHT} | dict.fromkeys(LEVEL_FIELDS.values(), "medium")
-        fields = unused | control | {"video": None, "mask": showable(control.get("mask"))}
+        fields = unused | control | {"video": None, "mask": mask}
         return texts(self._fields, fields) | {self._folder: control.get("video") or ""}
 
 
@@ -138,7 +139,11 @@ class TransferForm:
             fields["style_image"] = _upload("Style image", "style-image")
             fields["negative_prompt"] = gr.Textbox(label="Negative prompt", placeholder="The recipe's")
             fields |= _numbers(seed=("Seed", "random"), steps=("Steps", "the recipe's"), guidance=("Guidance", 3))
-            fields |= _numbers(chunk_frames=("Frames in a chunk", 93), overlap=("Frames carried over", 1))
+            fields |= _numbers(
+                shift=("Shift", "the recipe's"),
+                chunk_frames=("Frames in a chunk", 93),
+                overlap=("Frames carried over", 1),
+            )
             fields["crossfade"] = gr.Checkbox(label="Cross-fade the frames that two chunks share")
         with gr.Accordion("Finish", open=False):
             fields["format"] = _choice("format", "Format")
@@ -208,8 +213,14 @@ class TransferForm:
         fields = request | {"video": None, "style_image": showable(request["style_image"]), "fit": request["fit"] or ""}
         updates = texts(self._fields | self._switches, fields) | texts(self._estimators, request["estimators"])
         updates |= texts(self._files, request["files"]) | self._followers.released
+        lost = {name: request[name] != TransferRequest.model_fields[name].default for name in WITHOUT_CONTROL}
+        lost["style_image"] = request["style_image"] and not fields["style_image"]
         for name, each in self._each.items():
-            updates |= each.restore(request["controls"][name] or {}, showable)
+            control = request["controls"][name] or {}
+            mask = showable(control.get("mask"))
+            updates |= each.restore(control, mask)
+            lost[f"the mask of {name}"] = control.get("mask") and not mask
+        warn_of_left_out(lost)
         chosen, camera = [name for name in CONTROLS if request["controls"][name]], request["camera"]
         return updates | {
             self._path: request["video"],

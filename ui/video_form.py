@@ -14,7 +14,7 @@ from backends.adapters.wan.variants import STARTER
 from backends.jobs.form_defaults import FormDefaults
 from backends.jobs.planning import overlaid
 from ui import markup
-from ui.controls import Followers, Request, Values, filled, number_box, texts
+from ui.controls import Followers, Request, Values, filled, number_box, texts, warn_of_left_out
 from ui.events import QUIET
 from ui.guardrail_choice import OFF, GuardrailChoice
 from ui.tab import Shared
@@ -185,6 +185,10 @@ class VideoForm:
         loras = [(lora["path"], lora["strength"], lora["expert"] or BY_NAME) for lora in request.get("loras") or ()]
         for row, values in zip(self._loras, [*loras, *[("", 1.0, BY_NAME)] * LORA_ROWS], strict=False):
             updates |= zip(row, values, strict=True)
+        usual_end = _defaults(request["model"], request["recipe"], VIDEO).get("video_keep")
+        lost = {name: request.get(name) and not shown for name, shown in pictures.items()}
+        lost["video_keep"] = request.get("video") and request.get("video_keep") not in (None, usual_end)
+        warn_of_left_out(lost | {f"LoRAs after the first {LORA_ROWS}": loras[LORA_ROWS:]})
         return updates | self._followers.released
 
     def settled(self, values: Values) -> Request:

@@ -1,12 +1,15 @@
 """The queue and the gallery, in a real browser, with a network that drops and many tabs."""
 
 import csv
+import json
 
+import numpy as np
 from gradio_client import Client
 from playwright.sync_api import expect
 
 from backends.jobs.home import Home
 from backends.jobs.queue import Queue
+from backends.media.images import write_png
 from tests.support.processes import wait_until
 from tests.support.transfer import transfer_request
 from tests.support.yue2 import song_request
@@ -65,6 +68,7 @@ def test_pause_reorder_search_compare_reuse_and_delete(page, server, ask, yue2, 
     page.get_by_role("tab", name="Queue and history").click()
     page.locator("#dropped input[type=file]").set_input_files(Home(server.home).output_of(jobs[3]) / "frames/00000.png")
     expect(page.locator("#transfer-prompt textarea")).to_have_value("fourth")
+    expect(page.get_by_text("Not restored")).to_have_count(0)
     click("Restyle")
     wait_until(lambda: queue.newest().id > jobs[3] + 1 and queue.current() is None)
     assert queue.newest().result["request"] == queue.get(jobs[3]).result["request"] | {"compare_source": True}
@@ -81,6 +85,25 @@ def test_pause_reorder_search_compare_reuse_and_delete(page, server, ask, yue2, 
         prompts = {int(row["job"]): row["prompt"] for row in csv.DictReader(file)}
     assert (prompts[jobs[0]], jobs[1] in prompts) == ("'=first 100%", False)
     client.close()
+
+
+def test_restoring_names_what_the_form_cannot_hold(page, tmp_path, pictures):
+    """A picture from outside the home folder is not the page's to show."""
+    picture, loras = str(pictures["image"]), [{"path": "a.safetensors"}] * 5
+    restyling = {"model": "cosmos-transfer25", "video": picture, "shift": 2, "max_frames": 9, "style_frame": 0}
+    cases = {
+        "image, LoRAs after the first 4": {"model": "wan22-ti2v-5b", "prompt": "a", "image": picture, "loras": loras},
+        "video, video_keep": {"model": "cosmos3-nano", "prompt": "a", "video": picture, "video_keep": "first"},
+        "max_frames, style_frame, the mask of vis": restyling | {"controls": {"vis": {"mask": picture}}},
+    }
+    for names, request in cases.items():
+        write_png(np.zeros((8, 8, 3), np.uint8), tmp_path / "a.png", json.dumps({"version": 1, "request": request}))
+        page.reload()
+        page.get_by_role("tab", name="Queue and history").click()
+        page.locator("#dropped input[type=file]").set_input_files(tmp_path / "a.png")
+        expect(page.get_by_text(f"Not restored: {names}.")).to_be_visible()
+    page.get_by_role("button", name="Style, sampling and chunks").click()
+    expect(page.locator("#transfer-shift").get_by_role("textbox")).to_have_value("2.0")
 
 
 def test_a_job_outlives_a_dropped_network_a_reload_and_eight_tabs(browser, server, ask):
