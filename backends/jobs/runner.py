@@ -46,8 +46,6 @@ class Runner:
         self.planned_bytes = 0
         self._unsaved: dict[Path, Mapping[str, torch.Tensor]] = {}
         """The last state that a full disk refused, by its place in the job's resume folder."""
-        self._is_first_use = False
-        """Whether the card has just been measured. The next job compiles kernels, so its times say little."""
         if device is None and not self.engine.device.is_gpu and (notice := mismatch_notice(installed_build())):
             self.engine.notices.append(notice)
 
@@ -77,16 +75,14 @@ class Runner:
             with naming_full_disk(error.filename or out):
                 raise
         resume.finish()
-        if len(runs) == 1 and not resume.has_begun and not self._is_first_use:
+        if len(runs) == 1 and not resume.has_begun:
             self._timings.learn(self.machine(options), job, runs[0].seconds)
-        self._is_first_use = False
         return result
 
     def machine(self, options: MemoryOptions, speed: str = "exact", listener: Listener | None = None) -> Machine:
         """As it is now. The first call on a card calibrates it, and the first for a lossy speed tries its kernels."""
         machine = this_machine(self.engine.device.card(), options)
         if self._timings.wants_calibration(machine):
-            self._is_first_use = True
             self.engine.drop()
             try:
                 self._timings.calibrate(self.engine, machine)
@@ -99,7 +95,6 @@ class Runner:
             return machine
         if listener:
             listener.progress(Progress("trial"))
-        self._is_first_use = True
         self.engine.drop()
         try:
             return replace(machine, quick=self._timings.try_kernels(self.engine, machine))

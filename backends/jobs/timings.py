@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 KEPT_JOBS = 12
 """For each phase of each model."""
+SHORT_SECONDS = 60
+"""A phase's first run compiles its kernels, which would be a large share of a time shorter than this."""
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -84,7 +86,9 @@ class Timings:
         for phase, counted in job.counted_seconds.items():
             if counted > 0 and seconds.get(phase, 0) > 0:
                 name = past_name(job.task.request.model, job.task.request.speed, phase)
-                record.past[name] = [*record.past.get(name, []), (counted, seconds[phase])][-KEPT_JOBS:]
+                is_skewed = machine.has_fused_kernels and name not in record.past and seconds[phase] < SHORT_SECONDS
+                learnt = [] if is_skewed else [(counted, seconds[phase])]
+                record.past[name] = [*record.past.get(name, []), *learnt][-KEPT_JOBS:]
         self._write(machine, record)
 
     def _path(self, machine: Machine) -> Path:

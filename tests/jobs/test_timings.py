@@ -68,15 +68,16 @@ def test_past_jobs_correct_the_next_plan_unless_their_record_is_damaged(shoehorn
         assert predicted() == pytest.approx(counted)
 
 
-def test_the_job_that_follows_a_calibration_teaches_nothing(shoehorn, ask, monkeypatch):
-    """It compiles the kernels, which later jobs do not."""
-    wanted = iter([True])
-    monkeypatch.setattr(Timings, "wants_calibration", lambda *_: next(wanted, False))
-    monkeypatch.setattr(Timings, "calibrate", lambda *_: None)
-    for learnt in (0, 1):
-        shoehorn.run(ask(steps=1, frames=1))
-        past = shoehorn.runner.machine(MemoryOptions()).past
-        assert len(past.get("wan22-ti2v-5b denoise", [])) == learnt
+@pytest.mark.parametrize(
+    ("is_fused", "seconds", "learnt"), [(True, 20, [0, 1]), (True, 600, [1, 2]), (False, 20, [1, 2])]
+)
+def test_a_first_run_teaches_nothing_if_compiling_may_be_much_of_it(shoehorn, ask, is_fused, seconds, learnt):
+    timings, card = Timings(shoehorn.home), replace(CARD, has_fused_kernels=is_fused)
+    for speed, name in (("exact", "wan22-ti2v-5b denoise"), ("fast", "wan22-ti2v-5b denoise fast")):
+        job = shoehorn.plan(ask(speed=speed))
+        for count in learnt:
+            timings.learn(card, job, {"denoise": seconds})
+            assert len(timings.applied_to(card).past[name]) == count
 
 
 def test_a_correction_stays_within_what_was_seen_and_a_short_job_hardly_moves_a_long_one():
