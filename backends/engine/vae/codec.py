@@ -58,9 +58,8 @@ def decode(phase: Phase, geometry: VaeGeometry, weights: Weights, latents: Tenso
     width = geometry.decoder_stages()[0].channels
     with _layers(phase, weights, geometry.decoder_shapes(), width, total > 1) as layers:
         decoder = Decoder(geometry, layers)
-        for index, latent in enumerate(
-            torch.addcmul(mean, latents.permute(1, 2, 3, 0), std).to(phase.dtype).contiguous()
-        ):
+        unscaled = torch.addcmul(mean, latents.permute(1, 2, 3, 0), std).to(phase.dtype).contiguous()
+        for index, latent in enumerate(unscaled):
             on_device = latent.to(phase.device.torch, non_blocking=True)
             for frame in decoder.frames(on_device, is_first=index == 0):
                 yield frame.clamp_(-1, 1)

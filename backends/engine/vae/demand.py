@@ -127,8 +127,8 @@ def _demand(
     # A convolution's weight is copied when it runs on a short window, and the middle attention needs room too.
     scratch = max(counts) * size + scratch_bytes(tally.largest_frame, latent_pixels**2)
     work = replace(tally.work, traffic=tally.work.traffic * size, plain_traffic=1.5 * tally.work.traffic * size)
-    # A clip's decode has reserved this much more after another phase than in an empty allocator.
     is_clip_decode = name == "decode" and frames > 1
+    # It has reserved this much more after another phase than in an empty allocator.
     unlucky = 2 * max(counts) * size * is_clip_decode
     setups = []
     for band in sorted({min(limit, whole) for limit in BAND_BYTES}, reverse=True):
@@ -148,9 +148,8 @@ def _demand(
                     work=replace(work, spilled=work.spilled + 3 * spill * frames // 2),
                 )
             )
-    held = (
-        sum(count * 16 // 9 if is_enlarging(name) else count for name, count in zip(shapes, counts, strict=True)) * size
-    )
+    enlarging = sum(math.prod(shape) for name, shape in shapes.items() if is_enlarging(name))
+    held = (sum(counts) + enlarging * 7 // 9) * size  # Their nine taps are held as sixteen.
     stored = {name: weights[name].held_as(type_name) for name in shapes if name in weights}
     source = source_of(stored) if stored else Source(held)
     return PhaseDemand(name, tuple(setups), fixed_bytes=held, source=source, prelude_bytes=held + 4 * max(counts))

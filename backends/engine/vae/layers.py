@@ -85,11 +85,8 @@ class Layers:
 
     def enlarge(self, name: str, x: Tensor) -> Tensor:
         """Each pixel doubled and then a 3x3 convolution, done as four of 2x2 on the pixels as they are."""
-        kernel, bias, (height, width, channels) = (
-            self._weights[f"{name}.weight"],
-            self._weights[f"{name}.bias"],
-            x.shape,
-        )
+        kernel, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+        height, width, channels = x.shape
         out = x.new_empty(height, 2, width, 2, len(bias))
         for start, stop in self._bands(height, 4 * width * (channels + len(bias)) * bias.element_size()):
             first = max(start - 1, 0)
