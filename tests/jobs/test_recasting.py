@@ -10,20 +10,16 @@ from safetensors.torch import load_file
 from tests.support import files
 from tests.support.jobs import Shoehorn
 
-DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 FOLDERS_BESIDE = ("controlnet", "YuE2-Vae")
 
 
-def retyped(checkpoint, folder, *types):
-    """A copy whose weights went through each type in turn."""
+def retyped(checkpoint, folder, rounded_to, saved_as):
+    """A copy of the checkpoint, and of the folders that its model finds beside it."""
     for name in (checkpoint.name, *FOLDERS_BESIDE):
         if checkpoint.with_name(name).exists():
             shutil.copytree(checkpoint.with_name(name), folder / name)
     for path in folder.rglob("*.safetensors"):
-        tensors = load_file(path)
-        for dtype in types:
-            tensors = {name: each.to(dtype, copy=True) for name, each in tensors.items()}
-        files.save(path, tensors)
+        files.save(path, {name: each.to(rounded_to).to(saved_as) for name, each in load_file(path).items()})
     return str(folder / checkpoint.name)
 
 
@@ -38,8 +34,8 @@ def retyped(checkpoint, folder, *types):
     ],
 )
 def test_a_job_equals_one_whose_weights_the_host_converted(samples, tmp_path, family, stored, dtype):
-    checkpoint, app = Path(samples[family]["checkpoint"]), Shoehorn(tmp_path / "app", DEVICE)
-    narrow = retyped(checkpoint, tmp_path / "narrow", stored)
+    checkpoint, app = Path(samples[family]["checkpoint"]), Shoehorn(tmp_path / "app", device=None)
+    narrow = retyped(checkpoint, tmp_path / "narrow", stored, stored)
     wide = retyped(checkpoint, tmp_path / "wide", stored, torch.float32)
 
     def latents(folder, seed, **memory):
