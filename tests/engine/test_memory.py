@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from backends.engine.kernels.plain import Kernels
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import FIVE_B, I2V, T2V, Recorder
 from tests.support.transfer import moving_blocks, save_frames, transfer_request
@@ -108,6 +109,23 @@ def test_a_transfer_job_stays_within_its_plan_in_every_chunk(shoehorn, transfer,
     for phase in (phase for phase in plan.phases if phase.name in ("text", "encode", "denoise", "decode")):
         assert 0 < counter.peaks[phase.name] <= phase.vram_bytes + on_host + phase.settings.get("spill_bytes", 0)
     assert max(at_start) < on_host
+
+
+def test_transfers_close_count_is_of_the_weights_that_are_expanded_at_once(shoehorn, transfer, tmp_path, monkeypatch):
+    request = transfer_request(transfer, save_frames(tmp_path / "frames", moving_blocks(5)), steps=1)
+    task, expand, alive, levels = shoehorn.plan(request).task, Kernels.expand_scaled, weakref.WeakSet(), []
+
+    def counting(kernels, data, scale, out):
+        alive.add(out.untyped_storage())
+        levels.append(sum(storage.nbytes() for storage in alive))
+        return expand(kernels, data, scale, out)
+
+    def counted(method):
+        return next(each for each in task.demands(method, "float32") if each.name == "denoise").setups[0].lean_bytes
+
+    monkeypatch.setattr(Kernels, "expand_scaled", counting)
+    shoehorn.run(request, quantization="int8")
+    assert counted("int8") - counted("none") == max(levels)
 
 
 def test_nothing_stays_loaded_after_a_job_unless_nothing_is_offloaded(shoehorn, ask):

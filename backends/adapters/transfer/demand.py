@@ -17,7 +17,7 @@ from backends.engine.planning.work import Work
 from backends.engine.weights.costs import expansion_work, source_of
 from backends.engine.weights.layout import held_bytes
 from backends.engine.weights.reader import open_weights
-from backends.engine.weights.stored import Weights, bytes_of
+from backends.engine.weights.stored import Weights, bytes_of, under
 from backends.threads import THREADS
 from backends.units import MIB
 
@@ -34,6 +34,7 @@ STYLE_SHARE = 0.38
 """Of SigLIP's file that is its vision tower."""
 # A frame's costs on the CPU, in times its compression: reading it from footage, and the vis control's filter.
 READING, BLURRING = 0.1, 1.0 / THREADS
+STAGES = ("attn1.", "attn2.", "ff.")
 
 
 def repeated(demand: PhaseDemand, rounds: int, times: int = 1) -> PhaseDemand:
@@ -88,13 +89,18 @@ def denoise_demand(
     """`passes` are those of all chunks."""
     geometry, blocks, size = nets.geometry, nets.blocks(type_name, has_style), bytes_of(type_name, 1)
     width, count, patch = geometry.width, len(nets.weights), (LATENT_CHANNELS + 2) * PATCH**2
-    expanded = max(sum(weight.expanded_bytes(type_name) for weight in block.values()) for block in blocks)
+
+    def expanded_under(prefix: str) -> int:
+        return max(sum(each.expanded_bytes(type_name) for each in under(block, prefix).values()) for block in blocks)
+
+    # A block expands one stage at a time, beside its control's joint. The plain count keeps room for them all.
+    expanded, at_once = expanded_under(""), max(map(expanded_under, STAGES)) + expanded_under("before_proj.")
     steady = (
         tokens * (count + 2) * width * size  # Each net's state, and the keys and values of the one that is running.
         + tokens * ((count + 2) * patch * size + 4 * geometry.attention_head_dim + 8 * patch)
         + count * width * (2 * patch * size + 16 * 128)
         + TEXT_TOKENS * (2 * count * geometry.text_embed_dim + (4 + count) * width) * size
-        + expanded + 16 * width * geometry.adaln_lora_dim
+        + 16 * width * geometry.adaln_lora_dim
     )  # fmt: skip
     largest = max(weight.count for weight in blocks[0].values()) if expanded else 0
     traffic = 30 * tokens * width * size
@@ -113,20 +119,21 @@ def denoise_demand(
     setups = tuple(
         Setup(
             steady
+            + expanded
             + chunk * max(3 * width + geometry.ffn_width, 6 * width) * size
             + scratch_bytes(max(largest, chunk * width), chunk * max(tokens, TEXT_TOKENS)),
             settings={"chunk_tokens": chunk},
             ram_bytes=ram + reuse_bytes(values, skips_steps),
             sweeps=passes,
             slowdown=1 + 256 / chunk,
-            lean_bytes=steady + chunk * max(2 * width + geometry.ffn_width, 4 * width) * size,
+            lean_bytes=steady + at_once + chunk * max(2 * width + geometry.ffn_width, 4 * width) * size,
             work=work + Work(launches=40 * -(-tokens // chunk) * passes * len(blocks)),
             roundable=Roundable(geometry.ffn_width * (2 * width + chunk), expanded // 3, *heads, (tokens, chunk)),
         )
         for chunk in chunk_sizes(tokens)
     )
     projection = geometry.crossattn_proj_in_channels * (geometry.text_embed_dim + TEXT_TOKENS)
-    prelude = max(projection * (size + 2), steady + 20 * width * width)
+    prelude = max(projection * (size + 2), steady + expanded + 20 * width * width)
     return PhaseDemand(
         "denoise", setups, tuple(map(held_bytes, blocks)), source=source_of(*blocks), prelude_bytes=prelude
     )
