@@ -1,1 +1,1 @@
-"""Speed and memory at full size, with random weights, beside peers. See docs/benchmarks.md."""
+"""Speed and memory at full size, with random weights, beside peers. See docs/reference/benchmarks.md."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from backends.adapters.video import Clip
-from backends.adapters.wan.geometry import TEXT_TOKENS
+from backends.adapters.video.clip import Clip
+from backends.adapters.wan.config import TEXT_TOKENS
 from backends.adapters.wan.variants import VARIANTS, Variant
 
 TIMESTEP = 900.0
@@ -37,7 +37,7 @@ class Suite:
     def inputs(self, clip: Clip) -> tuple[torch.Tensor, torch.Tensor]:
         """Latents and a prompt's embedding, exact in bfloat16."""
         generator = torch.Generator("cpu").manual_seed(0)
-        shapes = clip.latent_shape(self.variant.vae), (TEXT_TOKENS, self.variant.transformer.text_width)
+        shapes = clip.latent_shape(self.variant.vae), (TEXT_TOKENS, self.variant.transformer.text_dim)
         latents, prompt = (torch.randn(shape, generator=generator, device="cpu").bfloat16().float() for shape in shapes)
         return latents, prompt
 

@@ -16,17 +16,17 @@ from pathlib import Path
 import psutil
 from PIL import Image
 
-from backends.adapters.video import MAX_FRAMES, MAX_PROMPT_CHARACTERS
+from backends.adapters.video.request import MAX_FRAMES, MAX_PROMPT_CHARACTERS
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.weights import gguf_file, safetensors_file
 from backends.errors import BadInput
 from backends.files import MAX_JSON_DEPTH
 from backends.jobs.batch import items
-from backends.jobs.home import Home
 from backends.jobs.planning import prepare, read_request
-from backends.jobs.queue import MAX_WAITING, Queue
+from backends.jobs.queue.database import MAX_WAITING, Queue
 from backends.media import decoding
 from backends.media.video import ffmpeg_path
+from backends.store.home import Home
 from backends.units import GIB, MIB
 
 WAN = {"model": "wan22-ti2v-5b", "prompt": "a fox"}

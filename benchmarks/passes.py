@@ -17,12 +17,12 @@ import numpy as np
 import torch
 
 from backends.adapters import parse_request
-from backends.adapters.video import Clip
+from backends.adapters.video.clip import Clip
 from backends.adapters.wan.transformer import Conditions, load_transformer
 from backends.engine.planning.options import MemoryOptions
-from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.jobs.runner import Runner
+from backends.store.home import Home
 from backends.units import gib
 from benchmarks.cases import ACCURACY_CLIP, SUITES, TIMESTEP, Suite
 from benchmarks.measure import AS_ON_WINDOWS, Silent, call_in_own_process, in_own_process, recorded, seconds_of
@@ -47,7 +47,7 @@ def loaded(
     latents, prompt = suite.inputs(clip)
     conditions = Conditions(latents.shape[1:], [TIMESTEP], [prompt])
     with runner.engine.run(plan, Silent()) as run:
-        with run.phase(name) as phase, load_transformer(phase, expert.geometry, expert.weights, conditions) as model:
+        with run.phase(name) as phase, load_transformer(phase, expert.config, expert.weights, conditions) as model:
             yield lambda: model.predict(latents, 0, phase.report, is_last=False)[0]
         row |= {"torch_gib": gib(run.peak_vram_bytes[name]), "attention": run.attention[name]}
 

@@ -11,27 +11,27 @@ import torch
 from accelerate import init_empty_weights
 from diffusers import GGUFQuantizationConfig, WanTransformer3DModel
 
-from backends.adapters.video import Clip
-from backends.adapters.wan.geometry import PATCH
+from backends.adapters.video.clip import Clip
+from backends.adapters.wan.config import PATCH
 from benchmarks.cases import ACCURACY_CLIP, TIMESTEP, Suite
 from benchmarks.measure import recorded, relative_error, seconds_of
 from benchmarks.weights import DEVICE, random_weight
 
 
 def _load(suite: Suite, path: Path, device: str) -> Any:
-    geometry = suite.variant.transformer
-    config = {"num_attention_heads": geometry.heads, "ffn_dim": geometry.ffn_width, "num_layers": geometry.layers}
-    config |= {"in_channels": geometry.in_channels, "out_channels": geometry.out_channels}
+    config = suite.variant.transformer
+    saved = {"num_attention_heads": config.heads, "ffn_dim": config.ffn_dim, "num_layers": config.layers}
+    saved |= {"in_channels": config.in_channels, "out_channels": config.out_channels}
     if path.suffix == ".gguf":
-        (path.parent / "config.json").write_text(json.dumps(config | {"_class_name": "WanTransformer3DModel"}))
+        (path.parent / "config.json").write_text(json.dumps(saved | {"_class_name": "WanTransformer3DModel"}))
         quantization = GGUFQuantizationConfig(compute_dtype=torch.bfloat16)
         return WanTransformer3DModel.from_single_file(
             str(path), config=str(path.parent), quantization_config=quantization, torch_dtype=torch.bfloat16
         ).to(device)
     with init_empty_weights():
-        model = WanTransformer3DModel(**config)
+        model = WanTransformer3DModel(**saved)
     state = {}
-    for name, shape in geometry.shapes().items():  # The file's values, in the types that `from_pretrained` gives.
+    for name, shape in config.shapes().items():  # The file's values, in the types that `from_pretrained` gives.
         is_precise = any(part in model._keep_in_fp32_modules for part in name.split("."))
         state[name] = random_weight(name, shape).to(device, torch.float32 if is_precise else torch.bfloat16)
     model.load_state_dict(state, assign=True)
@@ -56,7 +56,7 @@ def _time_cases(model: Any, suite: Suite, contender: str) -> None:
             row["seconds"] = seconds_of(forward, case.repeats)
 
 
-def stock(suite: Suite, path: Path, with_offload: bool) -> None:
+def reference(suite: Suite, path: Path, with_offload: bool) -> None:
     model = _load(suite, path, DEVICE)
     _time_cases(model, suite, "stock")
     with recorded(weights=suite.name, contender="accuracy") as row:

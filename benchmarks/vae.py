@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from backends.adapters.video import Clip
-from backends.adapters.wan.identify import open_vae
+from backends.adapters.components.wan_vae import open_vae
+from backends.adapters.video.clip import Clip
 from backends.adapters.wan.variants import VARIANTS, Variant
 from backends.engine.devices.device import open_device
 from backends.engine.planning.machine import this_machine
@@ -22,7 +22,7 @@ from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.planner import make_plan
 from backends.engine.runtime import Engine
 from backends.engine.vae import codec
-from backends.engine.vae.demand import decode_demand, encode_demand
+from backends.engine.vae.estimates import decode_estimate, encode_estimate
 from backends.units import gib
 from benchmarks.measure import AS_ON_WINDOWS, Silent, in_own_process, recorded, relative_error, seconds_of
 from benchmarks.weights import DEVICE, random_weight, write_vae
@@ -49,9 +49,9 @@ def _run(engine: Engine, folder: Path, variant: Variant, clip: Clip, name: str, 
     """Times the phase as a job runs it, loading and the copy of each frame to the host included."""
     vae = open_vae(folder / f"{variant.name}.safetensors", None, variant.name, variant.vae_name, needs_encoder=True)
     machine = this_machine(engine.device.card(), MemoryOptions(budget_gib=budget, dtype="bfloat16"))
-    demand = {"decode": decode_demand, "encode": encode_demand}[name]
+    demand = {"decode": decode_estimate, "encode": encode_estimate}[name]
     plan = make_plan(
-        lambda _: [demand(vae.geometry, vae.weights, clip.frames, clip.height, clip.width, "BF16")],
+        lambda _: [demand(vae.config, vae.weights, clip.frames, clip.height, clip.width, "BF16")],
         machine,
         "stream",
         "none",
@@ -61,9 +61,9 @@ def _run(engine: Engine, folder: Path, variant: Variant, clip: Clip, name: str, 
     kept = []
     with engine.run(plan, Silent()) as run, run.phase(name) as phase:
         if name == "encode":
-            codec.encode(phase, vae.geometry, vae.weights, pictures, len(pictures))
+            codec.encode(phase, vae.config, vae.weights, pictures, len(pictures))
         else:
-            frames = codec.decode(phase, vae.geometry, vae.weights, latents)
+            frames = codec.decode(phase, vae.config, vae.weights, latents)
             if clip.frames == SHORT_FRAMES:
                 kept = [frame.cpu() for frame in frames]
             else:
@@ -90,7 +90,7 @@ def shoehorn(folder: Path) -> None:
 
 
 @torch.no_grad()
-def stock(folder: Path) -> None:
+def reference(folder: Path) -> None:
     from accelerate import init_empty_weights
     from diffusers import AutoencoderKLWan
 
@@ -132,7 +132,7 @@ def main() -> None:
         in_own_process(write_files, folder)
         in_own_process(shoehorn, folder)
         in_own_process(shoehorn, folder, environment=AS_ON_WINDOWS)
-        in_own_process(stock, folder)
+        in_own_process(reference, folder)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from backends.adapters.wan import catalogue
-from backends.adapters.wan.geometry import TextGeometry
+from backends.adapters.wan.config import TextConfig
 from backends.adapters.wan.variants import Variant
 from backends.engine.weights.host import TORCH_TYPES
 from backends.engine.weights.safetensors_file import safetensors_header
@@ -69,8 +69,8 @@ def write_transformer(path: Path, variant: Variant, seed: int = 0, type_name: st
 
 def write_text_encoder(path: Path) -> Path:
     """UMT5-XXL as Q4_K_M, with a vocabulary of the real length inside."""
-    geometry, tensors = TextGeometry(), {}
-    for name, shape in geometry.shapes().items():
+    config, tensors = TextConfig(), {}
+    for name, shape in config.shapes().items():
         if len(shape) == 1 or "relative" in name:
             tensor = random_weight(name, shape).float().cpu().numpy()
         else:
@@ -78,7 +78,7 @@ def write_text_encoder(path: Path) -> Path:
             tensor = ggml.random_blocks(packing, shape, _generator(name, 0)), packing
         tensors[spellings.llama_cpp_text(name)] = tensor
     pieces = ["<pad>", "</s>", "<unk>", "▁", *map(chr, range(33, 127))]
-    pieces += [f"▁w{number}" for number in range(geometry.vocabulary - len(pieces))]
+    pieces += [f"▁w{number}" for number in range(config.vocabulary - len(pieces))]
     vocabulary = [(piece, -5.0) for piece in pieces]
     return ggml.write_gguf(path, tensors, "t5encoder", lambda writer: ggml.embed_vocabulary(writer, vocabulary))
 

@@ -18,16 +18,16 @@ LAYERS = (
     ("backends.files",),
     ("backends.engine", "backends.media"),
     ("backends.adapters",),
+    ("backends.store",),
     ("backends.jobs",),
+    ("shoehorn",),
     ("ui",),
     ("training",),
     ("tests", "benchmarks"),
 )
 """Each may import only those above it, and not its neighbours in the row."""
-BELOW_THE_RUNTIME = ("devices", "weights", "planning", "kernels", "streaming", "tokens")
-ABOVE_THEM = ("runtime", "solver", "calibration", "prompt_cache", "vae", "audio_vae")
-LENT = tuple(f"backends.adapters.wan.{name}" for name in ("identify", "preview", "variants"))
-"""Both Cosmos models use Wan's autoencoder."""
+BELOW_THE_RUNTIME = ("devices", "weights", "planning", "kernels", "streaming", "decoding")
+ABOVE_THEM = ("runtime", "sampling", "autotune", "calibration", "prompt_cache", "vae", "audio_vae")
 
 
 def within(name, *packages):
@@ -44,13 +44,13 @@ def is_wrong_way(module, name):
     is_foreign = family and own == "backends.adapters" and not within(module, family, "backends.adapters.__init__")
     return any((
         within(name, *(each for layer in LAYERS[row:] for each in layer if each != own)),
-        is_foreign and not (within(module, *FAMILIES) and within(name, *LENT)),
+        is_foreign,
         in_engine(module, "devices") and within(name, "backends.engine") and not in_engine(name, "devices"),
         in_engine(module, *BELOW_THE_RUNTIME) and in_engine(name, *ABOVE_THEM),
         in_engine(module, "weights", "planning", "kernels") and in_engine(name, "streaming"),
         within(name, "gradio") and own != "ui",
         within(name, "torch") and (own in ("ui", "backends.media") or in_engine(module, "planning")),
-        within(name, "diffusers") and not re.search(r"\.stock(_vae)?$|^backends\.jobs\.compare|^training", module),
+        within(name, "diffusers") and not re.search(r"\.reference(_vae)?$|^backends\.jobs\.compare|^training", module),
     ))  # fmt: skip
 
 
@@ -67,7 +67,11 @@ def wrong_imports(module, source):
 
 
 def test_imports_point_one_way():
-    paths = [path for package in ("presets", "backends", "ui", "training") for path in (ROOT / package).rglob("*.py")]
+    paths = [
+        path
+        for package in ("presets", "backends", "shoehorn", "ui", "training")
+        for path in (ROOT / package).rglob("*.py")
+    ]
     modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_bytes() for path in paths}
     assert [wrong for module, source in modules.items() for wrong in wrong_imports(module, source)] == []
 
@@ -83,10 +87,12 @@ def test_imports_point_one_way():
         ("backends.engine.devices.ram", "from ..weights import stored"),
         ("backends.adapters.wan.task", "from ..cosmos3 import task"),
         ("backends.adapters.transfer.task", "from backends.adapters.wan import pipeline"),
-        ("backends.adapters.video", "from backends.adapters.wan.variants import VARIANTS"),
+        ("backends.adapters.cosmos3.components", "from backends.adapters.wan import identify"),
+        ("backends.store.timings", "from backends.jobs.planning import PlannedJob"),
+        ("backends.adapters.video.clip", "from backends.adapters.wan.variants import VARIANTS"),
         ("backends.jobs.runner", "from tests.support import jobs"),
         ("backends.jobs.runner", "import diffusers"),
-        ("ui.page", "from torch import Tensor"),
+        ("ui.web.page", "from torch import Tensor"),
     ],
 )
 def test_a_wrong_import_is_noticed(module, source):
@@ -104,7 +110,7 @@ def test_a_job_imports_neither_bitsandbytes_nor_diffusers():
     """On some processors, importing the first downloads a kernel and runs it. The second doubles the start-up."""
     pipelines = ", ".join(f"{family}.pipeline" for family in FAMILIES)
     unwanted = "{'bitsandbytes', 'diffusers'}"
-    check = f"import sys, backends.jobs.worker, {pipelines}; sys.exit(bool({unwanted} & set(sys.modules)))"
+    check = f"import sys, backends.jobs.queue.worker, {pipelines}; sys.exit(bool({unwanted} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check], cwd=ROOT).returncode == 0
 
 

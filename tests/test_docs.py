@@ -7,9 +7,9 @@ import shlex
 
 from backends.adapters import parse_request
 from tests.support.processes import ROOT
-from ui.arguments import parse_arguments
+from ui.cli.arguments import parse_arguments
 
-PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
 
 
 def prose(page):
@@ -57,6 +57,6 @@ def test_example_commands_and_requests_are_accepted(tmp_path):
 def test_troubleshooting_quotes_real_messages():
     trees = (ast.parse(path.read_bytes()) for package in ("backends", "ui") for path in (ROOT / package).rglob("*.py"))
     said = "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
-    quoted = re.findall(r"\*\*(.+?)\*\*", PAGES[ROOT / "docs/troubleshooting.md"])
+    quoted = re.findall(r"\*\*(.+?)\*\*", PAGES[ROOT / "docs/reference/troubleshooting.md"])
     assert len(quoted) > 20
     assert [words for words in quoted if words not in said] == []

@@ -17,7 +17,7 @@ from backends.engine.weights.reader import open_weights
 from backends.engine.weights.stored import placeholder
 from backends.jobs.batch.items import read_items
 from backends.jobs.batch.manifest import Manifest
-from backends.jobs.history import request_in
+from backends.jobs.queue.history import request_in
 from backends.media.audio import save_sound
 from backends.media.decoding import stream_from
 from backends.media.footage import open_footage

@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from backends.engine import solver
-from backends.engine.kernels import attention
+from backends.engine.sampling import solver
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import FIVE_B, I2V, SMALL, Recorder, Shoehorn, error
 from tests.support.transfer import moving_blocks, save_frames, transfer_request

@@ -1,1 +1,1 @@
-"""Trains and scores the starter model. See docs/starter.md."""
+"""Trains and scores the starter model. See docs/reference/starter.md."""

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from backends.adapters.wan.geometry import PATCH, TEXT_TOKENS, TextGeometry, TransformerGeometry
+from backends.adapters.wan.config import PATCH, TEXT_TOKENS, TextConfig, TransformerConfig
 from backends.adapters.wan.text_encoder import position_buckets
-from backends.adapters.wan.transformer import rotary_turns
-from backends.engine.waves import timestep_waves
+from backends.adapters.wan.transformer import rope_cos_sin
+from backends.engine.embeddings import timestep_embedding
 from training.captions import ROW_TOKENS
 
 HIDDEN = -1e4
@@ -18,16 +18,16 @@ HIDDEN = -1e4
 
 
 class BatchedTextEncoder:
-    def __init__(self, geometry: TextGeometry, device: torch.device) -> None:
-        self._geometry = geometry
-        self._buckets = F.one_hot(position_buckets(ROW_TOKENS, geometry), geometry.buckets).to(device)
+    def __init__(self, config: TextConfig, device: torch.device) -> None:
+        self._config = config
+        self._buckets = F.one_hot(position_buckets(ROW_TOKENS, config), config.buckets).to(device)
 
     def __call__(self, weights: Mapping[str, Tensor], ids: Tensor) -> Tensor:
         """[captions, tokens, width], with zeros for padding."""
-        geometry, table = self._geometry, weights["shared.weight"]
+        config, table = self._config, weights["shared.weight"]
 
         def norm(name: str, x: Tensor) -> Tensor:
-            return F.rms_norm(x, (geometry.width,), weights[f"{name}.weight"], geometry.eps)
+            return F.rms_norm(x, (config.width,), weights[f"{name}.weight"], config.eps)
 
         def linear(name: str, x: Tensor) -> Tensor:
             return F.linear(x, weights[f"{name}.weight"])
@@ -35,10 +35,10 @@ class BatchedTextEncoder:
         # Products in place of look-ups, whose gradients need a sort.
         x = (ids[..., None] == torch.arange(len(table), device=ids.device)).to(table.dtype) @ table
         padding = (ids == 0).to(x.dtype)
-        for index in range(geometry.layers):
+        for index in range(config.layers):
             layer = f"encoder.block.{index}.layer"
             name, normed = f"{layer}.0.SelfAttention", norm(f"{layer}.0.layer_norm", x)
-            q, k, v = (_heads(linear(f"{name}.{part}", normed), geometry.heads) for part in "qkv")
+            q, k, v = (_heads(linear(f"{name}.{part}", normed), config.heads) for part in "qkv")
             bias = self._buckets.to(x.dtype) @ weights[f"{name}.relative_attention_bias.weight"]
             scores = q @ k.mT + bias.permute(2, 0, 1) + HIDDEN * padding[:, None, None]
             x = x + linear(f"{name}.o", (scores.softmax(dim=-1) @ v).transpose(1, 2).flatten(2))
@@ -49,12 +49,12 @@ class BatchedTextEncoder:
 
 
 class BatchedTransformer:
-    def __init__(self, geometry: TransformerGeometry, grid: tuple[int, int, int], device: torch.device) -> None:
+    def __init__(self, config: TransformerConfig, grid: tuple[int, int, int], device: torch.device) -> None:
         """`grid` is in tokens: frames, rows and columns."""
-        self._geometry = geometry
-        cos, sin = rotary_turns(grid, geometry.head_width).to(device).unbind(2)
+        self._config = config
+        cos, sin = rope_cos_sin(grid, config.head_dim).to(device).unbind(2)
         self._turns = torch.stack([torch.stack([cos, cos], dim=2), torch.stack([-sin, sin], dim=2)])[:, :, None]
-        self._waves = timestep_waves(range(1001), geometry.time_width).to(device)
+        self._waves = timestep_embedding(range(1001), config.freq_dim).to(device)
 
     def __call__(
         self, weights: Mapping[str, Tensor], latents: Tensor, timesteps: Tensor, present: Tensor, text: Tensor,
@@ -65,14 +65,14 @@ class BatchedTransformer:
         `timesteps` (whole numbers) and `present` are [clips, frames]. A frame that is not present is not attended to,
         so that one batch holds clips of every length.
         """
-        geometry, dtype = self._geometry, text.dtype
-        width, eps, (cos, sin) = (geometry.width,), geometry.eps, self._turns.to(dtype)
+        config, dtype = self._config, text.dtype
+        width, eps, (cos, sin) = (config.width,), config.eps, self._turns.to(dtype)
 
         def linear(name: str, x: Tensor) -> Tensor:
             return F.linear(x, weights[f"{name}.weight"].flatten(1), weights[f"{name}.bias"])
 
         def rotated(x: Tensor) -> Tensor:
-            pairs = x.unflatten(2, (geometry.heads, -1, 2))
+            pairs = x.unflatten(2, (config.heads, -1, 2))
             return torch.addcmul(pairs * cos, pairs.flip(4), sin).flatten(2)
 
         def attention(name: str, x: Tensor, context: Tensor | None, bias: Tensor) -> Tensor:
@@ -82,7 +82,7 @@ class BatchedTransformer:
             k = F.rms_norm(linear(f"{name}.to_k", source), width, weights[f"{name}.norm_k.weight"], eps)
             if context is None:
                 q, k = rotated(q), rotated(k)
-            q, k, v = (_heads(part, geometry.heads) for part in (q, k, linear(f"{name}.to_v", source)))
+            q, k, v = (_heads(part, config.heads) for part in (q, k, linear(f"{name}.to_v", source)))
             with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
                 attended = F.scaled_dot_product_attention(q, k, v, bias[:, None, None])
             return linear(f"{name}.to_out.0", attended.transpose(1, 2).flatten(2)).view(x.shape)
@@ -102,7 +102,7 @@ class BatchedTransformer:
         # Wan attends to all the padding after a prompt. Its rows are alike, so a few weighted ones stand for them.
         used = text_tokens.sum(dim=1, keepdim=True)
         text_bias = (((TEXT_TOKENS - used) / (text.shape[1] - used)).log() * ~text_tokens).to(dtype)
-        for index in range(geometry.layers):
+        for index in range(config.layers):
             name = f"blocks.{index}"
             shift, scale, gate, *later = (block_time + weights[f"{name}.scale_shift_table"]).unbind(3)
             x = torch.addcmul(x, attention(f"{name}.attn1", modulated(x, shift, scale), None, frame_bias), gate)

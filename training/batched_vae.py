@@ -9,32 +9,32 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.engine.vae.geometry import Stage, VaeGeometry
+from backends.engine.vae.config import Stage, VaeConfig
 
 
 class BatchedVae:
-    def __init__(self, geometry: VaeGeometry, weights: Mapping[str, Tensor]) -> None:
-        self._geometry, self._weights = geometry, weights
+    def __init__(self, config: VaeConfig, weights: Mapping[str, Tensor]) -> None:
+        self._config, self._weights = config, weights
 
     def encode(self, clips: Tensor) -> Tensor:
         """The posterior's mean."""
-        (count, frames, rows, columns, _), patch = clips.shape, self._geometry.patch
+        (count, frames, rows, columns, _), patch = clips.shape, self._config.patch
         x = clips.to(self._weights["quant_conv.bias"].dtype)
         x = x.reshape(count, frames, rows // patch, patch, columns // patch, patch, 3)
         x = self._convolve("encoder.conv_in", x.permute(0, 1, 2, 4, 6, 5, 3).flatten(4))
-        for stage in self._geometry.encoder_stages():
+        for stage in self._config.encoder_stages():
             x = self._shrink(stage, self._resnets(stage, x)) + _averaged(stage, x)
         x = self._convolve("encoder.conv_out", F.silu(self._norm("encoder.norm_out", self._middle("encoder", x))))
-        return self._convolve("quant_conv", x)[..., : self._geometry.latent_channels]
+        return self._convolve("quant_conv", x)[..., : self._config.latent_channels]
 
     def decode(self, latents: Tensor) -> Tensor:
         x = self._convolve("post_quant_conv", latents.to(self._weights["post_quant_conv.bias"].dtype))
         x = self._middle("decoder", self._convolve("decoder.conv_in", x))
-        for stage in self._geometry.decoder_stages():
+        for stage in self._config.decoder_stages():
             hidden = self._resnets(stage, x)
             x = self._enlarge(stage, hidden) + _repeated(stage, x) if stage.resampler else hidden
         x = self._convolve("decoder.conv_out", F.silu(self._norm("decoder.norm_out", x)))
-        patch = self._geometry.patch
+        patch = self._config.patch
         return torch.unflatten(x, 4, (3, patch, patch)).permute(0, 1, 2, 6, 3, 5, 4).flatten(4, 5).flatten(2, 3)
 
     def _convolve(self, name: str, x: Tensor, stride: tuple[int, int, int] = (1, 1, 1)) -> Tensor:

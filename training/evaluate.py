@@ -15,8 +15,8 @@ from backends.adapters import parse_request
 from backends.adapters.wan.variants import STARTER
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Progress
-from backends.jobs.home import Home
 from backends.jobs.runner import Runner
+from backends.store.home import Home
 from training.scorer import Pixels, exam, score
 
 

@@ -9,28 +9,28 @@ from transformers import PreTrainedTokenizerFast, UMT5Config, UMT5EncoderModel
 
 import presets
 from backends.adapters.wan.variants import STARTER
-from backends.engine.vae.geometry import VaeGeometry
+from backends.engine.vae.config import VaeConfig
 from training.captions import END, PAD, UNKNOWN, word_tokenizer
 from training.head_start import start_transformer, start_vae
 
 RECIPE = presets.recipe("wan", "official", STARTER.name)
 
 
-def vae_config(geometry: VaeGeometry) -> dict[str, Any]:
+def vae_config(config: VaeConfig) -> dict[str, Any]:
     return {
-        "base_dim": geometry.encoder_width,
-        "decoder_base_dim": geometry.decoder_width,
-        "z_dim": geometry.latent_channels,
-        "dim_mult": list(geometry.multipliers),
-        "num_res_blocks": geometry.resnets_per_stage,
-        "temperal_downsample": list(geometry.time_downsamples),
-        "is_residual": geometry.has_shortcuts,
-        "in_channels": geometry.pixel_channels,
-        "out_channels": geometry.pixel_channels,
-        "patch_size": geometry.patch if geometry.patch > 1 else None,
-        "scale_factor_spatial": geometry.space_stride,
-        "latents_mean": list(geometry.latents_mean),
-        "latents_std": list(geometry.latents_std),
+        "base_dim": config.encoder_width,
+        "decoder_base_dim": config.decoder_width,
+        "z_dim": config.latent_channels,
+        "dim_mult": list(config.multipliers),
+        "num_res_blocks": config.resnets_per_stage,
+        "temperal_downsample": list(config.time_downsamples),
+        "is_residual": config.has_shortcuts,
+        "in_channels": config.pixel_channels,
+        "out_channels": config.pixel_channels,
+        "patch_size": config.patch if config.patch > 1 else None,
+        "scale_factor_spatial": config.space_stride,
+        "latents_mean": list(config.latents_mean),
+        "latents_std": list(config.latents_std),
     }
 
 
@@ -42,7 +42,7 @@ def new_vae() -> AutoencoderKLWan:
 
 def new_text_encoder() -> UMT5EncoderModel:
     text = STARTER.text
-    sizes = {"d_model": text.width, "d_kv": text.head_width, "d_ff": text.ffn_width, "num_heads": text.heads}
+    sizes = {"d_model": text.width, "d_kv": text.head_dim, "d_ff": text.ffn_dim, "num_heads": text.heads}
     encoder = UMT5EncoderModel(
         UMT5Config(vocab_size=text.vocabulary, num_layers=text.layers, dropout_rate=0.0, **sizes)
     )
@@ -51,11 +51,11 @@ def new_text_encoder() -> UMT5EncoderModel:
 
 
 def new_transformer() -> WanTransformer3DModel:
-    geometry = STARTER.transformer
+    config = STARTER.transformer
     transformer = WanTransformer3DModel(
-        num_attention_heads=geometry.heads, attention_head_dim=geometry.head_width, in_channels=geometry.in_channels,
-        out_channels=geometry.out_channels, text_dim=geometry.text_width, freq_dim=geometry.time_width,
-        ffn_dim=geometry.ffn_width, num_layers=geometry.layers,
+        num_attention_heads=config.heads, attention_head_dim=config.head_dim, in_channels=config.in_channels,
+        out_channels=config.out_channels, text_dim=config.text_dim, freq_dim=config.freq_dim,
+        ffn_dim=config.ffn_dim, num_layers=config.layers,
     )  # fmt: skip
     start_transformer(transformer)
     return transformer

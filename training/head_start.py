@@ -49,11 +49,11 @@ def _pass_noise_through(transformer: WanTransformer3DModel) -> None:
     head.weight.copy_(embedding.weight.flatten(2).permute(2, 1, 0).flatten(0, 1) * math.sqrt(2) * values / width)
 
 
-def _aim(attention: Module, head: int, offset: tuple[int, int, int], head_width: int) -> None:
+def _aim(attention: Module, head: int, offset: tuple[int, int, int], head_dim: int) -> None:
     """Makes a head look at one neighbour, through each axis's fastest rotary pair, which turns a radian a token."""
-    spatial = 2 * (head_width // 6)
-    for start, steps in zip((0, head_width - 2 * spatial, head_width - spatial), offset, strict=True):
-        pair = slice(head * head_width + start, head * head_width + start + 2)
+    spatial = 2 * (head_dim // 6)
+    for start, steps in zip((0, head_dim - 2 * spatial, head_dim - spatial), offset, strict=True):
+        pair = slice(head * head_dim + start, head * head_dim + start + 2)
         for part, angle in (("q", steps), ("k", 0)):
             projection = attention.get_submodule(f"to_{part}")
             projection.get_parameter("weight")[pair] = 0

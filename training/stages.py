@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module
 
-from backends.adapters.wan.geometry import PATCH
-from backends.adapters.wan.preview import FACTORS
+from backends.adapters.video.preview import FACTORS
+from backends.adapters.wan.config import PATCH
 from backends.adapters.wan.variants import STARTER
 from backends.engine.devices.device import Device
-from backends.engine.schedule import TRAIN_STEPS
+from backends.engine.sampling.schedule import TRAIN_STEPS
 from training.batched_denoiser import BatchedTextEncoder, BatchedTransformer
 from training.batched_vae import BatchedVae
 from training.captions import PHRASINGS, caption_table

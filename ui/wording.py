@@ -1,8 +1,8 @@
 """Plans and progress in words, for the terminal and the page alike."""
 
 from backends.engine.progress import Progress
-from backends.jobs.catalogue import Entry
 from backends.jobs.planning import PlannedJob
+from backends.store.catalogue import Entry
 from backends.units import GIB, duration
 
 PHASES = {

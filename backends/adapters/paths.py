@@ -14,7 +14,7 @@ MAX_PATH_CHARACTERS = 4096
 
 
 @dataclass(frozen=True)
-class Fence:
+class PathAllowlist:
     folders: Sequence[Path]
     hub_ids: Collection[str]
 
@@ -26,30 +26,30 @@ class Fence:
         )
 
 
-_fence: ContextVar[Fence | None] = ContextVar("fence", default=None)
+_allowlist: ContextVar[PathAllowlist | None] = ContextVar("fence", default=None)
 
 
 @contextmanager
-def fenced(fence: Fence | None) -> Iterator[None]:
+def restricted_to(allowlist: PathAllowlist | None) -> Iterator[None]:
     """Every path of a request comes through `locate`, before anything is read from it."""
-    token = _fence.set(fence)
+    token = _allowlist.set(allowlist)
     try:
         yield
     finally:
-        _fence.reset(token)
+        _allowlist.reset(token)
 
 
 def locate(text: str, base: Path) -> Path:
     """A path as someone typed or pasted it, made absolute."""
-    text, fence = text.strip().strip('"'), _fence.get()
+    text, allowlist = text.strip().strip('"'), _allowlist.get()
     if not text or "\0" in text or len(text) > MAX_PATH_CHARACTERS:
         raise ValueError("is not a path")
     if re.search(r"[\b\f\n\r\t]", text):
         raise ValueError("has a backslash that JSON read as an escape, as in \\n or \\t. Write paths with / or \\\\")
     path = Path(os.path.abspath(base / os.path.expanduser(text)))
-    if fence and not fence.holds(path):
+    if allowlist and not allowlist.holds(path):
         raise ValueError("is not open to a shared page, which takes uploads, results and the folders of `models add`")
-    if not fence and not os.path.exists(path):  # It may have been written on Windows or macOS.
+    if not allowlist and not os.path.exists(path):  # It may have been written on Windows or macOS.
         path = Path(os.path.abspath(base / os.path.expanduser(text.replace("\\", "/"))))
         path = _as_spelled_on_disk(path) or path
     if re.search(r"[\ud800-\udfff]", str(path)):
@@ -90,8 +90,8 @@ def _is_too_long(path: Path) -> bool:
 
 def folder_or_hub_id(text: str, base: Path) -> str:
     """An absolute path, or a hub id as it was given."""
-    if fence := _fence.get():
-        return text.strip() if text.strip() in fence.hub_ids else str(locate(text, base))
+    if allowlist := _allowlist.get():
+        return text.strip() if text.strip() in allowlist.hub_ids else str(locate(text, base))
     path, parts = locate(text, base), text.strip().split("/")
     may_be_hub_id = len(parts) == 2 and all(part[:1].isalnum() and part.isascii() and " " not in part for part in parts)
     is_local = os.path.exists(path) or os.path.isdir(path.parent) or ":" in text

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 from backends.engine.devices.device import Device
-from backends.engine.kernels.attention import attend
+from backends.engine.kernels.attention.sdpa import attend
 from backends.engine.planning.demand import RING_SLABS, SLAB_BYTES
 from backends.engine.planning.speeds import Speeds
 from backends.engine.runtime import Engine

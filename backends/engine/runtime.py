@@ -12,12 +12,12 @@ import torch
 
 from backends.engine.devices import ram
 from backends.engine.devices.device import Device
-from backends.engine.kernels.attention import fastest_backend
+from backends.engine.kernels.attention.sdpa import fastest_backend
 from backends.engine.kernels.choice import choose_kernels
+from backends.engine.kernels.low_precision import AttentionOver, make_attention, make_matmul, usual_attention
+from backends.engine.layers import Layers, LowPrecisionLayers
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
 from backends.engine.progress import Listener, Tracker
-from backends.engine.quick.choice import AttentionOver, make_attention, make_products, usual_attention
-from backends.engine.quick.layers import Layers, QuickLayers
 from backends.engine.streaming.block import Block, Linear
 from backends.engine.streaming.repeat import Body, RepeatedPass
 from backends.engine.streaming.store import BlockStore
@@ -43,10 +43,10 @@ class Engine:
         self._kept_for: tuple[str, str, str, str] | None = None
         self._attention: dict[tuple[torch.dtype, int], str] = {}
 
-    def attention_backend(self, dtype: torch.dtype, head_width: int) -> str:
-        if (dtype, head_width) not in self._attention:
-            self._attention[dtype, head_width] = fastest_backend(self.device, dtype, head_width, self.cache)
-        return self._attention[dtype, head_width]
+    def attention_backend(self, dtype: torch.dtype, head_dim: int) -> str:
+        if (dtype, head_dim) not in self._attention:
+            self._attention[dtype, head_dim] = fastest_backend(self.device, dtype, head_dim, self.cache)
+        return self._attention[dtype, head_dim]
 
     def held(self, weights_key: str, dtype: str) -> frozenset[tuple[str, str]]:
         """As `Machine.held`."""
@@ -145,9 +145,12 @@ class Phase:
         self._run, self._engine, self._plan, self._piece = run, run.engine, plan, (piece, pieces)
         self.device, self.kernels, self.settings = run.engine.device, run.engine.kernels, plan.settings
         self.dtype: torch.dtype = getattr(torch, run.plan.dtype)
-        self._quick, self.layers = run.plan.quick.within(plan.roundable), Layers(self.kernels, self.dtype)
-        if pick := self._quick.products:
-            self.layers = QuickLayers(self.kernels, self.dtype, make_products(pick, self.kernels, self.device))
+        self._low_precision, self.layers = (
+            run.plan.low_precision.within(plan.roundable),
+            Layers(self.kernels, self.dtype),
+        )
+        if pick := self._low_precision.products:
+            self.layers = LowPrecisionLayers(self.kernels, self.dtype, make_matmul(pick, self.kernels, self.device))
 
     def report(self, fraction: float, detail: str = "") -> None:
         piece, pieces = self._piece
@@ -159,16 +162,16 @@ class Phase:
         """For another thread, whose copies to the host then neither wait for the computing nor hold it up."""
         return self.device.using(self._engine.saving_stream)
 
-    def attention_backend(self, head_width: int) -> str:
-        backend = self._engine.attention_backend(self.dtype, head_width)
+    def attention_backend(self, head_dim: int) -> str:
+        backend = self._engine.attention_backend(self.dtype, head_dim)
         self._run.attention.setdefault(self._plan.name, backend)
         return backend
 
-    def long_attention(self, head_width: int) -> AttentionOver:
+    def long_attention(self, head_dim: int) -> AttentionOver:
         """For the model's attention to its own tokens, which are enough to repay rounding."""
-        pick = self._quick.attention
+        pick = self._low_precision.attention
         if pick is None:
-            return usual_attention(self.attention_backend(head_width))
+            return usual_attention(self.attention_backend(head_dim))
         self._run.attention[self._plan.name] = pick.kind
         return make_attention(pick)
 
@@ -221,7 +224,7 @@ class Phase:
     def repeating(self, store: BlockStore, body: Body) -> Iterator[RepeatedPass]:
         """The same pass at every step: as one graph if the plan calls the step small and holds every block."""
         # SageAttention's compiled kernels may launch on the default stream, and a recording would miss them.
-        is_sage = self._quick.attention is not None and self._quick.attention.kind == "sage"
+        is_sage = self._low_precision.attention is not None and self._low_precision.attention.kind == "sage"
         repeated = RepeatedPass(store, body, self.device, bool(self.settings.get("small_step")) and not is_sage)
         try:
             yield repeated

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from backends.adapters import guardrail
+from backends.adapters.components import guardrail
 from backends.engine.devices import torch_build
 from backends.engine.devices.ram import total_and_available_bytes
 from backends.engine.devices.survey import driver_version, installed_build, read_gpu
 from backends.engine.kernels.wanted import wants_triton
 from backends.errors import BadInput
 from backends.files import disk_free_bytes
-from backends.jobs.home import Home
-from backends.jobs.versions import own_version
 from backends.media.video import ffmpeg_path
+from backends.store.home import Home
+from backends.store.versions import own_version
 from backends.units import GIB
 
 PIP = f'"{sys.executable}" -m pip install'
@@ -69,7 +69,7 @@ def _torch(device_name: str | None) -> Iterator[Finding]:
         import torch
 
         from backends.engine.devices.device import open_device
-        from backends.engine.kernels.attention import SLICED, fastest_backend
+        from backends.engine.kernels.attention.sdpa import SLICED, fastest_backend
         from backends.engine.kernels.choice import choose_kernels
 
         device = open_device(device_name)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from backends.adapters import adapter_for
 from backends.errors import BadInput
-from backends.jobs import hub
-from backends.jobs.catalogue import Catalogue, Entry
-from backends.jobs.downloads import Downloads
-from backends.jobs.home import Home
-from backends.jobs.model_store import ModelStore
-from backends.jobs.queue import Queue
+from backends.jobs.queue.database import Queue
+from backends.store import hub
+from backends.store.catalogue import Catalogue, Entry
+from backends.store.downloads import Downloads
+from backends.store.home import Home
+from backends.store.model_store import ModelStore
 
 
 class Library:

@@ -17,9 +17,9 @@ from backends.engine.planning.plan import Plan
 from backends.engine.planning.planner import Demands, make_plan
 from backends.errors import BadInput
 from backends.files import read_json_object
-from backends.jobs.home import Home
-from backends.jobs.model_store import ModelStore
-from backends.jobs.timings import Timings
+from backends.store.home import Home
+from backends.store.model_store import ModelStore
+from backends.store.timings import Timings
 from backends.units import MIB, gib
 
 MAX_REQUEST_BYTES = MIB
@@ -104,9 +104,9 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
     past = {name: machine.past.get(past_name(request.model, request.speed, name), ()) for name in counted}
     phases = tuple(replace(phase, seconds=corrected(phase.seconds, past[phase.name])) for phase in plan.phases)
     weights = task.lossy(plan.quantization)
-    rounding = machine.quick.lossy([phase.roundable for phase in phases if phase.roundable])
+    rounding = machine.low_precision.lossy([phase.roundable for phase in phases if phase.roundable])
     plan = replace(plan, phases=phases, lossy=(*weights, *rounding))
-    notices = [*machine.notices, *machine.quick.notices, *task.notices]
+    notices = [*machine.notices, *machine.low_precision.notices, *task.notices]
     if plan.quantization != "none" and wanted == "auto":
         notices.append(f"Weights are quantized to {plan.quantization}: unquantized they would not fit, or would crawl.")
     elif plan.quantization != "none" and not any(plan.quantization in entry for entry in weights):

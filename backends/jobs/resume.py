@@ -15,7 +15,7 @@ from backends.adapters.request import Request
 from backends.engine.planning.plan import Plan
 from backends.errors import BadInput
 from backends.files import PARTIAL_FILES, digest, fingerprint, read_json_object, write_json
-from backends.jobs.versions import refuse_newer
+from backends.store.versions import refuse_newer
 
 FOLDER = ".resume"
 ABANDONED_AFTER_SECONDS = 120

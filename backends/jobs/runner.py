@@ -15,20 +15,20 @@ from backends.engine.devices.ram import PeakMeter
 from backends.engine.devices.shortage import short_of
 from backends.engine.devices.survey import installed_build
 from backends.engine.devices.torch_build import mismatch_notice
+from backends.engine.planning.low_precision import LowPrecision
 from backends.engine.planning.machine import Machine, this_machine
 from backends.engine.planning.options import MemoryOptions
-from backends.engine.planning.quick import Quick
 from backends.engine.progress import Listener, Progress
 from backends.engine.runtime import Engine, Run
 from backends.engine.savepoint import NotSaved, save_state, save_tensors
 from backends.errors import BadInput, DeadEnd, JobFailed, PlanOutdated
 from backends.files import DiskFull, naming_full_disk, write_json
-from backends.jobs import hub
-from backends.jobs.home import Home
 from backends.jobs.planning import PlannedJob, plan_task, prepare
 from backends.jobs.replanning import Shortage, plan_again
 from backends.jobs.resume import Resume, remove_abandoned_files
-from backends.jobs.timings import Timings
+from backends.store import hub
+from backends.store.home import Home
+from backends.store.timings import Timings
 from backends.units import gib
 
 RESULT_VERSION = 1
@@ -76,7 +76,7 @@ class Runner:
                 raise
         resume.finish()
         if len(runs) == 1 and not resume.has_begun:
-            self._timings.learn(self.machine(options), job, runs[0].seconds)
+            self._timings.learn(self.machine(options), job.task.request, job.counted_seconds, runs[0].seconds)
         return result
 
     def machine(self, options: MemoryOptions, speed: str = "exact", listener: Listener | None = None) -> Machine:
@@ -90,18 +90,20 @@ class Runner:
                 if not short_of(error):  # On a card that is too full, the nominal speeds serve until next time.
                     raise
         machine = self._timings.applied_to(machine)
-        holds = machine.quick.is_tried and machine.quick.tried_with in (None, self.engine.kernels.name)
+        holds = machine.low_precision.is_tried and machine.low_precision.tried_with in (None, self.engine.kernels.name)
         if speed == "exact" or holds:
             return machine
         if listener:
             listener.progress(Progress("trial"))
         self.engine.drop()
         try:
-            return replace(machine, quick=self._timings.try_kernels(self.engine, machine))
+            return replace(machine, low_precision=self._timings.autotune_kernels(self.engine, machine))
         except (RuntimeError, MemoryError) as error:
             if not short_of(error):
                 raise
-        return replace(machine, quick=Quick(products_notice="The card was too full to try its 8-bit kernels."))
+        return replace(
+            machine, low_precision=LowPrecision(products_notice="The card was too full to try its 8-bit kernels.")
+        )
 
     def _first_plan(self, resume: Resume, options: MemoryOptions, listener: Listener) -> PlannedJob:
         job = self._plan(resume, options, listener)

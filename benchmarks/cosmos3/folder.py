@@ -5,8 +5,8 @@ from pathlib import Path
 
 from safetensors.torch import save_file
 
-from backends.adapters.cosmos3.geometry import Geometry
-from backends.adapters.wan.variants import VAE_22
+from backends.adapters.components.wan_vae import VAE_22
+from backends.adapters.cosmos3.config import TransformerConfig
 from benchmarks.weights import random_weight, write_safetensors
 from tests.support.cosmos import byte_tokenizer, karras_scheduler
 from training.folder import vae_config
@@ -24,10 +24,10 @@ def write_folders(folders: dict[Path, bool]) -> None:
 
 
 def _write_folder(folder: Path, is_nf4: bool) -> None:
-    geometry = Geometry()
-    config = geometry.model_dump(exclude_none=True) | {"_class_name": "Cosmos3OmniTransformer"}
-    config |= {"quantization_config": NF4} if is_nf4 else {}
-    for name, values in (("transformer", config), ("vae", vae_config(VAE_22) | {"_class_name": "AutoencoderKLWan"})):
+    config = TransformerConfig()
+    saved = config.model_dump(exclude_none=True) | {"_class_name": "Cosmos3OmniTransformer"}
+    saved |= {"quantization_config": NF4} if is_nf4 else {}
+    for name, values in (("transformer", saved), ("vae", vae_config(VAE_22) | {"_class_name": "AutoencoderKLWan"})):
         (folder / name).mkdir(parents=True)
         (folder / name / "config.json").write_text(json.dumps(values))
     (folder / "model_index.json").write_text(json.dumps({"_class_name": "Cosmos3OmniPipeline"}))
@@ -35,14 +35,14 @@ def _write_folder(folder: Path, is_nf4: bool) -> None:
     karras_scheduler().save_pretrained(folder / "scheduler")
     write_safetensors(folder / "vae" / WEIGHTS, VAE_22.encoder_shapes() | VAE_22.decoder_shapes(), str)
 
-    shapes = geometry.shapes(with_sound=False)
+    shapes = config.shapes(with_sound=False)
     if not is_nf4:
         write_safetensors(folder / "transformer" / WEIGHTS, shapes, str)
         return
     from bitsandbytes.functional import quantize_4bit
 
     # The stock model also wants the weights that never affect its output.
-    last = f"layers.{geometry.num_hidden_layers - 1}."
+    last = f"layers.{config.num_hidden_layers - 1}."
     shapes |= {name.replace("layers.0.", last): shape for name, shape in shapes.items() if name.startswith("layers.0.")}
     shapes |= {"lm_head.weight": shapes["embed_tokens.weight"], "norm.weight": shapes["norm_moe_gen.weight"]}
     tensors = {}

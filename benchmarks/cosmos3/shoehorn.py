@@ -11,8 +11,8 @@ from typing import Any
 from backends.adapters import parse_request
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Progress
-from backends.jobs.home import Home
 from backends.jobs.runner import Runner
+from backends.store.home import Home
 from benchmarks.cosmos3.cases import Case
 from benchmarks.measure import Silent, recorded
 from tests.support.guardrail import GuardrailDouble

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from backends.jobs.demo import demo_fields
-from backends.jobs.home import Home
+from backends.store.home import Home
 
 Fields = dict[str, Any]
 HAS_MEDIA = all(map(importlib.util.find_spec, ("imageio_ffmpeg", "soundfile")))

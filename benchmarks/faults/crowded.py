@@ -18,9 +18,9 @@ from safetensors.torch import load_file
 from backends.adapters.request import Request
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Progress
-from backends.jobs.home import Home
 from backends.jobs.planning import read_request
 from backends.jobs.runner import Runner
+from backends.store.home import Home
 from backends.units import GIB
 from benchmarks.faults import other_program
 from benchmarks.measure import Silent, relative_error

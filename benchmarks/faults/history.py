@@ -7,17 +7,17 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from backends.jobs.queue import Job, Queue
+from backends.jobs.queue.database import Job, Queue
 from benchmarks.faults.cases import Cases
-from benchmarks.faults.rig import running
+from benchmarks.faults.harness import running
 
 SHOWN_JOBS = 48
 
 
 def measure(root: Path, cases: Cases) -> dict[str, Any]:
-    with running(root / "history") as rig:
+    with running(root / "history") as harness:
         models = [model for model in cases.kinds if model != "yue2-3b"]  # One tab then finds nothing.
-        jobs = [rig.done(rig.add(cases.request(model, 0))) for model in models]
+        jobs = [harness.done(harness.add(cases.request(model, 0))) for model in models]
     return {count: _milliseconds(root / f"{count}.sqlite", jobs, count) for count in (100, 10_000)}
 
 

@@ -7,9 +7,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from backends.jobs.queue import MAX_CRASHES
+from backends.jobs.queue.database import MAX_CRASHES
 from benchmarks.faults.cases import Cases
-from benchmarks.faults.rig import Rig, running, wait_for
+from benchmarks.faults.harness import Harness, running, wait_for
 
 
 def measure(root: Path, cases: Cases, kills: int = 100) -> dict[str, Any]:
@@ -32,13 +32,13 @@ def measure(root: Path, cases: Cases, kills: int = 100) -> dict[str, Any]:
     return {"kills": by_model.total(), **tally, "folders": folders, "by_model": by_model, "by_phase": phases}
 
 
-def _kill_after(rig: Rig, number: int, seconds: float) -> str | None:
+def _kill_after(harness: Harness, number: int, seconds: float) -> str | None:
     """The phase that the job last reported, or None if it ended first."""
-    wait_for(lambda: rig.queue.get(number).status != "queued")
+    wait_for(lambda: harness.queue.get(number).status != "queued")
     time.sleep(seconds)
-    job, worker = rig.queue.get(number), rig.worker
+    job, worker = harness.queue.get(number), harness.worker
     if job.finished:
         return None
     worker.kill()
-    wait_for(lambda: rig.worker is not worker)
+    wait_for(lambda: harness.worker is not worker)
     return job.progress.phase if job.progress else "start"

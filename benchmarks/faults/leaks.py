@@ -12,7 +12,7 @@ import psutil
 
 from backends.units import MIB
 from benchmarks.faults.cases import Cases
-from benchmarks.faults.rig import Rig, running, wait_for
+from benchmarks.faults.harness import Harness, running, wait_for
 
 MODES = ("stream", "disk", "none", "phase")
 CANCELLED_SHARE = 0.25
@@ -20,37 +20,37 @@ CANCELLED_SHARE = 0.25
 
 def measure(root: Path, cases: Cases, jobs: int = 200, device: str = "cpu") -> dict[str, Any]:
     chance, numbers, endings = random.Random(0), itertools.count(), Counter()
-    with running(root / "mixed", device) as rig:
+    with running(root / "mixed", device) as harness:
 
         def one_of_each() -> dict[str, Any]:
             """It loads every library and starts every pool, and the last job keeps no weights."""
-            for number in [rig.add(cases.request(model, next(numbers)), offload="disk") for model in cases.kinds]:
-                rig.done(number)
-            return _holdings(rig)
+            for number in [harness.add(cases.request(model, next(numbers)), offload="disk") for model in cases.kinds]:
+                harness.done(number)
+            return _holdings(harness)
 
         def mixed(count: int) -> None:
             models = [chance.choice(list(cases.kinds)) for _ in range(count)]
             for number in [
-                rig.add(cases.request(each, next(numbers)), offload=chance.choice(MODES)) for each in models
+                harness.add(cases.request(each, next(numbers)), offload=chance.choice(MODES)) for each in models
             ]:
                 if chance.random() < CANCELLED_SHARE:
-                    wait_for(lambda number=number: (job := rig.queue.get(number)).progress or job.finished)
+                    wait_for(lambda number=number: (job := harness.queue.get(number)).progress or job.finished)
                     time.sleep(chance.uniform(0, 0.1))
-                    rig.queue.cancel(number)
-                endings[rig.ended(number).status] += 1
+                    harness.queue.cancel(number)
+                endings[harness.ended(number).status] += 1
 
-        holdings, worker = {"before": one_of_each()}, rig.worker
+        holdings, worker = {"before": one_of_each()}, harness.worker
         for moment in ("halfway", "after"):
             mixed(jobs // 2)
             holdings[moment] = one_of_each()
             print(holdings, dict(endings), file=sys.stderr, flush=True)
-        return {**endings, **holdings, "same_worker": rig.worker is worker}
+        return {**endings, **holdings, "same_worker": harness.worker is worker}
 
 
-def _holdings(rig: Rig) -> dict[str, Any]:
+def _holdings(harness: Harness) -> dict[str, Any]:
     time.sleep(1.5)  # The worker tidies up, and publishes its figures every second.
-    process, usage = psutil.Process(rig.worker.pid), rig.queue.worker_usage()
-    temporary = [*rig.home.root.rglob(".*"), *(rig.home.cache / "worker").iterdir()]
+    process, usage = psutil.Process(harness.worker.pid), harness.queue.worker_usage()
+    temporary = [*harness.home.root.rglob(".*"), *(harness.home.cache / "worker").iterdir()]
     return {
         "vram_mib": round(usage.reserved_bytes / MIB, 1),
         "ram_mib": round(usage.ram_bytes / MIB, 1),

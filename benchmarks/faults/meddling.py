@@ -11,10 +11,10 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from backends.engine import solver
 from backends.engine.progress import Progress
-from backends.engine.saver import Saver
-from backends.jobs import worker
+from backends.engine.sampling import solver
+from backends.engine.sampling.saver import Saver
+from backends.jobs.queue import worker
 from backends.jobs.runner import Runner
 from tests.support.guardrail import GuardrailDouble
 from tests.support.shortages import SHORTAGES

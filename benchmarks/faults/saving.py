@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
-from backends.adapters.video import Clip
+from backends.adapters.video.clip import Clip
 from backends.adapters.wan.variants import VARIANTS
-from backends.adapters.yue2.geometry import Geometry
-from backends.engine.saver import Saver
-from backends.engine.schedule import make_schedule
-from backends.engine.solver import SAVE_EVERY_SECONDS, Solver
-from backends.engine.tokens.cache import KeyValueCache
-from backends.engine.tokens.trail import Trail
+from backends.adapters.yue2.config import TransformerConfig
+from backends.engine.decoding.cache import KeyValueCache
+from backends.engine.decoding.checkpoint import TokenCheckpoint
+from backends.engine.sampling.saver import Saver
+from backends.engine.sampling.schedule import make_schedule
+from backends.engine.sampling.solver import SAVE_EVERY_SECONDS, Solver
 from benchmarks.faults.cases import Cases
+from benchmarks.faults.harness import running
 from benchmarks.faults.meddling import time_saving
-from benchmarks.faults.rig import running
 
 SONG = {"abc": {"max_tokens": 32}, "semantic": {"min_tokens": 1500, "max_tokens": 1500}, "ode_steps": 8}
 LONG = {
@@ -34,10 +34,10 @@ TOKENS_A_SECOND, TOKENS = 100, 3000
 
 def measure(root: Path, cases: Cases) -> dict[str, Any]:
     shares = {}
-    with running(root / "saving", meddling="time_saving") as rig:
+    with running(root / "saving", meddling="time_saving") as harness:
         for model, fields in LONG.items():
-            job = rig.done(rig.add(cases.request(model, 0, **fields)))
-            shares[model] = _share(rig.home.root, sum(job.result["seconds"].values()))
+            job = harness.done(harness.add(cases.request(model, 0, **fields)))
+            shares[model] = _share(harness.home.root, sum(job.result["seconds"].values()))
     time_saving(root)
     for name, work in (("full-size solver", _solve), ("full-size song", _write_song)):
         start = time.perf_counter()
@@ -63,10 +63,12 @@ def _solve(folder: Path) -> None:
 
 def _write_song(folder: Path) -> None:
     """YuE2's cache, likewise."""
-    geometry, tokens = Geometry(), [0] * TOKENS
-    sizes = geometry.num_hidden_layers, geometry.num_key_value_heads, geometry.head_dim
-    trail = Trail(folder, KeyValueCache(*sizes, [TOKENS], torch.bfloat16, torch.device("cpu")), [1], nullcontext)
+    config, tokens = TransformerConfig(), [0] * TOKENS
+    sizes = config.num_hidden_layers, config.num_key_value_heads, config.head_dim
+    token_checkpoint = TokenCheckpoint(
+        folder, KeyValueCache(*sizes, [TOKENS], torch.bfloat16, torch.device("cpu")), [1], nullcontext
+    )
     with Saver(SAVE_EVERY_SECONDS) as saver:
         for count in range(16, TOKENS, 16):
             time.sleep(16 / TOKENS_A_SECOND)
-            saver.offer(partial(trail.save, tokens, count))
+            saver.offer(partial(token_checkpoint.save, tokens, count))

@@ -11,7 +11,7 @@ import soundfile
 from PIL import Image
 
 from benchmarks.faults.cases import Cases, Fields
-from benchmarks.faults.rig import running
+from benchmarks.faults.harness import running
 
 
 def measure(root: Path, cases: Cases) -> dict[str, Any]:
@@ -21,29 +21,29 @@ def measure(root: Path, cases: Cases) -> dict[str, Any]:
     ]
     jobs.append((cases.with_estimators(1), {"quantization": "none"}))
     tally, tried, apart = Counter(), defaultdict(list), {"pixels": 0.0, "samples": 0.0}
-    with running(root / "short", meddling="run_short") as rig:
+    with running(root / "short", meddling="run_short") as harness:
 
         def run(request: Fields, options: Fields, keep: tuple[str, ...] = ()) -> Any:
-            for folder in rig.home.cache.glob("*"):
+            for folder in harness.home.cache.glob("*"):
                 if folder.name not in ("worker", "attention", *keep):
                     shutil.rmtree(folder)
-            return rig.ended(rig.add(request, **options))
+            return harness.ended(harness.add(request, **options))
 
         def inject(request: Fields, options: Fields, keep: tuple[str, ...] = ()) -> None:
-            expected, model = rig.done(run(request, options, keep).id), request["model"]
-            reports = Counter((rig.home.root / "reports.txt").read_text().splitlines())
+            expected, model = harness.done(run(request, options, keep).id), request["model"]
+            reports = Counter((harness.home.root / "reports.txt").read_text().splitlines())
             for phase in [phase for phase in expected.result["seconds"] if phase not in tried[model]]:
-                for path in rig.home.cache.glob("songs/*.safetensors"):
+                for path in harness.home.cache.glob("songs/*.safetensors"):
                     path.unlink()
                 fault = {"phase": phase, "report": reports[f"{expected.id} {phase}"] // 2, "error": tally["injected"]}
-                (rig.home.root / "fault.json").write_text(json.dumps(fault))
+                (harness.home.root / "fault.json").write_text(json.dumps(fault))
                 job = run(request, options, keep)
                 tried[model].append(phase)
                 is_told = bool(job.result) and any("ran out of memory" in each for each in job.result["warnings"])
-                is_equal = rig.hashes(job) == rig.hashes(expected)
+                is_equal = harness.hashes(job) == harness.hashes(expected)
                 tally.update(injected=1, done=job.status == "done", told=is_told, equal=is_equal)
                 if job.result and not is_equal:
-                    _note_distance(rig.files(job), rig.files(expected), apart)
+                    _note_distance(harness.files(job), harness.files(expected), apart)
 
         for request, options in jobs:
             inject(request, options)

@@ -11,7 +11,7 @@ from typing import Any
 
 from PIL import Image
 
-from backends.adapters.video import Clip
+from backends.adapters.video.clip import Clip
 from backends.adapters.wan.variants import VARIANTS
 from benchmarks import weights
 from benchmarks.predictions.cases import A14B, COSMOS, FIVE_B, TRANSFER, YUE, Case

@@ -15,11 +15,11 @@ import torch
 from backends.adapters import parse_request
 from backends.engine.devices.card import CONTEXT_BYTES
 from backends.engine.devices.device import Accelerator
-from backends.engine.kernels import attention
+from backends.engine.kernels.attention import sdpa
 from backends.engine.planning.options import MemoryOptions
-from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.jobs.runner import Runner
+from backends.store.home import Home
 from backends.units import GIB, MIB
 from benchmarks.measure import Silent, recorded
 from benchmarks.predictions.cases import Case
@@ -50,7 +50,7 @@ def leaving_free(free_gib: float | None) -> Iterator[None]:
 def strip_features() -> None:
     """For this process: what a Turing card has on a Windows that refuses to pin."""
     mock.patch.object(Accelerator, "pin", return_value=None).start()
-    mock.patch.dict(attention.BACKENDS, {"efficient": attention.BACKENDS["efficient"]}, clear=True).start()
+    mock.patch.dict(sdpa.BACKENDS, {"efficient": sdpa.BACKENDS["efficient"]}, clear=True).start()
 
 
 def compared(result: dict[str, Any], is_timed: bool) -> dict[str, Any]:

@@ -19,9 +19,9 @@ from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backends.engine.devices.device import open_device
+from backends.engine.layers import Layer
+from backends.engine.planning.low_precision import KernelConfig, LowPrecision, Roundable
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
-from backends.engine.planning.quick import Pick, Quick, Roundable
-from backends.engine.quick.layers import Layer
 from backends.engine.runtime import Engine
 from backends.engine.weights.quantized import METHODS
 from backends.engine.weights.reader import open_weights
@@ -47,8 +47,8 @@ class OurLinear(torch.nn.Module):
 def plan_for(quantization: str, products: str | None) -> Plan:
     reading = PhasePlan("read", Placement(), {}, 0, 0, 1, "read", False, Roundable(0, 0, 0, 0, (0, 0)))
     phases = (replace(reading, name="quantize"), reading)[quantization == "none" :]
-    quick = Quick(Pick(products) if products else None)
-    return Plan("phase", quantization, "float32", "", 4 * GIB, 4 * GIB, phases, quick=quick)
+    low_precision = LowPrecision(KernelConfig(products) if products else None)
+    return Plan("phase", quantization, "float32", "", 4 * GIB, 4 * GIB, phases, low_precision=low_precision)
 
 
 @torch.no_grad()
@@ -66,7 +66,7 @@ def main() -> None:
     def perplexity() -> float:
         return math.exp(sum(float(model(each, labels=each).loss) for each in windows) / len(windows))
 
-    stock = perplexity()
+    reference = perplexity()
     names = [name for name, each in model.named_modules() if isinstance(each, torch.nn.Linear) and ".layers." in name]
     stored = open_weights(folder / "model.safetensors").weights
     weights = {key: weight for key, weight in stored.items() if key.rpartition(".")[0] in names}
@@ -81,7 +81,7 @@ def main() -> None:
                         model.set_submodule(name, OurLinear(phase.layers.linear(block, name)))
                     found = perplexity()
             row = {"quantization": quantization, "products": products, "perplexity": round(found, 3)}
-            print(json.dumps(row | {"percent_over_stock": round(100 * (found / stock - 1), 2)}), flush=True)
+            print(json.dumps(row | {"percent_over_stock": round(100 * (found / reference - 1), 2)}), flush=True)
         engine.close()
 
 

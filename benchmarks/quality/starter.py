@@ -29,8 +29,8 @@ from backends.adapters.request import Speed
 from backends.engine.devices.device import find_device
 from backends.engine.planning.options import DTYPES, QUANTIZATIONS, MemoryOptions
 from backends.files import read_json_object, replacing, write_json
-from backends.jobs.home import Home
 from backends.jobs.runner import Runner
+from backends.store.home import Home
 from training.evaluate import generate
 from training.scorer import Pixels, exam, read_clip
 

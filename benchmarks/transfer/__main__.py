@@ -28,7 +28,7 @@ def main() -> None:
             in_own_process(shoehorn.passes, root)
             if "torch" in arguments.parts:
                 in_own_process(shoehorn.passes, root, environment=AS_ON_WINDOWS)
-            call_in_own_process("benchmarks.transfer.stock:passes", root)
+            call_in_own_process("benchmarks.transfer.reference:passes", root)
         if "job" in arguments.parts:
             supplied = {"video": folder.write_footage(root, FULL)}
             fields = {"steps": 1, "controls": {"edge": {}, "vis": {}, "depth": supplied, "seg": supplied}}

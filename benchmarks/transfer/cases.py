@@ -2,9 +2,9 @@
 
 import torch
 
-from backends.adapters.transfer.geometry import TEXT_TOKENS, Geometry
-from backends.adapters.video import Clip
-from backends.adapters.wan.variants import VAE_21
+from backends.adapters.components.wan_vae import VAE_21
+from backends.adapters.transfer.config import TEXT_TOKENS, TransformerConfig
+from backends.adapters.video.clip import Clip
 
 FULL, SMALL, ACCURACY = Clip(1280, 704, 93), Clip(768, 432, 93), Clip(768, 432, 5)
 TIME, REPEATS = 0.7, 2
@@ -13,6 +13,6 @@ TIME, REPEATS = 0.7, 2
 def pass_inputs(clip: Clip) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Latents, a control's latents and a prompt's embedding, at values that bfloat16 holds."""
     generator, shape = torch.Generator().manual_seed(0), clip.latent_shape(VAE_21)
-    shapes = shape, shape, (TEXT_TOKENS, Geometry().crossattn_proj_in_channels)
+    shapes = shape, shape, (TEXT_TOKENS, TransformerConfig().crossattn_proj_in_channels)
     latents, control, prompt = (torch.randn(each, generator=generator).bfloat16().float() for each in shapes)
     return latents, control, prompt

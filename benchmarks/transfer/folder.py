@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from backends.adapters.components.wan_vae import VAE_21
 from backends.adapters.transfer import distilled
 from backends.adapters.transfer.components import BRANCH_OF
-from backends.adapters.transfer.geometry import ControlGeometry, Geometry, TextGeometry
-from backends.adapters.video import Clip
-from backends.adapters.wan.variants import VAE_21
+from backends.adapters.transfer.config import ControlConfig, TextConfig, TransformerConfig
+from backends.adapters.video.clip import Clip
 from backends.media.video import write_frames
 from benchmarks.weights import random_weight, write_safetensors
 
@@ -26,7 +26,7 @@ def _write(folder: Path, config: dict[str, Any], shapes: dict[str, Any], seed: i
 
 
 def write_folders(root: Path) -> None:
-    general, main, control, text = root / "general", Geometry(), ControlGeometry(), TextGeometry()
+    general, main, control, text = root / "general", TransformerConfig(), ControlConfig(), TextConfig()
     implied = {"encoder_hidden_states_channels": main.text_embed_dim, "img_context_dim_out": main.width}
     _write(general / "transformer", main.model_dump(by_alias=True) | implied, main.shapes())
     _write(general / "text_encoder", text.model_dump(), text.shapes())
@@ -42,7 +42,7 @@ def write_folders(root: Path) -> None:
 
 
 def write_distilled(root: Path) -> None:
-    main, control = distilled.open_distilled(None, Geometry())
+    main, control = distilled.open_distilled(None, TransformerConfig())
     state = {
         f"net.{distilled.stored_name(name, net is control)}": random_weight(name, weight.shape).cpu()
         for net in (main, control)

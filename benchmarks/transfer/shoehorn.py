@@ -10,14 +10,14 @@ import numpy as np
 import torch
 
 from backends.adapters import parse_request
-from backends.adapters.transfer.geometry import PATCH
-from backends.adapters.transfer.network import Conditions, load_network, project_contexts
-from backends.adapters.video import Clip
-from backends.adapters.wan.variants import VAE_21
+from backends.adapters.components.wan_vae import VAE_21
+from backends.adapters.transfer.config import PATCH
+from backends.adapters.transfer.transformer import Conditions, load_network, project_contexts
+from backends.adapters.video.clip import Clip
 from backends.engine.planning.options import MemoryOptions
-from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.jobs.runner import Runner
+from backends.store.home import Home
 from backends.units import gib
 from benchmarks.measure import Silent, recorded, seconds_of
 from benchmarks.transfer.cases import ACCURACY, FULL, REPEATS, TIME, pass_inputs

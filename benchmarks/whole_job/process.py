@@ -7,8 +7,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from backends.engine.planning.options import MemoryOptions
-from backends.jobs.home import Home
 from backends.jobs.planning import prepare, read_request
+from backends.store.home import Home
 from benchmarks.whole_job.profile import Profile
 from tests.support.guardrail import GuardrailDouble
 
@@ -32,9 +32,9 @@ def main() -> None:
                 runner.run(request, options, home.outputs, profile, save_latents=True)
             return
         for work, speed in (("calibration", "exact"), ("trial", "fastest")):
-            start, quick = time.perf_counter(), runner.machine(options, speed, profile).quick
+            start, low_precision = time.perf_counter(), runner.machine(options, speed, profile).low_precision
             print(json.dumps({work: round(time.perf_counter() - start, 1)}))
-        print(quick)
+        print(low_precision)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch.nn.attention import sdpa_kernel
 from transformers import Qwen3Config, Qwen3ForCausalLM, StaticCache
 
-from backends.adapters.yue2.geometry import Geometry
+from backends.adapters.yue2.config import TransformerConfig
 from backends.adapters.yue2.protocol import VOCABULARIES
-from backends.engine.kernels.attention import BACKENDS
+from backends.engine.kernels.attention.sdpa import BACKENDS
 from benchmarks.measure import HAS_GPU, recorded, seconds_of
 from benchmarks.weights import DEVICE
 from benchmarks.yue2.shoehorn import CONTEXT, FRAMES, PREFIX
@@ -26,16 +26,14 @@ def _random(*shape: int) -> torch.Tensor:
     return torch.randn(shape, device=DEVICE, dtype=torch.bfloat16)
 
 
-def _floors(geometry: Geometry) -> None:
-    layers, shapes = geometry.num_hidden_layers, [shape for shape in geometry.role_shapes().values() if len(shape) == 2]
+def _floors(config: TransformerConfig) -> None:
+    layers, shapes = config.num_hidden_layers, [shape for shape in config.role_shapes().values() if len(shape) == 2]
     with recorded(contender="floor") as row:
-        values = (
-            layers * (sum(map(math.prod, shapes)) + 2 * CONTEXT * geometry.key_width) + CHOICES * geometry.hidden_size
-        )
+        values = layers * (sum(map(math.prod, shapes)) + 2 * CONTEXT * config.kv_dim) + CHOICES * config.hidden_size
         row["token_ms"] = round(2000 * values / BYTES_PER_SECOND, 3)
         pairs = [(_random(FRAMES + 2, columns), _random(rows, columns) * columns**-0.5) for rows, columns in shapes]
-        q = _random(1, geometry.num_attention_heads, FRAMES + 2, geometry.head_dim)
-        k, v = _random(2, 1, geometry.num_key_value_heads, PREFIX + 2 * FRAMES + 3, geometry.head_dim)
+        q = _random(1, config.num_attention_heads, FRAMES + 2, config.head_dim)
+        k, v = _random(2, 1, config.num_key_value_heads, PREFIX + 2 * FRAMES + 3, config.head_dim)
 
         def one_pass() -> None:
             for _ in range(layers):
@@ -51,13 +49,16 @@ def _floors(geometry: Geometry) -> None:
 
 
 @torch.no_grad()
-def _qwen3(geometry: Geometry) -> None:
+def _qwen3(config: TransformerConfig) -> None:
     """It is given only the head's rows that a song can use, and does no sampling."""
-    sizes = geometry.model_dump(include={"hidden_size", "intermediate_size", "num_hidden_layers", "head_dim"})
-    heads = geometry.model_dump(include={"num_attention_heads", "num_key_value_heads"})
-    config, capacity = Qwen3Config(**sizes, **heads, vocab_size=CHOICES), CONTEXT + 2 * REPEATS
+    sizes = config.model_dump(include={"hidden_size", "intermediate_size", "num_hidden_layers", "head_dim"})
+    heads = config.model_dump(include={"num_attention_heads", "num_key_value_heads"})
+    sizes_config, capacity = Qwen3Config(**sizes, **heads, vocab_size=CHOICES), CONTEXT + 2 * REPEATS
     with recorded(contender="transformers, CUDA graph") as row, torch.device(DEVICE):
-        model, cache = Qwen3ForCausalLM(config).bfloat16().eval(), StaticCache(config=config, max_cache_len=capacity)
+        model, cache = (
+            Qwen3ForCausalLM(sizes_config).bfloat16().eval(),
+            StaticCache(config=sizes_config, max_cache_len=capacity),
+        )
         ids, position = torch.randint(CHOICES, (1, CONTEXT)), torch.tensor([[CONTEXT]])
         mask = {"full_attention": (torch.arange(capacity) <= CONTEXT).view(1, 1, 1, -1)}
         model(ids, past_key_values=cache, logits_to_keep=1)
@@ -73,5 +74,5 @@ def _qwen3(geometry: Geometry) -> None:
 
 
 def measure() -> None:
-    _floors(Geometry())
-    _qwen3(Geometry())
+    _floors(TransformerConfig())
+    _qwen3(TransformerConfig())

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from backends.adapters import parse_request
-from backends.adapters.yue2.geometry import Geometry, VaeConfig, stored_vae_name
+from backends.adapters.yue2.config import OobleckConfig, TransformerConfig, stored_vae_name
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Progress
 from backends.jobs.demo.parts import write_tiktoken
-from backends.jobs.home import Home
 from backends.jobs.runner import Runner
+from backends.store.home import Home
 from benchmarks.measure import Silent, recorded
 from benchmarks.weights import write_safetensors
 
@@ -28,12 +28,12 @@ FIXED_TOKENS = 135
 
 
 def write_folders(root: Path) -> None:
-    for name, config in (("YuE2-3B", Geometry()), ("YuE2-Vae", VaeConfig())):
+    for name, config in (("YuE2-3B", TransformerConfig()), ("YuE2-Vae", OobleckConfig())):
         (root / name).mkdir()
         (root / name / "config.json").write_text(json.dumps(config.model_dump()))
     write_tiktoken(root / "YuE2-3B/qwen.tiktoken")
-    write_safetensors(root / "YuE2-3B/model.safetensors", Geometry().shapes(), str)
-    write_safetensors(root / "YuE2-Vae/model.safetensors", VaeConfig().decoder().shapes(), stored_vae_name)
+    write_safetensors(root / "YuE2-3B/model.safetensors", TransformerConfig().shapes(), str)
+    write_safetensors(root / "YuE2-Vae/model.safetensors", OobleckConfig().decoder().shapes(), stored_vae_name)
 
 
 class Clock(Silent):

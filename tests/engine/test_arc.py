@@ -8,20 +8,19 @@ import pytest
 import torch
 
 from backends.adapters import adapter_for, parse_request
-from backends.engine import calibration
+from backends.engine import autotune, calibration
 from backends.engine.devices.card import MARGIN_BYTES
 from backends.engine.devices.device import BLIND_RESERVE_BYTES, open_device
-from backends.engine.kernels import attention
+from backends.engine.kernels.attention import sdpa
 from backends.engine.planning.demand import RING_SLABS
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
-from backends.engine.quick import trial
 from backends.engine.streaming.uploader import Uploader
 from backends.jobs import runner
-from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.jobs.replanning import PLACING_SETTINGS
-from backends.jobs.timings import Timings
+from backends.store.home import Home
+from backends.store.timings import Timings
 from backends.units import GIB, MIB
 from tests.support import files
 from tests.support.arc import CPU, Arc
@@ -43,7 +42,7 @@ def arc():
 def on_arc(arc, tmp_path, monkeypatch):
     # Both are made for a GPU's speed. They have a test of their own.
     monkeypatch.setattr(Timings, "wants_calibration", lambda *_: False)
-    monkeypatch.setattr("backends.engine.runtime.fastest_backend", lambda *_: attention.SLICED)
+    monkeypatch.setattr("backends.engine.runtime.fastest_backend", lambda *_: sdpa.SLICED)
     app = Shoehorn(tmp_path / "arc", None)
     yield app
     app.runner.engine.close()
@@ -88,14 +87,14 @@ def test_calibrating_and_choosing_an_attention_backend(arc, tmp_path, monkeypatc
     monkeypatch.setattr(torch, "Generator", lambda device=None: generator(CPU))  # No mode sees its constructor.
     monkeypatch.setattr(calibration.measure_speeds, "__defaults__", (128,))
     assert app.runner.machine(MemoryOptions()).is_calibrated
-    assert app.runner.engine.attention_backend(torch.bfloat16, 128) == attention.SLICED
+    assert app.runner.engine.attention_backend(torch.bfloat16, 128) == sdpa.SLICED
     app.runner.engine.close()
 
 
 def test_the_trial_and_int8_products(samples, unbroken, request, monkeypatch):
     expected, generator = unbroken("wan").latents, torch.Generator
     monkeypatch.setenv("SHOEHORN_PRODUCTS", "int8")
-    monkeypatch.setattr(trial.try_kernels, "__defaults__", (64,))
+    monkeypatch.setattr(autotune.autotune_kernels, "__defaults__", (64,))
     monkeypatch.setattr(torch, "Generator", lambda device=None: generator(CPU))
     job = request.getfixturevalue("on_arc").run(samples["wan"] | {"speed": "fastest"}, dtype="float32")
     assert job.result["lossy"] == ["matrix products in int8"]

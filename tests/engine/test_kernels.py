@@ -7,7 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from backends.engine.kernels import attention, plain
+from backends.engine.kernels import plain
+from backends.engine.kernels.attention import sdpa
 from backends.engine.weights.quantize import NF4_CODEBOOK
 from tests.support.ggml import BLOCKS, random_blocks
 
@@ -118,19 +119,19 @@ def test_sliced_attention_equals_the_whole_score_matrix(monkeypatch):
     q, k, v = normal(30, 64), normal(50, 64), normal(51, 64)[:50]
     heads = [tensor.double().view(len(tensor), 2, 32).transpose(0, 1) for tensor in (q, k, v)]
     expected = ((heads[0] @ heads[1].mT / 32**0.5).softmax(-1) @ heads[2]).transpose(0, 1).flatten(1)
-    assert_close(attention.attend(attention.SLICED, q, k, v, heads=2), expected)
+    assert_close(sdpa.attend(sdpa.SLICED, q, k, v, heads=2), expected)
 
 
-@pytest.mark.parametrize("backend", [attention.SLICED, "flash"])
+@pytest.mark.parametrize("backend", [sdpa.SLICED, "flash"])
 def test_grouped_attention_pairs_each_query_head_with_its_key_head(backend):
     q, k, v = normal(9, 6 * 32).cpu(), normal(13, 64).cpu(), normal(14, 64)[:13].cpu()
     keys, values = (tensor.view(13, 2, 32).repeat_interleave(3, dim=1).flatten(1) for tensor in (k, v))
-    assert_close(attention.attend_grouped(backend, q, k, v, 2), attention.attend(attention.SLICED, q, keys, values, 6))
+    assert_close(sdpa.attend_grouped(backend, q, k, v, 2), sdpa.attend(sdpa.SLICED, q, keys, values, 6))
 
 
 def test_backends_that_fail_are_passed_over(tmp_path, monkeypatch):
     from backends.engine.devices.device import Device
 
-    assert attention.fastest_backend(Device(), torch.float32, 64, tmp_path) == "flash"  # The CPU's only fused one.
-    monkeypatch.delitem(attention.BACKENDS, "flash")
-    assert attention.fastest_backend(Device(), torch.float32, 64, tmp_path) == attention.SLICED
+    assert sdpa.fastest_backend(Device(), torch.float32, 64, tmp_path) == "flash"  # The CPU's only fused one.
+    monkeypatch.delitem(sdpa.BACKENDS, "flash")
+    assert sdpa.fastest_backend(Device(), torch.float32, 64, tmp_path) == sdpa.SLICED

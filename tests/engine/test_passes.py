@@ -12,9 +12,9 @@ from backends.adapters.request import Request
 from backends.adapters.video import passes_of
 from backends.adapters.wan.variants import VARIANTS
 from backends.adapters.yue2.request import MODEL as SONG
-from backends.engine.passes import Skipping, plan_passes
-from backends.engine.schedule import make_schedule
-from backends.engine.solver import Solver
+from backends.engine.sampling.passes import Skipping, plan_passes
+from backends.engine.sampling.schedule import make_schedule
+from backends.engine.sampling.solver import Solver
 from backends.errors import Cancelled
 from tests.support.jobs import FIVE_B, I2V, T2V
 

@@ -17,9 +17,9 @@ from backends.engine.planning.planner import make_plan
 from backends.engine.planning.speeds import Speeds
 from backends.engine.planning.work import Work
 from backends.engine.progress import Tracker
-from backends.engine.vae.demand import decode_demand
-from backends.jobs.home import Home
+from backends.engine.vae.estimates import decode_estimate
 from backends.jobs.planning import plan_task, prepare
+from backends.store.home import Home
 from backends.units import GIB, MIB
 from tests.support.jobs import FIVE_B, T2V
 
@@ -115,7 +115,7 @@ def test_the_documented_smallest_budgets(plan_for, model, size, quantization, bu
 
 def decode_plan(model, width, height, budget_gib, is_fused):
     machine = replace(nominal_machine(MemoryOptions(preset="8gb", budget_gib=budget_gib)), has_fused_kernels=is_fused)
-    demand = decode_demand(VARIANTS[model].vae, {}, 81, height, width, "BF16")
+    demand = decode_estimate(VARIANTS[model].vae, {}, 81, height, width, "BF16")
     return make_plan(lambda _: [demand], machine, "stream", "none")
 
 

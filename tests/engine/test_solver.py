@@ -7,8 +7,8 @@ import pytest
 import torch
 from diffusers import FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler
 
-from backends.engine.schedule import folder_shift, make_schedule
-from backends.engine.solver import Solver
+from backends.engine.sampling.schedule import folder_shift, make_schedule
+from backends.engine.sampling.solver import Solver
 from backends.errors import BadInput
 from tests.support.jobs import error
 
@@ -26,23 +26,23 @@ def test_steps_equal_diffusers(case):
     for steps in (1, 2, 3, *(chance.randint(4, 60) for _ in range(12))):
         shift = chance.choice([1.0, 3.0, 5.0, 12.0, chance.uniform(0.5, 20)])
         if "euler" in case:
-            stock = FlowMatchEulerDiscreteScheduler(shift=shift)
+            reference = FlowMatchEulerDiscreteScheduler(shift=shift)
         else:
-            stock = UniPCMultistepScheduler(flow_shift=shift, **FLOW | (KARRAS if "karras" in case else {}))
+            reference = UniPCMultistepScheduler(flow_shift=shift, **FLOW | (KARRAS if "karras" in case else {}))
         if kind == "folder":
-            assert folder_shift(config_of(stock)) == shift
-            stock.set_timesteps(steps)
+            assert folder_shift(config_of(reference)) == shift
+            reference.set_timesteps(steps)
         else:
-            stock.set_timesteps(sigmas=np.linspace(0.999 if kind == "unipc" else 1, 0, steps + 1)[:-1])
-        stock.set_begin_index(0)
-        schedule = make_schedule(kind, steps, shift, config_of(stock) if kind == "folder" else None)
-        assert schedule.timesteps == pytest.approx(stock.timesteps.tolist(), rel=1e-6)
+            reference.set_timesteps(sigmas=np.linspace(0.999 if kind == "unipc" else 1, 0, steps + 1)[:-1])
+        reference.set_begin_index(0)
+        schedule = make_schedule(kind, steps, shift, config_of(reference) if kind == "folder" else None)
+        assert schedule.timesteps == pytest.approx(reference.timesteps.tolist(), rel=1e-6)
 
         expected = torch.randn(1, 4, 9, generator=torch.Generator().manual_seed(steps))
         solver = Solver(schedule, expected)
-        for timestep in stock.timesteps:
+        for timestep in reference.timesteps:
             solver.step((2 * solver.latents + timestep / 300).sin())
-            expected = stock.step((2 * expected + timestep / 300).sin(), timestep, expected).prev_sample
+            expected = reference.step((2 * expected + timestep / 300).sin(), timestep, expected).prev_sample
             assert error(solver.latents, expected) < 1e-5
 
 

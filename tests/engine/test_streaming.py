@@ -13,7 +13,7 @@ from backends.engine.streaming.store import BlockStore
 from backends.engine.streaming.uploader import Uploader
 from backends.engine.weights.costs import source_of
 from backends.engine.weights.host import TYPE_NAMES
-from backends.engine.weights.layout import Layout, Recast
+from backends.engine.weights.layout import Cast, Layout
 from backends.engine.weights.reader import open_weights
 from backends.engine.weights.stored import StoredTensor, Weight, under
 from backends.errors import JobFailed
@@ -70,7 +70,7 @@ def test_a_float16_file_costs_the_host_no_cast_and_the_device_one_launch_for_nei
         for index, stored in enumerate(["F16", "F16", "F32", "F16", "BF16", "F16"])
     }
     runs = [(0, 512), (768, 1024), (1280, 1536)]
-    assert Layout(weights).recasts == [Recast(start, stop, "F16", "BF16") for start, stop in runs]
+    assert Layout(weights).casts == [Cast(start, stop, "F16", "BF16") for start, stop in runs]
     assert source_of(weights).cast_bytes == 400
 
 

@@ -8,11 +8,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from backends.engine.kernels.packed import Packed
+from backends.engine.decoding.cache import Cursor, KeyValueCache
+from backends.engine.decoding.sampler import Rules, Sampler
+from backends.engine.kernels.decode_step.plain import TokenKernels
+from backends.engine.kernels.dequant.packed import Packed
 from backends.engine.kernels.plain import Kernels
-from backends.engine.tokens.cache import Cursor, KeyValueCache
-from backends.engine.tokens.plain import TokenKernels
-from backends.engine.tokens.sampler import Rules, Sampler
 from backends.engine.weights.quantize import NF4_CODEBOOK
 from tests.support.jobs import error
 
@@ -28,7 +28,7 @@ def kernels(request):
         return TokenKernels(Kernels(), ON_GPU)
     if importlib.util.find_spec("triton") is None:
         pytest.skip("needs a GPU machine with Triton, which has no build for this system")
-    from backends.engine.tokens.fused import FusedTokenKernels
+    from backends.engine.kernels.decode_step.fused import FusedTokenKernels
 
     return FusedTokenKernels(Kernels(), ON_GPU)
 
@@ -66,7 +66,7 @@ def test_products(kernels, kind, branches, dtype):
     assert error(kernels.gated(x, norm, matrices[2], up), expected) < TOLERANCES[dtype]
     target = normal(branches, 7, dtype=dtype)
     expected = target + x.double() @ values[2].T
-    kernels.add_product_(target, x, matrices[2])
+    kernels.add_matvec_(target, x, matrices[2])
     assert error(target, expected) < TOLERANCES[dtype]
 
 

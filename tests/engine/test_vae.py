@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from backends.adapters.wan.identify import open_vae
+from backends.adapters.components.wan_vae import open_vae
 from backends.adapters.wan.variants import VARIANTS
 from backends.engine.devices.device import open_device
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
@@ -21,24 +21,22 @@ def plan_with(**settings):
 @pytest.mark.parametrize("model", [T2V, FIVE_B])
 @pytest.mark.parametrize(("band_bytes", "spill_bytes"), [(1 << 30, 0), (30_000, 50_000), (1, 1 << 30)])
 def test_bands_and_spills_leave_no_seams(shoehorn, checkpoints, model, band_bytes, spill_bytes):
-    stock, vae = (
+    reference, vae = (
         tiny_vae(model),
         open_vae(checkpoints[model] / "vae", None, model, VARIANTS[model].vae_name, needs_encoder=True),
     )
-    mean, std = (
-        torch.tensor(values).view(-1, 1, 1, 1) for values in (vae.geometry.latents_mean, vae.geometry.latents_std)
-    )
-    stride, generator = vae.geometry.space_stride, torch.Generator().manual_seed(0)
+    mean, std = (torch.tensor(values).view(-1, 1, 1, 1) for values in (vae.config.latents_mean, vae.config.latents_std))
+    stride, generator = vae.config.space_stride, torch.Generator().manual_seed(0)
     frames = torch.rand(9, 5 * stride, 3 * stride, 3, generator=generator) * 2 - 1
     latents = torch.randn(len(mean), 3, 5, 3, generator=generator)
 
     plan = plan_with(band_bytes=band_bytes, spill_bytes=spill_bytes)
     with shoehorn.runner.engine.run(plan, Recorder()) as run, run.phase("vae") as phase:
-        encoded = codec.encode(phase, vae.geometry, vae.weights, list(frames), len(frames))
-        decoded = torch.stack(list(codec.decode(phase, vae.geometry, vae.weights, latents)))
-    expected = (stock.encode(frames.permute(3, 0, 1, 2)[None]).latent_dist.mode()[0] - mean) / std
+        encoded = codec.encode(phase, vae.config, vae.weights, list(frames), len(frames))
+        decoded = torch.stack(list(codec.decode(phase, vae.config, vae.weights, latents)))
+    expected = (reference.encode(frames.permute(3, 0, 1, 2)[None]).latent_dist.mode()[0] - mean) / std
     torch.testing.assert_close(encoded, expected, atol=1e-4, rtol=1e-4)
-    expected = stock.decode((latents * std + mean)[None]).sample[0].permute(1, 2, 3, 0)
+    expected = reference.decode((latents * std + mean)[None]).sample[0].permute(1, 2, 3, 0)
     torch.testing.assert_close(decoded, expected, atol=2e-4, rtol=1e-4)
 
 
@@ -62,8 +60,8 @@ def test_repeated_frames_are_skipped_without_changing_the_result(shoehorn, check
     )
     plan = plan_with(band_bytes=1 << 30, spill_bytes=0)
     with shoehorn.runner.engine.run(plan, Recorder()) as run, run.phase("vae") as phase:
-        skipping = codec.encode(phase, vae.geometry, vae.weights, frames, len(frames))
+        skipping = codec.encode(phase, vae.config, vae.weights, frames, len(frames))
         fewer = len(calls)
-        in_full = codec.encode(phase, vae.geometry, vae.weights, [frame.clone() for frame in frames], len(frames))
+        in_full = codec.encode(phase, vae.config, vae.weights, [frame.clone() for frame in frames], len(frames))
     assert torch.equal(skipping, in_full)
     assert fewer < 0.8 * (len(calls) - fewer)

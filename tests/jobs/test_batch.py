@@ -19,11 +19,11 @@ from backends.engine.devices import survey
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
 from backends.jobs.batch.driver import Driver
+from backends.jobs.batch.execution import Assignment
 from backends.jobs.batch.items import Item, folder_name, read_items
-from backends.jobs.batch.lanes import LaneLost, WorkerLost
 from backends.jobs.batch.manifest import Manifest
-from backends.jobs.batch.ray_lanes import ray_lanes
-from backends.jobs.batch.worker import Assignment
+from backends.jobs.batch.ray_workers import ray_workers
+from backends.jobs.batch.workers import WorkerLost
 from backends.media.video import write_frames
 from tests.support.processes import APP, wait_until
 from tests.support.transfer import moving_blocks, save_frames, transfer_request
@@ -109,7 +109,7 @@ def test_a_folder_and_a_template_survive_a_killed_worker(transfer, tmp_path, fla
     assert len(list((tmp_path / "out/b9/frames").iterdir())) == 30
 
 
-class ScriptedLane:
+class ScriptedWorker:
     def __init__(self, name, log, fatal=()):
         self.name, self._log, self._fatal, self.starts = name, log, fatal, 0
 
@@ -128,17 +128,17 @@ class ScriptedLane:
         return {"status": "done", "outputs": []}
 
 
-def drive(tmp_path, count, lanes):
+def drive(tmp_path, count, workers):
     driver = Driver(Manifest(tmp_path), [Item(str(number), "", {}, key=str(number)) for number in range(count)], print)
-    driver.run(lanes)
+    driver.run(workers)
     return driver.outcomes
 
 
 def test_each_item_runs_once_and_few_are_prepared_ahead(tmp_path):
     log = []
-    assert drive(tmp_path, 30, [ScriptedLane(name, log) for name in "abc"]) == {"done": 30}
+    assert drive(tmp_path, 30, [ScriptedWorker(name, log) for name in "abc"]) == {"done": 30}
     assert sorted(int(item) for method, item, _ in log if method == "run") == list(range(30))
-    assert {lane for *_, lane in log} == set("abc")
+    assert {worker for *_, worker in log} == set("abc")
     for moment in range(len(log)):
         prepared, begun = ({item for method, item, _ in log[:moment] if method == kind} for kind in ("prepare", "run"))
         assert len(prepared - begun) <= 6
@@ -146,27 +146,27 @@ def test_each_item_runs_once_and_few_are_prepared_ahead(tmp_path):
 
 
 def test_the_next_item_is_prepared_while_one_runs(tmp_path):
-    prepared, lane = threading.Event(), ScriptedLane("a", [])
-    lane.call = lambda method, _: (
+    prepared, worker = threading.Event(), ScriptedWorker("a", [])
+    worker.call = lambda method, _: (
         prepared.set() if method == "prepare" else {"status": "done" if prepared.wait(10) else "failed"}
     )
-    assert drive(tmp_path, 2, [lane]) == {"done": 2}
+    assert drive(tmp_path, 2, [worker]) == {"done": 2}
 
 
 def test_an_item_that_keeps_killing_its_worker_fails_alone(tmp_path):
-    lane = ScriptedLane("a", [], fatal=["1"])
-    assert drive(tmp_path, 3, [lane]) == {"done": 2, "failed": 1}
-    assert lane.starts == 4
+    worker = ScriptedWorker("a", [], fatal=["1"])
+    assert drive(tmp_path, 3, [worker]) == {"done": 2, "failed": 1}
+    assert worker.starts == 4
 
 
 def test_a_lane_that_is_gone_leaves_its_items_to_the_others(tmp_path):
     def refuse(*_):
-        raise LaneLost("no GPU")
+        raise WorkerLost("no GPU")
 
-    gone = ScriptedLane("gone", [])
+    gone = ScriptedWorker("gone", [])
     gone.call = refuse
     assert drive(tmp_path, 2, [gone]) == {"failed": 2}
-    assert drive(tmp_path, 20, [gone, ScriptedLane("a", [])]) == {"done": 20}
+    assert drive(tmp_path, 20, [gone, ScriptedWorker("a", [])]) == {"done": 20}
 
 
 def test_the_manifest_survives_a_torn_line_and_never_gives_away_a_finished_folder(tmp_path):
@@ -242,8 +242,8 @@ def ray_double(monkeypatch):
 
 def open_ray(address, device=None):
     said = []
-    with ray_lanes(Assignment(None, MemoryOptions(device=device), Path(), str), address, said.append) as lanes:
-        return lanes, said
+    with ray_workers(Assignment(None, MemoryOptions(device=device), Path(), str), address, said.append) as workers:
+        return workers, said
 
 
 def test_a_cluster_that_cannot_serve_is_refused_or_named(ray_double):
@@ -260,12 +260,12 @@ def test_a_cluster_that_cannot_serve_is_refused_or_named(ray_double):
 
 
 def test_an_actor_that_cannot_start_loses_its_lane_and_says_why(ray_double):
-    [lane], _ = open_ray("auto", "cpu")
-    lane._actor = mock.Mock(__ray_ready__=mock.Mock())
+    [worker], _ = open_ray("auto", "cpu")
+    worker._actor = mock.Mock(__ray_ready__=mock.Mock())
     cause = "File x, line 1\n" * 50 + "No module named 'torch'"
     ray_double.get.side_effect = ray_double.exceptions.RayActorError(None, cause, actor_init_failed=True)
-    with pytest.raises(LaneLost, match="No module named 'torch'"):
-        lane.call("run", None)
+    with pytest.raises(WorkerLost, match="No module named 'torch'"):
+        worker.call("run", None)
 
 
 @pytest.mark.parametrize(("visible", "expected"), [(None, ["0", "1", "2"]), ("2, GPU-ab", ["2", "GPU-ab"]), ("", [])])

@@ -14,21 +14,21 @@ from diffusers import AutoencoderKLWan
 from safetensors.torch import load_file
 
 from backends.adapters import parse_request
-from backends.adapters.transfer import stock as transfer_stock
-from backends.adapters.wan import stock as wan_stock
+from backends.adapters.transfer import reference as transfer_reference
+from backends.adapters.wan import reference as wan_reference
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
 from backends.files import read_bytes
 from backends.jobs.compare import driver, report, sides
 from backends.jobs.compare.isolation import ProcessLost, in_own_process
-from backends.jobs.home import Home
+from backends.store.home import Home
 from tests.support import files
 from tests.support.checkpoints import tiny_transformer
 from tests.support.guardrail import GuardrailDouble
 from tests.support.jobs import FIVE_B, T2V, Recorder, error
 from tests.support.transfer import stand_in_for_torchvision
-from ui.arguments import parse_arguments
-from ui.cli import main
+from ui.cli.arguments import parse_arguments
+from ui.cli.commands import main
 
 STARTER = {"model": "starter", "prompt": "a red circle moving left", "frames": 5, "steps": 2}
 
@@ -37,7 +37,7 @@ STARTER = {"model": "starter", "prompt": "a red circle moving left", "frames": 5
 def in_this_process(monkeypatch):
     """Two fresh processes would spend ten seconds on imports."""
     monkeypatch.setattr(driver, "in_own_process", lambda work, *_: pickle.loads(pickle.dumps(work))())
-    monkeypatch.setattr(transfer_stock, "find_spec", lambda _: stand_in_for_torchvision() or True)
+    monkeypatch.setattr(transfer_reference, "find_spec", lambda _: stand_in_for_torchvision() or True)
 
 
 @pytest.fixture
@@ -65,15 +65,15 @@ def test_the_command_shows_what_nf4_costs(tmp_path, capsys, monkeypatch):
     assert all(words in text for words in ("transformer weights in nf4", "diffusers 0.43", '"recipe": "diffusers"'))
 
     difference = json.loads((out / "report.json").read_text())["difference"]
-    ours, stock = (load_file(out / side / "latents.safetensors")["latents"] for side in ("shoehorn", "stock"))
-    assert 0.01 < difference["latent_error"] == pytest.approx(error(ours, stock))
+    ours, reference = (load_file(out / side / "latents.safetensors")["latents"] for side in ("shoehorn", "stock"))
+    assert 0.01 < difference["latent_error"] == pytest.approx(error(ours, reference))
     assert 10 < difference["psnr_db"] < 45
     assert f"{difference['psnr_db']} dB" in text
     assert all((out / side / "video.mp4").exists() for side in ("shoehorn", "stock"))
 
 
 @pytest.mark.parametrize(("family", "mode"), [*zip(("cosmos", "transfer", "wan"), sides.MODES, strict=True)])
-def test_each_family_equals_stock(compare, samples, tmp_path, monkeypatch, family, mode):
+def test_each_family_equals_reference(compare, samples, tmp_path, monkeypatch, family, mode):
     monkeypatch.setattr(sides, "MODES", (mode,))
     facts = compare(samples[family] | {"steps": 2, "shift": 7})
     assert_same(facts)
@@ -81,8 +81,8 @@ def test_each_family_equals_stock(compare, samples, tmp_path, monkeypatch, famil
     assert str(tmp_path.parent) not in json.dumps(facts) + report.markdown(facts)
     assert facts["request"]["checkpoint"] == "(local)"
     if family == "cosmos":
-        ours, stock = (soundfile.read(tmp_path / "out" / side / "sound.wav")[0] for side in ("shoehorn", "stock"))
-        assert np.abs(ours - stock).max() < 1e-4 < ours.std()
+        ours, reference = (soundfile.read(tmp_path / "out" / side / "sound.wav")[0] for side in ("shoehorn", "stock"))
+        assert np.abs(ours - reference).max() < 1e-4 < ours.std()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -112,7 +112,7 @@ class BlocksTheSecondVideo(GuardrailDouble):
 
 
 @pytest.mark.parametrize("family", ["cosmos", "transfer"])
-def test_stocks_frames_pass_the_guardrail_too(compare, samples, tmp_path, monkeypatch, family):
+def test_references_frames_pass_the_guardrail_too(compare, samples, tmp_path, monkeypatch, family):
     monkeypatch.setattr(BlocksTheSecondVideo, "videos", 0)
     changes = {"guardrail": True, "sound": False} if family == "cosmos" else {"max_frames": 5}
     facts = compare(samples[family] | changes | {"steps": 1}, BlocksTheSecondVideo)
@@ -124,14 +124,14 @@ def test_our_side_is_reported_when_no_mode_fits(compare, monkeypatch):
     def no_room(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(wan_stock, "generate", no_room)
+    monkeypatch.setattr(wan_reference, "generate", no_room)
     facts = compare(STARTER)
     assert [*facts["stock"]["did_not_fit"], facts["stock"]["mode"]] == list(sides.MODES)
     assert facts["shoehorn"]["seconds"] > 0
     assert "gave no result.** It ran out of the card's memory." in report.markdown(facts)
 
 
-def test_stocks_decoder_is_tiled_only_after_running_out(compare, monkeypatch):
+def test_references_decoder_is_tiled_only_after_running_out(compare, monkeypatch):
     decode = AutoencoderKLWan.decode
 
     def only_in_tiles(vae, *arguments, **named):
@@ -149,9 +149,9 @@ def test_modes_without_room_for_the_weights_are_not_tried():
     assert [sides.first_with_room(sides.MODES, [4, 5], budget) for budget in (10, 9, 5)] == list(sides.MODES)
 
 
-def test_what_stock_cannot_run_is_refused_before_anything_runs(compare, samples, ask, tmp_path, monkeypatch):
+def test_what_reference_cannot_run_is_refused_before_anything_runs(compare, samples, ask, tmp_path, monkeypatch):
     fp8 = files.save(tmp_path / "fp8.safetensors", files.as_fp8(files.state_of(tiny_transformer(FIVE_B, 9)))[0])
-    monkeypatch.setattr(transfer_stock, "find_spec", lambda _: None)
+    monkeypatch.setattr(transfer_reference, "find_spec", lambda _: None)
     for request, words in (
         (samples["song"], "no pipeline for yue2-3b"),
         ({"model": T2V, "prompt": "a"}, 'Set "checkpoint" to "Wan-AI/Wan2.2-T2V-A14B-Diffusers"'),

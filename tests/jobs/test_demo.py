@@ -9,7 +9,7 @@ import soundfile
 from backends.adapters import MODELS
 from backends.errors import BadInput
 from backends.jobs.demo import demo_fields, demo_folder
-from backends.jobs.home import Home
+from backends.store.home import Home
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import FIVE_B, I2V, T2V
 from tests.support.processes import ROOT

@@ -15,13 +15,13 @@ from backends.adapters.contract import HubFile
 from backends.adapters.wan import catalogue
 from backends.adapters.wan.variants import VARIANTS
 from backends.errors import BadInput, Cancelled, JobFailed
-from backends.jobs import hub_cache
-from backends.jobs.catalogue import Catalogue
-from backends.jobs.hub import Gated, fetch
-from backends.jobs.hub_cache import find
+from backends.store import hub_cache
+from backends.store.catalogue import Catalogue
+from backends.store.hub import Gated, fetch
+from backends.store.hub_cache import find
 from backends.units import MIB
 from tests.support import files
-from tests.support.checkpoints import stock_pipeline
+from tests.support.checkpoints import reference_pipeline
 from tests.support.guardrail import GuardrailDouble
 from tests.support.hub import TOKEN, serving_hub
 from tests.support.jobs import FIVE_B, Recorder, Shoehorn
@@ -55,10 +55,10 @@ def large(hub):
 @pytest.fixture
 def defaults(hub, checkpoints, tmp_path):
     """The tiny model's parts under the names of the catalogue's files."""
-    stock = stock_pipeline(checkpoints[FIVE_B])
+    reference = reference_pipeline(checkpoints[FIVE_B])
     for component in ("transformer", "text_encoder", "vae"):
         file = catalogue.default_edition(VARIANTS[FIVE_B], component, "auto").file
-        files.save(tmp_path / "part", files.state_of(getattr(stock, component)))
+        files.save(tmp_path / "part", files.state_of(getattr(reference, component)))
         hub.files[file.repo, file.name] = (tmp_path / "part").read_bytes()
     hub.files[catalogue.TOKENIZER.repo, catalogue.TOKENIZER.name] = (
         checkpoints[FIVE_B] / "tokenizer/tokenizer.json"
@@ -107,7 +107,7 @@ def test_a_cancelled_download_goes_on_and_lands_where_the_hubs_client_looks(hub,
 
 def test_a_killed_download_goes_on_and_its_lock_holds_another_back_until_then(hub, large):
     hub.spoil = hub.trickle
-    script = "from backends.jobs import downloads, hub; "
+    script = "from backends.store import downloads, hub; "
     script += f"hub.fetch([hub.HubFile({large.repo!r}, {large.name!r})], downloads.Fetch(''))"
     variables = {"HF_ENDPOINT": hub.address, "HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": constants.HF_HUB_CACHE}
     variables["HF_TOKEN_PATH"] = constants.HF_TOKEN_PATH
@@ -143,7 +143,7 @@ def test_a_half_that_was_damaged_meanwhile_is_found_out_and_a_server_may_ignore_
 
 
 def test_a_dropped_connection_goes_on_where_it_stopped_but_not_for_ever(hub, large, monkeypatch):
-    monkeypatch.setattr("backends.jobs.hub.RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("backends.store.hub.RETRY_SECONDS", (0, 0))
     hub.spoil = lambda rest: b""
     with pytest.raises(JobFailed, match="Check the network"):
         fetch([large], Recorder())

@@ -14,12 +14,12 @@ from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.plan import Plan
 from backends.errors import BadInput
-from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
-from backends.jobs.studio import Studio
-from backends.jobs.user_presets import Presets
-from ui.arguments import parse_arguments
-from ui.cli import main
+from backends.jobs.queue.studio import Studio
+from backends.store.home import Home
+from backends.store.user_presets import Presets
+from ui.cli.arguments import parse_arguments
+from ui.cli.commands import main
 
 TIGHT_BUDGETS_GIB = {"8gb": 4.9}
 """What is left to torch when a desktop leaves 5.5 GiB free."""
@@ -110,7 +110,9 @@ def test_a_damaged_preset_is_named_and_the_others_still_work(tmp_path, text, wor
 )
 def test_the_fix_is_the_nearest_size_or_length_that_fits(tmp_path, footage, monkeypatch, fields, larger):
     monkeypatch.chdir(footage)
-    monkeypatch.setattr("backends.jobs.studio.survey", lambda _: None)  # So that the preset's machine is planned for.
+    monkeypatch.setattr(
+        "backends.jobs.queue.studio.survey", lambda _: None
+    )  # So that the preset's machine is planned for.
     studio = Studio(Home(tmp_path), MemoryOptions())
     least = studio.plan(fields, MemoryOptions("8gb", budget_gib=0.01)).plan.vram_bytes / 2**30
     options = MemoryOptions("8gb", "none", budget_gib=0.85 * least)

@@ -9,15 +9,16 @@ from collections import Counter
 import pytest
 import torch
 
-from backends.engine import savepoint, solver
+from backends.engine import savepoint
 from backends.engine.devices import container, ram
 from backends.engine.devices.shortage import short_of
-from backends.engine.kernels import attention
-from backends.engine.saver import Saver
+from backends.engine.kernels.attention import sdpa
+from backends.engine.sampling import solver
+from backends.engine.sampling.saver import Saver
 from backends.errors import BadInput, Cancelled, DeadEnd, JobFailed
-from backends.jobs import worker
-from backends.jobs.queue import Queue
-from backends.jobs.timings import Timings
+from backends.jobs.queue import worker
+from backends.jobs.queue.database import Queue
+from backends.store.timings import Timings
 from backends.units import GIB
 from tests.support.jobs import Recorder
 from tests.support.samples import FAMILIES, contents
@@ -80,9 +81,9 @@ def test_only_a_shortage_is_called_one(monkeypatch):
     def full(*_, **__):
         raise SHORTAGES[0]()
 
-    monkeypatch.setattr(attention.F, "scaled_dot_product_attention", full)
+    monkeypatch.setattr(sdpa.F, "scaled_dot_product_attention", full)
     with pytest.raises(torch.OutOfMemoryError):  # Taken for a refusal, it would change the backend for good.
-        attention.fastest_backend(attention.Device(), torch.float32, 16, container.GROUPS / "absent")
+        sdpa.fastest_backend(sdpa.Device(), torch.float32, 16, container.GROUPS / "absent")
 
 
 def test_a_resumed_job_keeps_the_settings_that_it_began_with(shoehorn, ask, tmp_path):

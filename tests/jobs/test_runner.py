@@ -8,7 +8,7 @@ import torch
 
 from backends.engine.streaming.uploader import Uploader
 from backends.errors import BadInput, Cancelled, JobFailed
-from backends.jobs.history import request_in
+from backends.jobs.queue.history import request_in
 from tests.support import files
 from tests.support.checkpoints import tiny_transformer
 from tests.support.jobs import FIVE_B, T2V, Recorder

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from backends.adapters.cosmos3.towers import GenerationTower
+from backends.adapters.cosmos3.transformer import GenerationTower
 from backends.adapters.wan.transformer import Transformer
 from backends.errors import Cancelled
 from tests.support.jobs import T2V, Recorder
@@ -68,6 +68,6 @@ def test_the_plan_counts_what_is_skipped_and_what_is_kept_for_it(shoehorn, model
     for count in (lambda setup: setup.work.attention, lambda setup: setup.sweeps):
         assert sum(map(count, fast)) / sum(map(count, exact)) == pytest.approx(share)
         assert share < 0.7
-    values = torch.Size(tasks[0].request.clip.latent_shape(tasks[0].components.vae.geometry)).numel()
+    values = torch.Size(tasks[0].request.clip.latent_shape(tasks[0].components.vae.config)).numel()
     assert fast[0].ram_bytes - exact[0].ram_bytes == pytest.approx(2 * 4 * values, rel=0.05)
     assert not any(entry.startswith("passes") for entry in tasks[0].lossy("none"))

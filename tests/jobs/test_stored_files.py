@@ -11,14 +11,14 @@ from backends.adapters.wan.request import WanRequest
 from backends.errors import BadInput
 from backends.jobs.batch import items
 from backends.jobs.batch.manifest import Manifest
-from backends.jobs.history import History
-from backends.jobs.home import Home
-from backends.jobs.model_store import ModelStore
-from backends.jobs.preferences import Preferences
-from backends.jobs.queue import Queue
-from backends.jobs.supervisor import Supervisor
-from ui.arguments import parse_arguments
-from ui.cli import main
+from backends.jobs.queue.database import Queue
+from backends.jobs.queue.history import History
+from backends.jobs.queue.supervisor import Supervisor
+from backends.store.home import Home
+from backends.store.model_store import ModelStore
+from backends.store.preferences import Preferences
+from ui.cli.arguments import parse_arguments
+from ui.cli.commands import main
 
 REQUEST = {"model": "starter", "prompt": "a red circle"}
 WRITERS = {

@@ -19,7 +19,7 @@ from backends.engine.planning.speeds import Speeds
 from backends.engine.planning.work import Work
 from backends.engine.weights.page_cache import cached_share
 from backends.jobs.planning import machine_to_plan_for, plan_task, prepare
-from backends.jobs.timings import Timings
+from backends.store.timings import Timings
 from backends.units import GIB
 
 CARD = nominal_machine(MemoryOptions(preset="24gb"))
@@ -76,7 +76,7 @@ def test_a_first_run_teaches_nothing_if_compiling_may_be_much_of_it(shoehorn, as
     for speed, name in (("exact", "wan22-ti2v-5b denoise"), ("fast", "wan22-ti2v-5b denoise fast")):
         job = shoehorn.plan(ask(speed=speed))
         for count in learnt:
-            timings.learn(card, job, {"denoise": seconds})
+            timings.learn(card, job.task.request, job.counted_seconds, {"denoise": seconds})
             assert len(timings.applied_to(card).past[name]) == count
 
 

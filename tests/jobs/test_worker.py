@@ -10,12 +10,12 @@ import pytest
 from backends.engine.devices.card import Card
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
-from backends.jobs import worker
-from backends.jobs.home import Home
-from backends.jobs.queue import MAX_CRASHES, Queue
-from backends.jobs.studio import Studio
-from backends.jobs.supervisor import Supervisor
-from backends.jobs.timings import Timings
+from backends.jobs.queue import worker
+from backends.jobs.queue.database import MAX_CRASHES, Queue
+from backends.jobs.queue.studio import Studio
+from backends.jobs.queue.supervisor import Supervisor
+from backends.store.home import Home
+from backends.store.timings import Timings
 from tests.support.processes import wait_until
 
 ON_CPU = MemoryOptions(device="cpu")
@@ -71,7 +71,7 @@ def test_a_job_that_keeps_crashing_fails_and_the_next_is_served(tmp_path):
 def started(monkeypatch):
     """The devices of the workers that a supervisor starts. Each ends at once."""
     devices, ended = [], mock.Mock(**{"poll.return_value": 0})
-    monkeypatch.setattr("backends.jobs.supervisor.POLL_SECONDS", 0.001)
+    monkeypatch.setattr("backends.jobs.queue.supervisor.POLL_SECONDS", 0.001)
     monkeypatch.setattr(Supervisor, "_start", lambda _, device: devices.append(device) or ended)
     return devices
 
@@ -89,7 +89,7 @@ def test_the_worker_starts_on_the_next_jobs_device_and_leaves_a_job_for_another(
 
 @pytest.mark.parametrize(("card", "is_new", "count"), [("cuda:0", True, 1), ("cuda:0", False, 0), (None, False, 1)])
 def test_a_new_card_is_calibrated_once(tmp_path, started, monkeypatch, card, is_new, count):
-    monkeypatch.setattr("backends.jobs.supervisor.survey", lambda _: card and Card(card, "", 8 << 30, 7 << 30))
+    monkeypatch.setattr("backends.jobs.queue.supervisor.survey", lambda _: card and Card(card, "", 8 << 30, 7 << 30))
     monkeypatch.setattr(Timings, "wants_calibration", lambda *_: is_new)
     queue = Queue(tmp_path / "queue.sqlite")
     with Supervisor(Home(tmp_path), queue, None):

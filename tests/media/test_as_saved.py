@@ -11,7 +11,7 @@ import soundfile
 from PIL import Image, ImageCms
 
 from backends.adapters import parse_request
-from backends.adapters.paths import Fence, fenced, locate
+from backends.adapters.paths import PathAllowlist, locate, restricted_to
 from backends.errors import BadInput
 from backends.files import MAX_JSON_DEPTH, read_json_object, read_text
 from backends.media import decoding
@@ -61,7 +61,7 @@ def test_paths_written_on_another_system(tmp_path):
     photo.parent.mkdir()
     photo.touch()
     assert locate(' "fotos\\café 雨.jpg" ', tmp_path).samefile(photo)
-    with fenced(Fence([tmp_path], ())):
+    with restricted_to(PathAllowlist([tmp_path], ())):
         assert locate("fotos/café 雨.jpg", tmp_path).name == "café 雨.jpg"
     bad = {json.loads('"C:\\new\\test.png"'): "Write paths with /", "caf\udce9.png": "not named in UTF-8"}
     for path, words in (bad | ({} if os.name == "nt" else {"a" * 300: "too long"})).items():

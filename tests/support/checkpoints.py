@@ -14,7 +14,7 @@ from diffusers import (
 from PIL import Image
 from transformers import T5Tokenizer, UMT5Config, UMT5EncoderModel
 
-from backends.adapters.stock import call_arguments
+from backends.adapters.reference import call_arguments
 from backends.adapters.wan.variants import VARIANTS
 from training.folder import vae_config
 
@@ -43,14 +43,14 @@ def scramble(module, seed):
 
 
 def tiny_transformer(model, seed, layers=4):
-    geometry = VARIANTS[model].transformer
-    config = {"in_channels": geometry.in_channels, "out_channels": geometry.out_channels, "num_layers": layers}
-    return scramble(WanTransformer3DModel(num_attention_heads=2, text_dim=WIDTH, ffn_dim=512, **config), seed)
+    config = VARIANTS[model].transformer
+    saved = {"in_channels": config.in_channels, "out_channels": config.out_channels, "num_layers": layers}
+    return scramble(WanTransformer3DModel(num_attention_heads=2, text_dim=WIDTH, ffn_dim=512, **saved), seed)
 
 
 def tiny_vae(model):
-    config = vae_config(VARIANTS[model].vae) | {"base_dim": 4, "decoder_base_dim": 6 if "5b" in model else 4}
-    return scramble(AutoencoderKLWan(**config), 3)
+    saved = vae_config(VARIANTS[model].vae) | {"base_dim": 4, "decoder_base_dim": 6 if "5b" in model else 4}
+    return scramble(AutoencoderKLWan(**saved), 3)
 
 
 def build_checkpoint(folder, model):
@@ -74,13 +74,13 @@ def build_checkpoint(folder, model):
     return folder
 
 
-def stock_pipeline(folder, with_image=False):
+def reference_pipeline(folder, with_image=False):
     pipeline = (WanImageToVideoPipeline if with_image else WanPipeline).from_pretrained(folder, dtype=torch.float32)
     pipeline.set_progress_bar_config(disable=True)
     return pipeline
 
 
-def run_stock(pipeline, request, output_type="latent"):
+def run_reference(pipeline, request, output_type="latent"):
     """The stock pipeline's answer to one of our requests."""
     arguments = call_arguments(request, guidance_2="guidance_scale_2")
     arguments |= {key: Image.open(request[key]) for key in ("image", "last_image") if key in request}

@@ -9,8 +9,8 @@ from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import Qwen2Tokenizer
 
-from backends.adapters.cosmos3.stock import OWN_NAMES
-from backends.adapters.stock import call_arguments
+from backends.adapters.cosmos3.reference import OWN_NAMES
+from backends.adapters.reference import call_arguments
 from backends.jobs.demo.parts import CHAT_TEMPLATE
 from tests.support import files
 from tests.support.checkpoints import scramble, tiny_vae
@@ -54,7 +54,7 @@ def build_cosmos(folder):
     return folder
 
 
-def stock_cosmos(folder):
+def reference_cosmos(folder):
     pipeline = Cosmos3OmniPipeline.from_pretrained(folder, dtype=torch.float32, enable_safety_checker=False)
     pipeline.set_progress_bar_config(disable=True)
     return pipeline
@@ -70,17 +70,19 @@ def rewrite_transformer(source, folder, tensors):
 
 def as_published_nf4(source, folder):
     """Every linear layer but the time embedder packed, no action weights, and a config that still claims them."""
-    stock = stock_cosmos(source)
-    state = {name: tensor for name, tensor in stock.transformer.state_dict().items() if not name.startswith("action")}
+    reference = reference_cosmos(source)
+    state = {
+        name: tensor for name, tensor in reference.transformer.state_dict().items() if not name.startswith("action")
+    }
     plain = {name: tensor for name, tensor in state.items() if name.startswith(("time_embedder", "embed_tokens"))}
     stored, values = files.as_nf4({name: tensor for name, tensor in state.items() if name not in plain})
-    stock.transformer.load_state_dict(values, strict=False)
+    reference.transformer.load_state_dict(values, strict=False)
     rewrite_transformer(source, folder, stored | plain)
     assert json.loads((folder / "transformer/config.json").read_text())["action_gen"]
-    return stock
+    return reference
 
 
-def run_stock_cosmos(pipeline, request, output_type="latent", **extra):
+def run_reference_cosmos(pipeline, request, output_type="latent", **extra):
     arguments = call_arguments(request, **OWN_NAMES)
     arguments |= {"image": Image.open(request["image"])} if "image" in request else {}
     return pipeline(**arguments | extra, output_type=output_type)

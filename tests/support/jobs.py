@@ -13,9 +13,9 @@ from safetensors.torch import load_file
 from backends.adapters import parse_request
 from backends.engine.planning.machine import this_machine
 from backends.engine.planning.options import MemoryOptions
-from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.jobs.runner import Runner
+from backends.store.home import Home
 
 FIVE_B, T2V, I2V = "wan22-ti2v-5b", "wan22-t2v-a14b", "wan22-i2v-a14b"
 SMALL = {"prompt": "a red fox runs", "width": 96, "height": 64, "frames": 9, "steps": 4, "seed": 7}

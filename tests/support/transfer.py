@@ -64,13 +64,13 @@ def build_transfer(root):
     return root / "general"
 
 
-def stock_controlnet(folder, name):
+def reference_controlnet(folder, name):
     return CosmosControlNetModel.from_pretrained(folder.parent / "controlnet/general" / BRANCHES[name])
 
 
-def stock_transfer(folder, control="edge"):
+def reference_transfer(folder, control="edge"):
     stand_in_for_torchvision()
-    parts = {"controlnet": stock_controlnet(folder, control), "safety_checker": Permissive()}
+    parts = {"controlnet": reference_controlnet(folder, control), "safety_checker": Permissive()}
     pipeline = Cosmos2_5_TransferPipeline.from_pretrained(folder, **parts, dtype=torch.float32)
     pipeline.set_progress_bar_config(disable=True)
     return pipeline

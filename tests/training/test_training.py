@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageFilter
 
-from backends.adapters.wan.geometry import TEXT_TOKENS
+from backends.adapters.wan.config import TEXT_TOKENS
 from backends.adapters.wan.variants import STARTER
 from tests.support.checkpoints import scramble
 from tests.support.jobs import error
@@ -61,15 +61,18 @@ def test_the_scorer_gives_no_benefit_of_the_doubt(lefts, move, expected):
     assert read_clip(np.stack(frames)) == expected
 
 
-def test_the_batched_vae_is_the_stock_one():
-    stock, clips = scramble(folder.new_vae(), 0), torch.randn(2, 9, 16, 24, 3)
-    ours, latents = BatchedVae(STARTER.vae, stock.state_dict()), stock.encode(clips.movedim(4, 1)).latent_dist.mode()
+def test_the_batched_vae_is_the_reference_one():
+    reference, clips = scramble(folder.new_vae(), 0), torch.randn(2, 9, 16, 24, 3)
+    ours, latents = (
+        BatchedVae(STARTER.vae, reference.state_dict()),
+        reference.encode(clips.movedim(4, 1)).latent_dist.mode(),
+    )
     assert error(ours.encode(clips).movedim(4, 1), latents) < 1e-4
-    assert error(ours.decode(latents.movedim(1, 4)).clamp(-1, 1).movedim(4, 1), stock.decode(latents).sample) < 1e-4
+    assert error(ours.decode(latents.movedim(1, 4)).clamp(-1, 1).movedim(4, 1), reference.decode(latents).sample) < 1e-4
 
 
 @pytest.mark.parametrize("timesteps", [[700], [0, 930, 930]], ids=["image", "from an image"])
-def test_the_batched_denoiser_is_the_stock_one(timesteps):
+def test_the_batched_denoiser_is_the_reference_one(timesteps):
     encoder, transformer = scramble(folder.new_text_encoder(), 0), scramble(folder.new_transformer(), 1)
     ids, latents, frames = caption_table(TRAINED[:1], 0)[0, :4], torch.randn(4, 3, 4, 6, 16), len(timesteps)
     text = encoder(ids, ids != 0).last_hidden_state * (ids != 0)[..., None]

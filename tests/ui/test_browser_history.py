@@ -7,9 +7,9 @@ import numpy as np
 from gradio_client import Client
 from playwright.sync_api import expect
 
-from backends.jobs.home import Home
-from backends.jobs.queue import Queue
+from backends.jobs.queue.database import Queue
 from backends.media.images import write_png
+from backends.store.home import Home
 from tests.support.processes import wait_until
 from tests.support.transfer import transfer_request
 from tests.support.yue2 import song_request

@@ -6,13 +6,13 @@ import pytest
 from playwright.sync_api import expect
 
 from backends.engine.planning.options import MemoryOptions
-from backends.jobs.home import Home
-from backends.jobs.queue import WorkerUsage
-from backends.jobs.studio import Studio
+from backends.jobs.queue.database import WorkerUsage
+from backends.jobs.queue.studio import Studio
+from backends.store.home import Home
 from backends.units import GIB
 from tests.support.nvml import imitate
 from tests.support.processes import wait_until
-from ui.page import STYLE, build_page
+from ui.web.page import STYLE, build_page
 
 
 @pytest.fixture

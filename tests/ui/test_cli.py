@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 
 from tests.support.jobs import FIVE_B, T2V
 from tests.support.processes import run_app
-from ui.arguments import parse_arguments
-from ui.cli import main
+from ui.cli.arguments import parse_arguments
+from ui.cli.commands import main
 
 
 def test_run_writes_a_video_and_its_result(ask, pictures, tmp_path):

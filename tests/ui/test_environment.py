@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from backends.engine.devices import torch_build
-from ui import environment
+from ui.cli import environment
 
 
 @pytest.fixture

@@ -7,12 +7,12 @@ import pytest
 from backends.adapters.wan import catalogue
 from backends.adapters.wan.variants import VARIANTS
 from backends.engine.devices import torch_build
-from backends.jobs.home import Home
-from backends.jobs.model_store import ModelStore
+from backends.store.home import Home
+from backends.store.model_store import ModelStore
 from tests.support.jobs import T2V
 from tests.support.yue2 import song_request
-from ui.arguments import parse_arguments
-from ui.cli import main
+from ui.cli.arguments import parse_arguments
+from ui.cli.commands import main
 
 
 @pytest.fixture

@@ -14,12 +14,12 @@ from playwright.sync_api import expect
 from backends.adapters.wan.variants import STARTER
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
-from backends.jobs.home import Home
-from backends.jobs.model_store import ModelStore
-from backends.jobs.studio import Studio
+from backends.jobs.queue.studio import Studio
+from backends.store.home import Home
+from backends.store.model_store import ModelStore
 from tests.support.jobs import FIVE_B, T2V
 from tests.support.processes import wait_until
-from ui.access import Access
+from ui.web.access import Access
 
 
 @pytest.fixture

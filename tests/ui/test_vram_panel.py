@@ -9,11 +9,11 @@ import pytest
 from backends.engine.devices import survey
 from backends.engine.devices.card import CONTEXT_BYTES, MARGIN_BYTES
 from backends.engine.progress import Progress
-from backends.jobs.queue import WorkerUsage
+from backends.jobs.queue.database import WorkerUsage
 from backends.units import GIB
 from tests.support.nvml import failing, imitate
-from ui.usage_chart import SAMPLES, chart_html, sample
-from ui.vram_panel import usage_html
+from ui.web.widgets.usage_chart import SAMPLES, chart_html, sample
+from ui.web.widgets.vram_panel import usage_html
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from backends.adapters.contract import Adapter
 from backends.adapters.cosmos3.components import NF4, OFFICIAL
-from backends.adapters.cosmos3.geometry import LABEL
+from backends.adapters.cosmos3.config import LABEL
 from backends.adapters.cosmos3.request import MODEL, CosmosRequest
 from backends.adapters.cosmos3.settings import form_defaults
 from backends.adapters.cosmos3.task import prepare

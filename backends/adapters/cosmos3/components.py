@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from backends.adapters.component import Component
+from backends.adapters.components.component import Component
+from backends.adapters.components.wan_vae import VAE_22, open_vae
 from backends.adapters.contract import Context, Download, HubFile, HubFolders
-from backends.adapters.cosmos3.geometry import LABEL, Geometry, SoundConfig
+from backends.adapters.cosmos3.config import LABEL, SoundConfig, TransformerConfig
 from backends.adapters.cosmos3.request import MAX_CAPTION_CHARACTERS, MODEL, CosmosRequest
-from backends.adapters.wan.identify import open_vae
-from backends.adapters.wan.variants import VAE_22
-from backends.engine.audio_vae.geometry import AudioVaeGeometry
-from backends.engine.vae.geometry import VaeGeometry
+from backends.engine.audio_vae.config import AudioVaeConfig
+from backends.engine.vae.config import VaeConfig
 from backends.engine.weights.quantized import as_if_quantized
 from backends.engine.weights.reader import open_weights, take_weights
 from backends.engine.weights.stored import Shape, placeholder
@@ -30,9 +29,9 @@ NEGATIVE_PROMPT_CHARACTERS = 8400
 
 @dataclass
 class Components:
-    transformer: Component[Geometry]
-    vae: Component[VaeGeometry]
-    sound: Component[AudioVaeGeometry] | None
+    transformer: Component[TransformerConfig]
+    vae: Component[VaeConfig]
+    sound: Component[AudioVaeConfig] | None
     folder: Path | None = None
     """None while the weights are stand-ins for a download."""
     index: dict[str, Any] = field(default_factory=dict)
@@ -51,21 +50,21 @@ def find_components(request: CosmosRequest, context: Context) -> Components:
     if not (folder / "transformer").is_dir():
         raise BadInput(f'{folder} is not a Cosmos 3 folder: it has no transformer folder. Correct "checkpoint".')
 
-    config = folder / "transformer/config.json"
-    if read_json_object(config).get("_class_name", "Cosmos3OmniTransformer") != "Cosmos3OmniTransformer":
+    config_path = folder / "transformer/config.json"
+    if read_json_object(config_path).get("_class_name", "Cosmos3OmniTransformer") != "Cosmos3OmniTransformer":
         raise BadInput(f'{folder} is another model, not {MODEL}. Change "model" or "checkpoint".')
-    geometry, weights = Geometry.read(config, LABEL), request.files.transformer or folder / "transformer"
-    sound = _sound(folder, weights, geometry) if request.sound else None
-    transformer = _open(weights, geometry, geometry.shapes(request.sound))
+    config, weights = TransformerConfig.read(config_path, LABEL), request.files.transformer or folder / "transformer"
+    sound = _sound(folder, weights, config) if request.sound else None
+    transformer = _open(weights, config, config.shapes(request.sound))
     if transformer.weights["embed_tokens.weight"].nf4:
         raise BadInput(f"{weights} has its token table in NF4, which cannot be read by rows. Use {NF4}.")
     is_conditioned = bool(request.image or request.video)
     vae = open_vae(
         request.files.vae or folder / "vae", folder / "vae/config.json", MODEL, "Wan 2.2 VAE", is_conditioned
     )
-    is_stock = request.recipe == "diffusers"
-    index = read_json_object(folder / "model_index.json") if is_stock else {}
-    scheduler = read_json_object(folder / "scheduler/scheduler_config.json") if is_stock else None
+    is_reference = request.recipe == "diffusers"
+    index = read_json_object(folder / "model_index.json") if is_reference else {}
+    scheduler = read_json_object(folder / "scheduler/scheduler_config.json") if is_reference else None
     return Components(transformer, vae, sound, folder, index, scheduler)
 
 
@@ -80,13 +79,13 @@ def official_negative_prompt(request: CosmosRequest, found: Components, context:
     return "-" * NEGATIVE_PROMPT_CHARACTERS
 
 
-def _open(path: Path, geometry: Any, shapes: dict[str, Shape]) -> Component[Any]:
+def _open(path: Path, config: Any, shapes: dict[str, Shape]) -> Component[Any]:
     file = open_weights(path)
-    return Component(geometry, take_weights(path, file.weights, shapes), file)
+    return Component(config, take_weights(path, file.weights, shapes), file)
 
 
-def _sound(folder: Path, transformer: Path, geometry: Geometry) -> Component[AudioVaeGeometry]:
-    has_layers = geometry.sound_gen and any(name.startswith("audio_") for name in open_weights(transformer).weights)
+def _sound(folder: Path, transformer: Path, config: TransformerConfig) -> Component[AudioVaeConfig]:
+    has_layers = config.sound_gen and any(name.startswith("audio_") for name in open_weights(transformer).weights)
     if not has_layers or not (folder / "sound_tokenizer").is_dir():
         why = "it has no sound_tokenizer folder" if has_layers else "its transformer has no sound layers"
         raise BadInput(f'{folder} cannot make sound: {why}. Set "sound" to false, or use {NF4}.')
@@ -104,9 +103,9 @@ def _download(repo: str, request: CosmosRequest) -> HubFolders:
 
 
 def _stand_ins(request: CosmosRequest, is_nf4: bool, download: Download) -> Components:
-    geometry = Geometry(sound_gen=True)
-    weights = {name: placeholder(shape, "BF16") for name, shape in geometry.shapes(request.sound).items()}
+    config = TransformerConfig(sound_gen=True)
+    weights = {name: placeholder(shape, "BF16") for name, shape in config.shapes(request.sound).items()}
     if is_nf4:
         weights |= as_if_quantized({name: weights[name] for name in weights if name.startswith("layers.")}, "nf4")
     sound = Component(SoundConfig().decoder(), {}) if request.sound else None
-    return Components(Component(geometry, weights), Component(VAE_22, {}), sound, downloads=(download,))
+    return Components(Component(config, weights), Component(VAE_22, {}), sound, downloads=(download,))

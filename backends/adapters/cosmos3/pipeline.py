@@ -11,18 +11,18 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from backends.adapters import guardrail
+from backends.adapters.components import guardrail
 from backends.adapters.contract import Output
-from backends.adapters.cosmos3.geometry import GENERATION
+from backends.adapters.cosmos3.config import GENERATION
 from backends.adapters.cosmos3.prompts import as_caption
 from backends.adapters.cosmos3.task import CosmosTask
-from backends.adapters.cosmos3.towers import Conditions, load_generation_tower, text_keys_and_values
+from backends.adapters.cosmos3.transformer import Conditions, load_generation_tower, text_keys_and_values
 from backends.adapters.request import given
-from backends.adapters.wan.preview import preview
+from backends.adapters.video.preview import preview
 from backends.engine.audio_vae.decoder import decode_sound
 from backends.engine.prompt_cache import read_prompts
 from backends.engine.runtime import Phase, Run
-from backends.engine.solver import Solver
+from backends.engine.sampling.solver import Solver
 from backends.engine.vae import codec
 from backends.engine.weights.stored import Weights
 from backends.media.audio import save_sound
@@ -46,9 +46,9 @@ def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
     latents, wav = {"latents": picture[None]}, None
     if found.sound:
         with run.phase("sound") as phase:
-            wave = decode_sound(phase, found.sound.geometry, found.sound.weights, sound)
+            wave = decode_sound(phase, found.sound.config, found.sound.weights, sound)
         latents["sound_latents"] = sound
-        wav = save_sound(wave.numpy(), found.sound.geometry.sample_rate, scratch / "sound.wav", comment=request.tag)
+        wav = save_sound(wave.numpy(), found.sound.config.sample_rate, scratch / "sound.wav", comment=request.tag)
 
     def save(frames: Iterable[Frame]) -> Path:
         return write_frames(
@@ -56,7 +56,7 @@ def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
         )
 
     with run.phase("decode") as phase:
-        frames = codec.to_pixels(codec.decode(phase, found.vae.geometry, found.vae.weights, picture), phase.device)
+        frames = codec.to_pixels(codec.decode(phase, found.vae.config, found.vae.weights, picture), phase.device)
         decoded = Spool(frames) if request.guardrail else save(frames)
     if isinstance(decoded, Spool):
         with run.phase("check_frames") as phase:
@@ -69,9 +69,7 @@ def _read_prompts(task: CosmosTask, run: Run) -> list[Tensor]:
     model = task.components.transformer
 
     def compute(phase: Phase, prompts: list[list[int]]) -> list[dict[str, Tensor]]:
-        return [
-            {"keys_and_values": each} for each in text_keys_and_values(phase, model.geometry, model.weights, prompts)
-        ]
+        return [{"keys_and_values": each} for each in text_keys_and_values(phase, model.config, model.weights, prompts)]
 
     entries = read_prompts(run, task.token_ids, lambda ids: task.text_path(ids, run.plan.dtype), compute)
     return [entry["keys_and_values"] for entry in entries]
@@ -90,7 +88,7 @@ def _encode_given_frames(task: CosmosTask, run: Run) -> Tensor | None:
     else:
         return None
     with run.phase("encode") as phase:
-        return codec.encode(phase, vae.geometry, vae.weights, [frame / 127.5 - 1 for frame in frames], len(frames))
+        return codec.encode(phase, vae.config, vae.weights, [frame / 127.5 - 1 for frame in frames], len(frames))
 
 
 def _cover(picture: Image.Image, width: int, height: int) -> Tensor:
@@ -107,16 +105,16 @@ def _denoise(
     task: CosmosTask, run: Run, weights: Weights, texts: list[Tensor], start: Tensor | None, scratch: Path
 ) -> tuple[Tensor, Tensor, list[str]]:
     request, found = task.request, task.components
-    geometry, shape = found.transformer.geometry, request.clip.latent_shape(found.vae.geometry)
+    config, shape = found.transformer.config, request.clip.latent_shape(found.vae.config)
     generator = torch.Generator("cpu").manual_seed(given(request.seed))
-    noise = [torch.randn(each, generator=generator) for each in (shape, (geometry.sound_dim, task.sound_frames))]
+    noise = [torch.randn(each, generator=generator) for each in (shape, (config.sound_dim, task.sound_frames))]
     given_frames = 0 if start is None else start.shape[1]
     if start is not None:
         noise[0][:, :given_frames] = start
     schedule, flat = task.schedule, torch.cat([part.flatten() for part in noise])
     solver = Solver(schedule, flat, task.passes)
     notices = solver.keep_in(scratch)
-    latent_fps = given(request.fps) / found.vae.geometry.time_stride
+    latent_fps = given(request.fps) / found.vae.config.time_stride
     conditions = Conditions(shape, given_frames, latent_fps, task.sound_frames, schedule.timesteps, texts)
 
     def show(estimate: Tensor) -> None:
@@ -125,6 +123,6 @@ def _denoise(
 
     steps = range(len(schedule.timesteps))
     if solver.done < steps.stop:
-        with run.phase("denoise") as phase, load_generation_tower(phase, geometry, weights, conditions) as tower:
+        with run.phase("denoise") as phase, load_generation_tower(phase, config, weights, conditions) as tower:
             solver.advance(phase, steps, tower.predict, given(request.guidance), show)
     return *conditions.split(solver.latents), notices

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from backends.adapters.chat_tokenizer import open_chat_tokenizer
+from backends.adapters.components.chat_tokenizer import open_chat_tokenizer
 from backends.adapters.cosmos3.request import CosmosRequest
 from backends.adapters.request import given
 from backends.errors import BadInput

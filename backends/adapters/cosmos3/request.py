@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from backends.adapters.request import AnyCase, Fields, FilePath
-from backends.adapters.video import VideoRequest
+from backends.adapters.video.request import VideoRequest
 
 MODEL = "cosmos3-nano"
 MAX_CAPTION_CHARACTERS = 40_000  # NVIDIA's JSON captions run to about 15,000.

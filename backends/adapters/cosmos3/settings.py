@@ -7,8 +7,8 @@ from backends.adapters.contract import Context
 from backends.adapters.cosmos3.components import NEGATIVE_PROMPT, Components, official_negative_prompt
 from backends.adapters.cosmos3.prompts import as_caption
 from backends.adapters.cosmos3.request import MODEL, CosmosRequest
-from backends.adapters.video import fit_notices, round_clip, size_from_picture, training_notices
-from backends.engine.schedule import folder_shift
+from backends.adapters.video.clip import fit_notices, round_clip, size_from_picture, training_notices
+from backends.engine.sampling.schedule import folder_shift
 from backends.errors import BadInput
 from backends.media.images import check_proportions, image_size
 from backends.media.video_input import end_frames
@@ -50,26 +50,26 @@ def check_mode(request: CosmosRequest) -> None:
 
 
 def fill_in(request: CosmosRequest, found: Components, context: Context) -> tuple[CosmosRequest, list[str]]:
-    is_image, is_stock = request.frames is not None and request.frames < 4, request.recipe == "diffusers"
+    is_image, is_reference = request.frames is not None and request.frames < 4, request.recipe == "diffusers"
     recipe = _recipe(request.recipe, is_image)
     del recipe["solver"]
     if found.scheduler:
         recipe["shift"] = folder_shift(found.scheduler)
     values = recipe | {name: value for name, value in request if value is not None}
 
-    vae, pictures = found.vae.geometry, {}
+    vae, pictures = found.vae.config, {}
     if request.image:
         pictures["image"] = image_size(request.image, "image")
     if request.video:
         pictures["video"] = end_frames(request.video, CONTINUED_FRAMES, values["video_keep"], "video")[0].size
         check_proportions(request.video, pictures["video"])
-    for size in pictures.values() if not is_stock else ():
+    for size in pictures.values() if not is_reference else ():
         values |= size_from_picture(request, size, recipe["width"] * recipe["height"], vae.space_stride)
     notices = round_clip(values, vae.space_stride, vae.time_stride)
 
     if request.negative_prompt is None:
         values["negative_prompt"] = ""
-        if not is_stock and not is_image and values["guidance"] != 1:
+        if not is_reference and not is_image and values["guidance"] != 1:
             values["negative_prompt"] = official_negative_prompt(request, found, context) or ""
             if not values["negative_prompt"]:
                 notices.append(
@@ -83,5 +83,5 @@ def fill_in(request: CosmosRequest, found: Components, context: Context) -> tupl
     if found.scheduler and found.scheduler.get("use_karras_sigmas") and values["shift"] != recipe["shift"]:
         notices.append('The folder\'s scheduler ignores "shift". Use the recipe "official" to set it.')
     request = request.model_copy(update=values)
-    notices += fit_notices(pictures, request.clip, "stretched" if is_stock and request.video else "cropped")
+    notices += fit_notices(pictures, request.clip, "stretched" if is_reference and request.video else "cropped")
     return request, notices + training_notices(request.clip, MODEL, TRAINED_SIZES, TRAINED_FRAMES)

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from backends.adapters import guardrail
+from backends.adapters.components import guardrail
 from backends.adapters.contract import Context, Download, Output
-from backends.adapters.cosmos3 import demand, prompts
+from backends.adapters.cosmos3 import estimates, prompts
 from backends.adapters.cosmos3.components import Components, find_components
-from backends.adapters.cosmos3.geometry import GENERATION, PATCH, TEXT
+from backends.adapters.cosmos3.config import GENERATION, PATCH, TEXT
 from backends.adapters.cosmos3.request import CosmosRequest
 from backends.adapters.cosmos3.settings import CONTINUED_FRAMES, check_mode, fill_in, solver_of
 from backends.adapters.request import Request, given
 from backends.adapters.video import passes_of
-from backends.engine.audio_vae.geometry import sound_demand
-from backends.engine.passes import Passes
+from backends.engine.audio_vae.config import sound_estimate
 from backends.engine.planning.demand import PhaseDemand
-from backends.engine.schedule import Schedule, make_schedule
-from backends.engine.vae.demand import decode_demand, encode_demand
+from backends.engine.sampling.passes import Passes
+from backends.engine.sampling.schedule import Schedule, make_schedule
+from backends.engine.vae.estimates import decode_estimate, encode_estimate
 from backends.engine.weights import quantized
 from backends.engine.weights.stored import TYPE_OF_DTYPE, Weight, paths_of
 from backends.errors import BadInput
@@ -49,7 +49,7 @@ def _tokenize(request: CosmosRequest, found: Components) -> list[list[int]]:
         return [[0] * (len(text) // 3 + 32) for text in texts]  # Only their lengths matter to a plan.
     with_system = request.recipe == "diffusers" and bool(found.index.get("default_use_system_prompt", True))
     ids = [prompts.token_ids(found.folder / "text_tokenizer", text, request.frames == 1, with_system) for text in texts]
-    if max(map(max, ids)) >= found.transformer.geometry.vocab_size:
+    if max(map(max, ids)) >= found.transformer.config.vocab_size:
         raise BadInput(f"The tokenizer in {found.folder} has more tokens than its transformer. Download it again.")
     return ids
 
@@ -76,7 +76,7 @@ class CosmosTask:
     def sound_frames(self) -> int:
         sound = self.components.sound
         seconds = self.request.clip.frames / given(self.request.fps)
-        return -(-int(seconds * sound.geometry.sample_rate) // sound.geometry.hop) if sound else 0
+        return -(-int(seconds * sound.config.sample_rate) // sound.config.hop) if sound else 0
 
     @property
     def schedule(self) -> Schedule:
@@ -89,12 +89,12 @@ class CosmosTask:
 
     def tower_weights(self, tower: int) -> dict[str, Weight]:
         model = self.components.transformer
-        return {name: model.weights[name] for layer in model.geometry.block_names(tower) for name in layer.values()}
+        return {name: model.weights[name] for layer in model.config.block_names(tower) for name in layer.values()}
 
     def text_path(self, ids: list[int], dtype: str) -> Path:
         """Where the text tower's keys and values for these ids are cached."""
         model = self.components.transformer
-        key = digest(TEXT_CACHE_VERSION, fingerprint(paths_of(model.weights)), model.geometry.model_dump(), dtype, ids)
+        key = digest(TEXT_CACHE_VERSION, fingerprint(paths_of(model.weights)), model.config.model_dump(), dtype, ids)
         return self.cache / "text-towers" / f"{key}.safetensors"
 
     def require_tools(self) -> None:
@@ -110,21 +110,25 @@ class CosmosTask:
 
     def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
         found, request, type_name = self.components, self.request, TYPE_OF_DTYPE[dtype]
-        model, vae, clip = found.transformer, found.vae.geometry, request.clip
+        model, vae, clip = found.transformer, found.vae.config, request.clip
         lengths, tower = [len(ids) for ids in self.token_ids], self.tower_weights(GENERATION)
         phases = [guardrail.demand("check_text")] if request.guardrail else []
         if pending := quantized.still_to_quantize({"generation": tower}, quantization, self.cache):
-            phases.append(quantized.quantizing_demand(pending, quantization))
+            phases.append(quantized.quantizing_estimate(pending, quantization))
         if self.downloads or not all(self.text_path(ids, dtype).exists() for ids in self.token_ids):
-            phases.append(demand.text_demand(model.geometry, model.weights, lengths, type_name))
+            phases.append(estimates.text_estimate(model.config, model.weights, lengths, type_name))
         if self.given_frames:
-            phases.append(encode_demand(vae, found.vae.weights, self.given_frames, clip.height, clip.width, type_name))
+            phases.append(
+                encode_estimate(vae, found.vae.weights, self.given_frames, clip.height, clip.width, type_name)
+            )
         tokens = math.prod(clip.token_grid(vae, PATCH)) + self.sound_frames
         weights = model.weights | quantized.as_if_quantized(tower, quantization)
-        phases.append(demand.denoise_demand(model.geometry, weights, tokens, lengths, self.passes.of_steps, type_name))
+        phases.append(
+            estimates.denoise_estimate(model.config, weights, tokens, lengths, self.passes.of_steps, type_name)
+        )
         if found.sound:
-            phases.append(sound_demand("sound", found.sound.geometry, self.sound_frames))
-        phases.append(decode_demand(vae, found.vae.weights, clip.frames, clip.height, clip.width, type_name))
+            phases.append(sound_estimate("sound", found.sound.config, self.sound_frames))
+        phases.append(decode_estimate(vae, found.vae.weights, clip.frames, clip.height, clip.width, type_name))
         return [*phases, guardrail.demand("check_frames")] if request.guardrail else phases
 
     def lossy(self, quantization: str) -> Sequence[str]:

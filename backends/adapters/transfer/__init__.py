@@ -2,7 +2,7 @@
 
 from backends.adapters.contract import Adapter
 from backends.adapters.transfer.components import REPO
-from backends.adapters.transfer.geometry import LABEL
+from backends.adapters.transfer.config import LABEL
 from backends.adapters.transfer.request import MODEL, Estimators, TransferRequest
 from backends.adapters.transfer.task import prepare, work_ahead
 

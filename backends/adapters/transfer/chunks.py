@@ -11,20 +11,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.adapters import guardrail
+from backends.adapters.components import guardrail
 from backends.adapters.request import given
+from backends.adapters.transfer.config import PATCH
 from backends.adapters.transfer.controls import stored_frames
 from backends.adapters.transfer.distilled_sampler import DistilledSolver, distilled_times
-from backends.adapters.transfer.geometry import PATCH
-from backends.adapters.transfer.network import Conditions, Context, load_network, project_contexts
 from backends.adapters.transfer.task import TransferTask
 from backends.adapters.transfer.timeline import padded_chunk
+from backends.adapters.transfer.transformer import Conditions, Context, load_network, project_contexts
 from backends.adapters.transfer.weights import Nets
-from backends.adapters.wan.preview import preview
+from backends.adapters.video.preview import preview
 from backends.engine.runtime import Run
+from backends.engine.sampling.schedule import TRAIN_STEPS
+from backends.engine.sampling.solver import Predict, Solver
 from backends.engine.savepoint import load_tensors, save_tensors
-from backends.engine.schedule import TRAIN_STEPS
-from backends.engine.solver import Predict, Solver
 from backends.engine.vae import codec
 from backends.errors import PlanOutdated
 from backends.files import replacing
@@ -39,16 +39,16 @@ class Chunks:
     def __init__(self, task: TransferTask, run: Run, scratch: Path) -> None:
         self._task, self._run, self._scratch = task, run, scratch
         request, self._vae = task.request, task.components.vae
-        self._is_stock, self._overlap, self._count = (
+        self._is_reference, self._overlap, self._count = (
             request.recipe == "diffusers",
             given(request.overlap),
             len(task.starts),
         )
         self._shape, self._grid = (
-            task.clip.latent_shape(self._vae.geometry),
-            task.clip.token_grid(self._vae.geometry, PATCH),
+            task.clip.latent_shape(self._vae.config),
+            task.clip.token_grid(self._vae.config, PATCH),
         )
-        self._given_latents = -(-self._overlap // self._vae.geometry.time_stride)
+        self._given_latents = -(-self._overlap // self._vae.config.time_stride)
         self._schedule, self._solver = task.schedule, DistilledSolver if request.is_distilled else Solver
         self._contexts: Mapping[str, Context] = {}
 
@@ -65,7 +65,7 @@ class Chunks:
         carried = self._decode(first - 1, self._latents(first - 1), is_kept=True) if first and self._overlap else []
         for index in range(self._count):
             # As stock draws them: the start, then the posterior's noise for the given frames and for each control.
-            draws = 2 + len(self._task.signals.controls) if self._is_stock else 1
+            draws = 2 + len(self._task.signals.controls) if self._is_reference else 1
             noise, *posterior = (torch.randn(self._shape, generator=generator) for _ in range(draws))
             if index < first:
                 continue
@@ -105,7 +105,7 @@ class Chunks:
         parts = [self._latents(index)[:, self._given_latents * (index > 0) :] for index in range(self._count)]
         return {
             "latents": torch.cat(parts, dim=1)[
-                None, :, : (len(self._task.source.picks) - 1) // self._vae.geometry.time_stride + 1
+                None, :, : (len(self._task.source.picks) - 1) // self._vae.config.time_stride + 1
             ]
         }
 
@@ -117,23 +117,25 @@ class Chunks:
         self, index: int, carried: Sequence[Tensor], posterior: Sequence[Tensor]
     ) -> tuple[Tensor | None, Conditions]:
         task, vae = self._task, self._vae
-        picks = padded_chunk(task.starts[index], len(task.source.picks), task.clip.frames, mirrors=not self._is_stock)
+        picks = padded_chunk(
+            task.starts[index], len(task.source.picks), task.clip.frames, mirrors=not self._is_reference
+        )
         noises: Sequence[Tensor | None] = posterior or [None] * (1 + len(task.signals.controls))
         start, controls = None, {}
         for number, (name, signal) in enumerate(task.signals.controls.items()):
             # NVIDIA's code drops a control that shows nothing. The distilled model gets zeros for it.
-            if self._is_stock or any(frame.any() for frame in stored_frames(signal, picks)):
+            if self._is_reference or any(frame.any() for frame in stored_frames(signal, picks)):
                 with self._run.phase("encode", index * len(noises) + number, self._count * len(noises)) as phase:
                     frames = stored_frames(signal, picks)
                     controls[name] = codec.encode(
-                        phase, vae.geometry, vae.weights, frames, len(picks), noises[1 + number]
+                        phase, vae.config, vae.weights, frames, len(picks), noises[1 + number]
                     )
             elif task.request.is_distilled:
                 controls[name] = torch.zeros(self._shape)
         if carried:  # The encoder is causal, so frames past the last whole latent frame would change nothing.
-            whole = carried[: 1 + (self._given_latents - 1) * vae.geometry.time_stride]
+            whole = carried[: 1 + (self._given_latents - 1) * vae.config.time_stride]
             with self._run.phase("encode", (index + 1) * len(noises) - 1, self._count * len(noises)) as phase:
-                start = codec.encode(phase, vae.geometry, vae.weights, whole, len(whole), noises[0])
+                start = codec.encode(phase, vae.config, vae.weights, whole, len(whole), noises[0])
         return start, Conditions(
             self._grid, self._given_latents * bool(carried), self._times(), controls, self._strengths(controls, picks)
         )
@@ -141,7 +143,7 @@ class Chunks:
     def _times(self) -> list[tuple[float, float]]:
         if self._task.request.is_distilled:
             return distilled_times(self._schedule)
-        if self._is_stock:
+        if self._is_reference:
             return [(STOCK_GIVEN_TIME, sigma) for sigma in self._schedule.sigmas[:-1]]
         return [(timestep / TRAIN_STEPS,) * 2 for timestep in self._schedule.timesteps]
 
@@ -165,7 +167,7 @@ class Chunks:
 
         def decoded() -> Iterator[Tensor]:
             needed = latents[:, : self._latent_frames(count)]
-            for offset, frame in enumerate(codec.decode(phase, self._vae.geometry, self._vae.weights, needed)):
+            for offset, frame in enumerate(codec.decode(phase, self._vae.config, self._vae.weights, needed)):
                 if offset >= task.clip.frames - self._overlap:
                     carried.append(frame.to("cpu", copy=True))
                 if offset < count:
@@ -185,7 +187,7 @@ class Chunks:
         return list(carried)
 
     def _latent_frames(self, frames: int) -> int:
-        return 1 + -(-(frames - 1) // self._vae.geometry.time_stride)
+        return 1 + -(-(frames - 1) // self._vae.config.time_stride)
 
     def _frames_path(self, index: int) -> Path:
         return self._scratch / f"{index}.rgb"

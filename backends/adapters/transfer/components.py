@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from backends.adapters.component import Component
+from backends.adapters.components.component import Component
+from backends.adapters.components.wan_vae import VAE_21, open_vae
 from backends.adapters.contract import Context, Download, HubFile, HubFolders
 from backends.adapters.transfer import distilled
-from backends.adapters.transfer.geometry import LABEL, ControlGeometry, Geometry, TextGeometry
+from backends.adapters.transfer.config import LABEL, ControlConfig, TextConfig, TransformerConfig
 from backends.adapters.transfer.request import MODEL, Estimators, TransferRequest
-from backends.adapters.wan.identify import open_vae
-from backends.adapters.wan.variants import VAE_21
-from backends.engine.vae.geometry import VaeGeometry
+from backends.engine.vae.config import VaeConfig
 from backends.engine.weights.reader import open_torch_weights, open_weights, take_weights
 from backends.engine.weights.stored import placeholder
 from backends.errors import BadInput
@@ -36,17 +35,17 @@ TOY_PARAMETERS = 50_000_000
 
 @dataclass
 class Components:
-    transformer: Component[Geometry]
-    text_encoder: Component[TextGeometry]
-    vae: Component[VaeGeometry]
-    controlnets: dict[str, Component[ControlGeometry]] = field(default_factory=dict)
+    transformer: Component[TransformerConfig]
+    text_encoder: Component[TextConfig]
+    vae: Component[VaeConfig]
+    controlnets: dict[str, Component[ControlConfig]] = field(default_factory=dict)
     folder: Path | None = None
     """None while the weights are stand-ins for a download."""
     scheduler: dict[str, Any] | None = None
 
     @property
     def is_toy(self) -> bool:
-        return sum(map(math.prod, self.transformer.geometry.shapes().values())) < TOY_PARAMETERS
+        return sum(map(math.prod, self.transformer.config.shapes().values())) < TOY_PARAMETERS
 
 
 class Finder:
@@ -58,7 +57,7 @@ class Finder:
 
     def components(self) -> Components:
         request = self._request
-        found = Components(_stand_in(Geometry()), _stand_in(TextGeometry()), Component(VAE_21, {}))
+        found = Components(_stand_in(TransformerConfig()), _stand_in(TextConfig()), Component(VAE_21, {}))
         if request.stage == "controls":
             return found
         parts = [part for part in PART_BYTES if not (request.is_distilled and part == "transformer")]
@@ -76,7 +75,7 @@ class Finder:
         if request.is_distilled:
             file = self._distilled_file(folder)
             found.transformer, found.controlnets["edge"] = distilled.open_distilled(
-                file if folder else None, found.transformer.geometry
+                file if folder else None, found.transformer.config
             )
             return found
         for name, control in request.used_controls.items():
@@ -84,10 +83,10 @@ class Finder:
             if checkpoint is None and folder and (folder.parent / branch).is_dir():
                 checkpoint = str(folder.parent / branch)
             own = self._locate(checkpoint or REPO, branch, ("config.json", "*.safetensors"), CONTROLNET_BYTES)
-            geometry = ControlGeometry.read(own / "config.json", f"a {LABEL} controlnet") if own else ControlGeometry()
+            config = ControlConfig.read(own / "config.json", f"a {LABEL} controlnet") if own else ControlConfig()
             if folder:
-                geometry.check_fits(found.transformer.geometry, own or Path(REPO))
-            found.controlnets[name] = _open(own, geometry) if own else _stand_in(geometry)
+                config.check_fits(found.transformer.config, own or Path(REPO))
+            found.controlnets[name] = _open(own, config) if own else _stand_in(config)
         return found
 
     def estimator(self, name: str) -> Path | None:
@@ -127,13 +126,13 @@ def _open_general(folder: Path, request: TransferRequest) -> Components:
     files = request.files
     if not (folder / "transformer").is_dir():
         raise BadInput(f'{folder} has no transformer folder. "checkpoint" names the general folder of {LABEL}.')
-    geometry = Geometry.read(folder / "transformer/config.json", LABEL)
-    text = TextGeometry.read(folder / "text_encoder/config.json", "Cosmos-Reason1")
-    if text.hidden_size * text.num_hidden_layers != geometry.crossattn_proj_in_channels:
+    config = TransformerConfig.read(folder / "transformer/config.json", LABEL)
+    text = TextConfig.read(folder / "text_encoder/config.json", "Cosmos-Reason1")
+    if text.hidden_size * text.num_hidden_layers != config.crossattn_proj_in_channels:
         raise BadInput(f"The text encoder in {folder} was not made for its transformer. Download it again.")
     read_json_object(folder / "vae/config.json")  # It holds the latents' statistics, without which colours shift.
     return Components(
-        _stand_in(geometry) if request.is_distilled else _open(files.transformer or folder / "transformer", geometry),
+        _stand_in(config) if request.is_distilled else _open(files.transformer or folder / "transformer", config),
         _open(files.text_encoder or folder / "text_encoder", text, lambda name: name.replace("language_model.", "")),
         open_vae(files.vae or folder / "vae", folder / "vae/config.json", MODEL, "Wan 2.1 VAE", needs_encoder=True),
         folder=folder,
@@ -143,11 +142,11 @@ def _open_general(folder: Path, request: TransferRequest) -> Components:
     )
 
 
-def _open(path: Path, geometry: Any, rename: Callable[[str], str] = str) -> Component[Any]:
+def _open(path: Path, config: Any, rename: Callable[[str], str] = str) -> Component[Any]:
     file = open_weights(path)
     weights = {rename(name): weight for name, weight in file.weights.items()}
-    return Component(geometry, take_weights(path, weights, geometry.shapes()), file)
+    return Component(config, take_weights(path, weights, config.shapes()), file)
 
 
-def _stand_in(geometry: Any) -> Component[Any]:
-    return Component(geometry, {name: placeholder(shape, "BF16") for name, shape in geometry.shapes().items()})
+def _stand_in(config: Any) -> Component[Any]:
+    return Component(config, {name: placeholder(shape, "BF16") for name, shape in config.shapes().items()})

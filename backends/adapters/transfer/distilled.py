@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from backends.adapters.component import Component
-from backends.adapters.transfer.geometry import ControlGeometry, Geometry
+from backends.adapters.components.component import Component
+from backends.adapters.transfer.config import ControlConfig, TransformerConfig
 from backends.engine.weights.reader import open_torch_weights, take_weights
 from backends.engine.weights.stored import Shape, Weight, placeholder, under
 from backends.errors import BadInput
@@ -35,12 +35,14 @@ RENAMED = {
 }
 
 
-def open_distilled(path: Path | None, geometry: Geometry) -> tuple[Component[Geometry], Component[ControlGeometry]]:
+def open_distilled(
+    path: Path | None, config: TransformerConfig
+) -> tuple[Component[TransformerConfig], Component[ControlConfig]]:
     """Stand-ins if there is no file yet. The controlnet shares the transformer's embedders and text projection."""
-    control = ControlGeometry.beside(geometry)
-    shapes, control_shapes = _without_style(geometry.shapes()), _without_style(control.shapes())
+    control = ControlConfig.beside(config)
+    shapes, control_shapes = _without_style(config.shapes()), _without_style(control.shapes())
     if path is None:
-        return Component(geometry, _stand_ins(shapes)), Component(control, _stand_ins(control_shapes))
+        return Component(config, _stand_ins(shapes)), Component(control, _stand_ins(control_shapes))
     file = open_torch_weights(path)
     weights = under(file.weights, "net_ema.") or under(file.weights, "net.")
     if not weights or "img_context_proj.0.weight" in weights:
@@ -51,7 +53,7 @@ def open_distilled(path: Path | None, geometry: Geometry) -> tuple[Component[Geo
         found = take_weights(path, weights, {names[name]: shape for name, shape in needed.items()})
         return {name: found[stored] for name, stored in names.items()}
 
-    return Component(geometry, taken(shapes, False), file), Component(control, taken(control_shapes, True), file)
+    return Component(config, taken(shapes, False), file), Component(control, taken(control_shapes, True), file)
 
 
 def _without_style(shapes: Mapping[str, Shape]) -> dict[str, Shape]:

@@ -7,9 +7,9 @@ network. Here samples stay divided, which makes them those of flow matching at s
 import torch
 from torch import Tensor
 
-from backends.engine.passes import Passes
-from backends.engine.schedule import Schedule
-from backends.engine.solver import Solver
+from backends.engine.sampling.passes import Passes
+from backends.engine.sampling.schedule import Schedule
+from backends.engine.sampling.solver import Solver
 
 GIVEN_SIGMA = 1e-4 / (1 + 1e-4)
 

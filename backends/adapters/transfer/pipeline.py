@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from backends.adapters import guardrail
+from backends.adapters.components import guardrail
 from backends.adapters.contract import Output
 from backends.adapters.transfer.chunks import Chunks
 from backends.adapters.transfer.finishing import export_signals, finish
@@ -43,7 +43,7 @@ def _read_prompts(task: TransferTask, run: Run) -> list[Tensor]:
     text = task.components.text_encoder
 
     def compute(phase: Phase, prompts: list[list[int]]) -> list[dict[str, Tensor]]:
-        return [{"embedding": each} for each in embed_prompts(phase, text.geometry, text.weights, prompts)]
+        return [{"embedding": each} for each in embed_prompts(phase, text.config, text.weights, prompts)]
 
     entries = read_prompts(run, task.token_ids, lambda ids: task.text_path(ids, run.plan.dtype), compute)
     return [entry["embedding"] for entry in entries]

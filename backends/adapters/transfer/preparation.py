@@ -103,7 +103,7 @@ def _detect(task: TransferTask, run: Run, signal: Signal, piece: tuple[int, int]
 
 
 def style_features(task: TransferTask, run: Run) -> Tensor | None:
-    request, geometry = task.request, task.components.transformer.geometry
+    request, config = task.request, task.components.transformer.config
     if not task.has_style:
         return None
     from backends.adapters.transfer import estimators
@@ -114,8 +114,8 @@ def style_features(task: TransferTask, run: Run) -> Tensor | None:
         picture = np.array(open_image(given(request.style_image)))
     with run.phase("style") as phase:
         features = estimators.style_features(
-            phase, given(task.estimators["style"]), picture, geometry.img_context_num_tokens
+            phase, given(task.estimators["style"]), picture, config.img_context_num_tokens
         )
-    if features.shape[1] != geometry.img_context_dim_in:
+    if features.shape[1] != config.img_context_dim_in:
         raise JobFailed(f'{task.estimators["style"]} was not made for this transformer. Correct "estimators.style".')
     return features

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from backends.adapters.request import AnyCase, Fields, FilePath, FolderOrHubId, Number, Request, Speed, Whole
 from backends.adapters.transfer.official import from_official
-from backends.adapters.video import MAX_PROMPT_CHARACTERS
+from backends.adapters.video.request import MAX_PROMPT_CHARACTERS
 from backends.media.footage import MAX_FPS
 
 MODEL = "cosmos-transfer25"

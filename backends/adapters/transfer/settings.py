@@ -6,8 +6,8 @@ from typing import Any
 import presets
 from backends.adapters.request import given
 from backends.adapters.transfer.request import MAX_SIDE, TransferRequest
-from backends.adapters.video import Clip, fit_notices, round_sides, size_from_picture
-from backends.engine.schedule import Schedule, folder_shift, make_schedule
+from backends.adapters.video.clip import Clip, fit_notices, round_sides, size_from_picture
+from backends.engine.sampling.schedule import Schedule, folder_shift, make_schedule
 from backends.errors import BadInput
 from backends.media.footage import FOLDER_FPS, MAX_FPS, Footage
 

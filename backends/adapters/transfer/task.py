@@ -7,23 +7,24 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from backends.adapters import guardrail
-from backends.adapters.chat_tokenizer import open_chat_tokenizer
+from backends.adapters.components import guardrail
+from backends.adapters.components.chat_tokenizer import open_chat_tokenizer
 from backends.adapters.contract import Context, Download, Output, Task
 from backends.adapters.request import Request, given
-from backends.adapters.transfer import demand
+from backends.adapters.transfer import estimates
 from backends.adapters.transfer.components import Components, Finder
-from backends.adapters.transfer.geometry import PATCH, TEXT_TOKENS
+from backends.adapters.transfer.config import PATCH, TEXT_TOKENS
 from backends.adapters.transfer.request import TransferRequest
 from backends.adapters.transfer.settings import check_mode, fill_in, schedule_of
 from backends.adapters.transfer.signals import Signals, find_signals
 from backends.adapters.transfer.timeline import Track, chunk_starts, open_source, source_track
 from backends.adapters.transfer.weights import MAIN, Nets
-from backends.adapters.video import Clip, passes_of
-from backends.engine.passes import Passes
+from backends.adapters.video import passes_of
+from backends.adapters.video.clip import Clip
 from backends.engine.planning.demand import PhaseDemand
-from backends.engine.schedule import Schedule
-from backends.engine.vae.demand import decode_demand, encode_demand
+from backends.engine.sampling.passes import Passes
+from backends.engine.sampling.schedule import Schedule
+from backends.engine.vae.estimates import decode_estimate, encode_estimate
 from backends.engine.weights import quantized
 from backends.engine.weights.stored import TYPE_OF_DTYPE, paths_of
 from backends.errors import BadInput
@@ -87,7 +88,7 @@ def _tokenize(request: TransferRequest, found: Components) -> tuple[list[list[in
         if len(ids) > TEXT_TOKENS:
             notices.append(f"The {name} has {len(ids)} tokens; the model reads only the first {TEXT_TOKENS}.")
         prompts.append((ids + [tokenizer.id_of(PADDING)] * TEXT_TOKENS)[:TEXT_TOKENS])
-    if max(map(max, prompts)) >= found.text_encoder.geometry.vocab_size:
+    if max(map(max, prompts)) >= found.text_encoder.config.vocab_size:
         raise BadInput(f"The tokenizer in {found.folder} has more tokens than its text encoder. Download it again.")
     return prompts, notices
 
@@ -138,11 +139,11 @@ class TransferTask:
     def nets(self) -> Nets:
         found = self.components
         controls = {name: net.weights for name, net in found.controlnets.items()}
-        return Nets(found.transformer.geometry, {MAIN: found.transformer.weights} | controls)
+        return Nets(found.transformer.config, {MAIN: found.transformer.weights} | controls)
 
     def text_path(self, ids: list[int], dtype: str) -> Path:
         text = self.components.text_encoder
-        key = digest(TEXT_CACHE_VERSION, fingerprint(paths_of(text.weights)), text.geometry.model_dump(), dtype, ids)
+        key = digest(TEXT_CACHE_VERSION, fingerprint(paths_of(text.weights)), text.config.model_dump(), dtype, ids)
         return self.cache / "prompts" / f"{key}.safetensors"
 
     def require_tools(self) -> None:
@@ -159,40 +160,42 @@ class TransferTask:
         pixels, frames = self.clip.width * self.clip.height, len(self.source.picks)
         missing = self.signals.to_make()
         phases = [guardrail.demand("check_text")] if self.is_guarded else []
-        phases.append(demand.controls_demand(missing, pixels, frames))
-        for name, (estimator, *_) in demand.ESTIMATES.items():
+        phases.append(estimates.controls_estimate(missing, pixels, frames))
+        for name, (estimator, *_) in estimates.ESTIMATES.items():
             if uses := sum(estimator in signal.estimators for signal in missing) + (name == "style" and self.has_style):
                 pictures = uses * (frames if name in ("depth", "track") else 1)
-                phases.append(demand.estimator_demand(name, self.estimators[estimator], pictures, TYPE_OF_DTYPE[dtype]))
+                phases.append(
+                    estimates.estimator_estimate(name, self.estimators[estimator], pictures, TYPE_OF_DTYPE[dtype])
+                )
         if self.request.stage == "video":
             phases += self._generating(quantization, dtype)
         outputs = 1 + len(self.signals.controls) * self.request.export_controls / 2 + 3 * self.request.deflicker
         size = math.prod(self.source.footage.size) if self.request.source_size else 0
-        return [*phases, demand.finish_demand(max(pixels, size), frames * outputs, given(self.request.overlap))]
+        return [*phases, estimates.finish_estimate(max(pixels, size), frames * outputs, given(self.request.overlap))]
 
     def _generating(self, quantization: str, dtype: str) -> list[PhaseDemand]:
         found, clip, type_name, chunks = self.components, self.clip, TYPE_OF_DTYPE[dtype], len(self.starts)
         parts, phases = self.nets.quantizable(), []
         if pending := quantized.still_to_quantize(parts, quantization, self.cache):
-            phases.append(quantized.quantizing_demand(pending, quantization))
+            phases.append(quantized.quantizing_estimate(pending, quantization))
         if self.downloads or not all(self.text_path(ids, dtype).exists() for ids in self.token_ids):
             phases.append(
-                demand.text_demand(
-                    found.text_encoder.geometry, found.text_encoder.weights, len(self.token_ids), type_name
+                estimates.text_estimate(
+                    found.text_encoder.config, found.text_encoder.weights, len(self.token_ids), type_name
                 )
             )
         nets = self.nets.replacing(
             {name: quantized.as_if_quantized(part, quantization) for name, part in parts.items()}
         )
-        sizes = found.vae.geometry, found.vae.weights, clip.frames, clip.height, clip.width, type_name
-        tokens, passes = math.prod(clip.token_grid(found.vae.geometry, PATCH)), self.passes
-        denoise = demand.denoise_demand(
+        sizes = found.vae.config, found.vae.weights, clip.frames, clip.height, clip.width, type_name
+        tokens, passes = math.prod(clip.token_grid(found.vae.config, PATCH)), self.passes
+        denoise = estimates.denoise_estimate(
             nets, tokens, chunks * passes.total, self.has_style, type_name, passes.skips_steps
         )
         phases += [
-            demand.repeated(encode_demand(*sizes), chunks, len(found.controlnets)),
+            estimates.repeated(encode_estimate(*sizes), chunks, len(found.controlnets)),
             replace(denoise, rounds=chunks),
-            demand.repeated(decode_demand(*sizes, is_saved=False), chunks),
+            estimates.repeated(decode_estimate(*sizes, is_saved=False), chunks),
         ]
         return [*phases, guardrail.demand("check_frames")] if self.is_guarded else phases
 

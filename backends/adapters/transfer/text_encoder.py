@@ -6,41 +6,41 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.adapters.qwen_layer import Attention, feed_forward, text_rotary
-from backends.adapters.transfer.geometry import TEXT_TOKENS, TextGeometry
+from backends.adapters.components.qwen_layer import Attention, feed_forward, text_rotary
+from backends.adapters.transfer.config import TEXT_TOKENS, TextConfig
 from backends.adapters.transfer.weights import text_blocks, text_type
-from backends.engine.kernels.attention import attend_causally
-from backends.engine.quick.layers import Layers
+from backends.engine.kernels.attention.sdpa import attend_causally
+from backends.engine.layers import Layers
 from backends.engine.runtime import Phase
 from backends.engine.weights.host import TORCH_TYPES, TYPE_NAMES
 from backends.engine.weights.stored import Weights
 
 
-def embed_prompts(phase: Phase, geometry: TextGeometry, weights: Weights, prompts: Sequence[list[int]]) -> list[Tensor]:
+def embed_prompts(phase: Phase, config: TextConfig, weights: Weights, prompts: Sequence[list[int]]) -> list[Tensor]:
     """For each padded prompt, [tokens, layers * width] on the host. The padding is read too, as in training."""
     type_name = text_type(TYPE_NAMES[phase.dtype])
-    dtype, layers = TORCH_TYPES[type_name], geometry.num_hidden_layers
+    dtype, layers = TORCH_TYPES[type_name], config.num_hidden_layers
     exact = Layers(phase.kernels, dtype)
     states = [phase.rows(weights["model.embed_tokens.weight"], ids, dtype) for ids in prompts]
     rotary, last_norm = (
-        text_rotary(geometry, 0, TEXT_TOKENS).to(phase.device.torch),
+        text_rotary(config, 0, TEXT_TOKENS).to(phase.device.torch),
         phase.tensor(weights["model.norm.weight"]),
     )
-    results = [torch.empty(TEXT_TOKENS, layers, geometry.hidden_size, dtype=phase.dtype) for _ in prompts]
-    with phase.blocks(text_blocks(geometry, weights, type_name)) as store:
+    results = [torch.empty(TEXT_TOKENS, layers, config.hidden_size, dtype=phase.dtype) for _ in prompts]
+    with phase.blocks(text_blocks(config, weights, type_name)) as store:
         for layer, (done, block) in enumerate(store.sweep(is_last=True)):
-            attention = Attention(block, geometry, exact)
+            attention = Attention(block, config, exact)
             for x in states:
                 normed = attention.normed(x)
                 keys, values = attention.keys_and_values(normed, rotary)
                 attention.add_to(
-                    x, attend_causally(attention.queries(normed, rotary), keys, values, geometry.num_key_value_heads)
+                    x, attend_causally(attention.queries(normed, rotary), keys, values, config.num_key_value_heads)
                 )
             del attention
-            feed_forward(block, states, geometry, exact)
+            feed_forward(block, states, config, exact)
             for x, result in zip(states, results, strict=True):
                 hidden = (
-                    F.rms_norm(x.float(), x.shape[1:], last_norm, geometry.rms_norm_eps)
+                    F.rms_norm(x.float(), x.shape[1:], last_norm, config.rms_norm_eps)
                     if layer == layers - 1
                     else x.float()
                 )

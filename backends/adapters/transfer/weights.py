@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from backends.adapters.transfer.geometry import STYLE_ROLES, ControlGeometry, Geometry, TextGeometry
+from backends.adapters.transfer.config import STYLE_ROLES, ControlConfig, TextConfig, TransformerConfig
 from backends.engine.weights.stored import Weight, Weights, under
 
 MAIN = "transformer"
@@ -11,15 +11,15 @@ MAIN = "transformer"
 
 @dataclass(frozen=True)
 class Nets:
-    geometry: Geometry
+    config: TransformerConfig
     weights: Mapping[str, Weights]
     """`MAIN`'s, and each control's."""
 
     def order(self) -> list[tuple[str, str]]:
         """Each block's net and prefix. A control's block runs when its residual is due, so none has to be kept."""
-        every, order = self.geometry.controlnet_block_every_n, []
-        joints = ControlGeometry(n_controlnet_blocks=self.geometry.num_layers).block_prefixes()
-        for index, prefix in enumerate(self.geometry.block_prefixes()):
+        every, order = self.config.controlnet_block_every_n, []
+        joints = ControlConfig(n_controlnet_blocks=self.config.num_layers).block_prefixes()
+        for index, prefix in enumerate(self.config.block_prefixes()):
             order.append((MAIN, prefix))
             order += [(name, joints[index // every]) for name in self.weights if name != MAIN and index % every == 0]
         return order
@@ -40,7 +40,7 @@ class Nets:
         }
 
     def replacing(self, parts: Mapping[str, Weights]) -> "Nets":
-        return Nets(self.geometry, {net: {**weights, **parts[net]} for net, weights in self.weights.items()})
+        return Nets(self.config, {net: {**weights, **parts[net]} for net, weights in self.weights.items()})
 
 
 def text_type(type_name: str) -> str:
@@ -48,7 +48,5 @@ def text_type(type_name: str) -> str:
     return "F32" if type_name == "F16" else type_name
 
 
-def text_blocks(geometry: TextGeometry, weights: Weights, type_name: str) -> list[dict[str, Weight]]:
-    return [
-        {role: weights[name].held_as(type_name) for role, name in layer.items()} for layer in geometry.block_names()
-    ]
+def text_blocks(config: TextConfig, weights: Weights, type_name: str) -> list[dict[str, Weight]]:
+    return [{role: weights[name].held_as(type_name) for role, name in layer.items()} for layer in config.block_names()]

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from backends.adapters.components.wan_vae import VAE_22
 from backends.adapters.contract import HubFile
-from backends.adapters.wan.variants import VAE_22, Variant
+from backends.adapters.wan.variants import Variant
 from backends.engine.weights.stored import LowRank, Shape, Weight, Weights, placeholder
 
 COMFY = "Comfy-Org/Wan-2.2"

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from backends.adapters.component import Component
+from backends.adapters.components.component import Component
+from backends.adapters.components.wan_vae import open_vae
 from backends.adapters.contract import Context, Download, HubFolders
 from backends.adapters.wan import catalogue, identify
-from backends.adapters.wan.geometry import TextGeometry, TransformerGeometry
+from backends.adapters.wan.config import TextConfig, TransformerConfig
 from backends.adapters.wan.names import noise_level
 from backends.adapters.wan.request import WanRequest
 from backends.adapters.wan.variants import VARIANTS, Variant
-from backends.engine.vae.geometry import VaeGeometry
+from backends.engine.vae.config import VaeConfig
 from backends.errors import BadInput
 from backends.files import read_json_object
 
@@ -22,9 +23,9 @@ FOLDER_TYPES = {"text_encoder": "BF16", "vae": "F32", "transformer": "F32", "tra
 
 @dataclass
 class Components:
-    experts: dict[str, Component[TransformerGeometry]]
-    text_encoder: Component[TextGeometry]
-    vae: Component[VaeGeometry]
+    experts: dict[str, Component[TransformerConfig]]
+    text_encoder: Component[TextConfig]
+    vae: Component[VaeConfig]
     tokenizer: Path | None
     """None when the text encoder's file holds it."""
     boundary: float | None
@@ -98,7 +99,7 @@ def find_components(request: WanRequest, context: Context) -> Components:
 
     path, type_name = finder.weights("vae")
     if path:
-        vae = identify.open_vae(
+        vae = open_vae(
             path, finder.in_folder("vae/config.json"), variant.name, variant.vae_name, request.image is not None
         )
     else:
@@ -110,10 +111,10 @@ def find_components(request: WanRequest, context: Context) -> Components:
     else:
         text = Component(variant.text, catalogue.stand_ins(variant.text.shapes(), type_name))
     for expert in experts.values():
-        if expert.geometry.text_width != text.geometry.width:
+        if expert.config.text_dim != text.config.width:
             raise BadInput(
-                f"{text.file.path if text.file else 'The default text encoder'} is {text.geometry.width} wide, but "
-                f'the transformer needs {expert.geometry.text_width}. Name its own in "files.text_encoder".'
+                f"{text.file.path if text.file else 'The default text encoder'} is {text.config.width} wide, but "
+                f'the transformer needs {expert.config.text_dim}. Name its own in "files.text_encoder".'
             )
 
     scheduler = finder.in_folder("scheduler/scheduler_config.json") if request.recipe == "diffusers" else None
@@ -129,7 +130,7 @@ def find_components(request: WanRequest, context: Context) -> Components:
     return Components(experts, text, vae, tokenizer, _boundary(finder), scheduler_config, finder.downloads, notices)
 
 
-def _tokenizer(finder: _Finder, text: Component[TextGeometry]) -> Path | None:
+def _tokenizer(finder: _Finder, text: Component[TextConfig]) -> Path | None:
     if path := finder.in_folder("tokenizer/tokenizer.json") or finder.in_folder("tokenizer/spiece.model"):
         return path
     if text.file is None or "spiece_model" in text.file.weights or "tokenizer.ggml.tokens" in text.file.metadata:
@@ -147,7 +148,7 @@ def _boundary(finder: _Finder) -> float | None:
     return float(ratio) if isinstance(ratio, int | float) else finder.variant.boundary
 
 
-def _check_pair(high: Component[TransformerGeometry], low: Component[TransformerGeometry]) -> None:
+def _check_pair(high: Component[TransformerConfig], low: Component[TransformerConfig]) -> None:
     first, second = (noise_level(expert.file.path) if expert.file else None for expert in (high, low))
     if high.file and low.file and (first, second) == ("low", "high"):
         raise BadInput(
@@ -170,8 +171,8 @@ def _check_pair(high: Component[TransformerGeometry], low: Component[Transformer
         )
 
 
-def _sample(expert: Component[TransformerGeometry]) -> list[bytes]:
+def _sample(expert: Component[TransformerConfig]) -> list[bytes]:
     """The first bytes of matrices at both ends, which no two differently trained experts share."""
-    last = expert.geometry.layers - 1
+    last = expert.config.layers - 1
     chosen = [weight.data for name, weight in expert.weights.items() if re.match(rf"blocks\.(0|{last})\.", name)]
     return [replace(data, shape=(min(data.count, 256),)).read_bytes() for data in chosen]

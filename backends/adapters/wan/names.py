@@ -1,7 +1,6 @@
 """Every published spelling of Wan's tensors, translated to diffusers' and transformers' names."""
 
 import re
-from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
@@ -82,44 +81,6 @@ def text_name(name: str) -> str:
     if match and match[2] in _TEXT_LAYER_OF:
         return f"encoder.block.{match[1]}.layer.{_TEXT_LAYER_OF[match[2]]}.weight"
     return _TEXT_ENDS.get(name, name)
-
-
-_VAE_RULES = (
-    (r"^vae\.", ""),
-    (r"^conv1\.", "quant_conv."),
-    (r"^conv2\.", "post_quant_conv."),
-    (r"coder\.conv1\.", "coder.conv_in."),
-    (r"\.head\.0\.", ".norm_out."),
-    (r"\.head\.2\.", ".conv_out."),
-    (r"\.middle\.0\.", ".mid_block.resnets.0."),
-    (r"\.middle\.1\.", ".mid_block.attentions.0."),
-    (r"\.middle\.2\.", ".mid_block.resnets.1."),
-    (r"\.(down|up)samples\.(\d+)\.\1samples\.\d+\.(?=resample|time_conv)", r".\1_blocks.\2.\1sampler."),
-    (r"\.(down|up)samples\.(\d+)\.\1samples\.", r".\1_blocks.\2.resnets."),
-    (r"\.downsamples\.", ".down_blocks."),
-    (r"\.residual\.0\.", ".norm1."),
-    (r"\.residual\.2\.", ".conv1."),
-    (r"\.residual\.3\.", ".norm2."),
-    (r"\.residual\.6\.", ".conv2."),
-    (r"\.shortcut\.", ".conv_shortcut."),
-)
-
-
-def vae_namer(names: Iterable[str]) -> Callable[[str], str]:
-    """The 2.1 decoder numbers its layers straight through, so the file's first upsampler sets the stride."""
-    upsamplers = (re.search(r"decoder\.upsamples\.(\d{1,4})\.resample", name) for name in names)
-    stride = 1 + min((int(match[1]) for match in upsamplers if match), default=3)
-
-    def regroup(match: re.Match[str]) -> str:
-        stage, place = divmod(int(match[1]), stride)
-        return f".up_blocks.{stage}." + ("upsamplers.0." if place == stride - 1 else f"resnets.{place}.")
-
-    def rename(name: str) -> str:
-        for pattern, replacement in _VAE_RULES:
-            name = re.sub(pattern, replacement, name)
-        return re.sub(r"\.upsamples\.(\d{1,4})\.", regroup, name)
-
-    return rename
 
 
 def noise_level(path: Path) -> str | None:

@@ -9,15 +9,15 @@ from torch import Tensor
 
 from backends.adapters.contract import Output
 from backends.adapters.request import given
-from backends.adapters.wan.geometry import TEXT_TOKENS
-from backends.adapters.wan.preview import preview
+from backends.adapters.video.preview import preview
+from backends.adapters.wan.config import TEXT_TOKENS
 from backends.adapters.wan.task import WanTask
 from backends.adapters.wan.text_encoder import encode_prompts
 from backends.adapters.wan.tokenizer import END_OF_TEXT, clean, load_tokenizer
 from backends.adapters.wan.transformer import Conditions, load_transformer
 from backends.engine.prompt_cache import read_prompts
 from backends.engine.runtime import Phase, Run
-from backends.engine.solver import Solver
+from backends.engine.sampling.solver import Solver
 from backends.engine.vae import codec
 from backends.engine.weights.stored import Weights
 from backends.errors import BadInput
@@ -41,7 +41,7 @@ def generate(task: WanTask, run: Run, out: Path, scratch: Path) -> Output:
     latents = solver.latents if task.variant.needs_image else _model_input(task, solver.latents, images)
 
     with run.phase("decode") as phase:
-        frames = codec.to_pixels(codec.decode(phase, found.vae.geometry, found.vae.weights, latents), phase.device)
+        frames = codec.to_pixels(codec.decode(phase, found.vae.config, found.vae.weights, latents), phase.device)
         path = write_frames(frames, out, request.video_format, given(request.fps), comment=request.tag)
     return Output([path], lambda: {"latents": latents[None]}, notices, task.passes.facts())
 
@@ -52,10 +52,10 @@ def _embed_prompts(task: WanTask, run: Run) -> tuple[list[Tensor], list[str]]:
     def embed(phase: Phase, prompts: list[str]) -> list[dict[str, Tensor]]:
         tokenize = load_tokenizer(task.components.tokenizer, given(text.file))
         ids = [tokenize(clean(prompt)) for prompt in prompts]
-        if any(token >= text.geometry.vocabulary for tokens in ids for token in tokens):
+        if any(token >= text.config.vocabulary for tokens in ids for token in tokens):
             raise BadInput(f"The tokenizer has more tokens than {given(text.file).path}. Use files of one model.")
         cut = [[*tokens[: TEXT_TOKENS - 1], END_OF_TEXT] for tokens in ids]
-        embeddings = zip(ids, encode_prompts(phase, text.geometry, text.weights, cut), strict=True)
+        embeddings = zip(ids, encode_prompts(phase, text.config, text.weights, cut), strict=True)
         return [{"embedding": embedding, "tokens": torch.tensor(len(tokens) + 1)} for tokens, embedding in embeddings]
 
     entries = read_prompts(run, task.prompts(), task.prompt_path, embed)
@@ -80,10 +80,10 @@ def _encode_images(task: WanTask, run: Run) -> Tensor:
     if request.last_image:
         frames[-1] = pixels(request.last_image)
     with run.phase("encode") as phase:
-        latents = codec.encode(phase, vae.geometry, vae.weights, frames, len(frames))
+        latents = codec.encode(phase, vae.config, vae.weights, frames, len(frames))
     if not task.variant.needs_image:
         return latents
-    mask = torch.zeros(vae.geometry.time_stride, *latents.shape[1:])  # A channel for each frame of a latent frame.
+    mask = torch.zeros(vae.config.time_stride, *latents.shape[1:])  # A channel for each frame of a latent frame.
     mask[:, 0] = 1
     if request.last_image:
         mask[-1, -1] = 1
@@ -107,8 +107,8 @@ def _denoise(
         prompts=prompts[: max(task.passes.of_steps[steps.start : steps.stop])],
         first_frame_is_clean=images is not None and not task.variant.needs_image,
     )
-    geometry = task.components.experts[expert].geometry
-    with run.phase(task.phase_of(expert)) as phase, load_transformer(phase, geometry, weights, conditions) as model:
+    config = task.components.experts[expert].config
+    with run.phase(task.phase_of(expert)) as phase, load_transformer(phase, config, weights, conditions) as model:
 
         def predict(latents: Tensor, *how: Any) -> list[Tensor]:
             return model.predict(_model_input(task, latents, images), *how)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from backends.adapters.request import AnyCase, Fields, FilePath, Number
-from backends.adapters.video import VideoRequest
+from backends.adapters.video.request import VideoRequest
 
 MAX_LORAS = 32
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 import presets
-from backends.adapters.video import fit_notices, round_clip, size_from_picture, training_notices
-from backends.adapters.wan.geometry import PATCH
+from backends.adapters.video.clip import fit_notices, round_clip, size_from_picture, training_notices
+from backends.adapters.wan.config import PATCH
 from backends.adapters.wan.request import WanRequest
 from backends.adapters.wan.variants import VARIANTS
-from backends.engine.schedule import folder_shift
+from backends.engine.sampling.schedule import folder_shift
 from backends.errors import BadInput
 from backends.media.images import image_size
 

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from backends.adapters.component import Component
+from backends.adapters.components.component import Component
 from backends.adapters.contract import Context, Download, Output
 from backends.adapters.request import Request, given
 from backends.adapters.video import passes_of
-from backends.adapters.wan import demand
+from backends.adapters.wan import estimates
 from backends.adapters.wan.components import Components, find_components
-from backends.adapters.wan.geometry import PATCH
+from backends.adapters.wan.config import PATCH
 from backends.adapters.wan.loras import attach_loras
 from backends.adapters.wan.request import WanRequest
 from backends.adapters.wan.settings import check_mode, fill_in, solver_of
 from backends.adapters.wan.variants import VARIANTS, Variant
-from backends.engine.passes import Passes
 from backends.engine.planning.demand import PhaseDemand
-from backends.engine.schedule import Schedule, make_schedule
-from backends.engine.vae.demand import decode_demand, encode_demand
+from backends.engine.sampling.passes import Passes
+from backends.engine.sampling.schedule import Schedule, make_schedule
+from backends.engine.vae.estimates import decode_estimate, encode_estimate
 from backends.engine.weights import quantized
 from backends.engine.weights.stored import TYPE_OF_DTYPE, Weight, Weights, paths_of
 from backends.files import digest, fingerprint
@@ -36,7 +36,7 @@ def prepare(request: Request, context: Context) -> "WanTask":
     assert isinstance(request, WanRequest)
     check_mode(request)
     found = find_components(request, context)
-    positions = min(expert.geometry.max_positions for expert in found.experts.values())
+    positions = min(expert.config.max_positions for expert in found.experts.values())
     request, notices = fill_in(request, found.scheduler, positions)
     request = attach_loras(request, found, context)
     check_format(request.video_format)
@@ -83,7 +83,9 @@ class WanTask:
         """Where the prompt's embedding is cached."""
         text, tokenizer = self.components.text_encoder, self.components.tokenizer
         files = fingerprint(paths_of(text.weights) | ({tokenizer} if tokenizer else set()))
-        return self.cache / "prompts" / f"{digest(PROMPT_CACHE_VERSION, files, text.geometry, prompt)}.safetensors"
+        return (
+            self.cache / "prompts" / f"{digest(PROMPT_CACHE_VERSION, files, text.config.cache_key, prompt)}.safetensors"
+        )
 
     def block_weights(self, expert: str) -> dict[str, Weight]:
         """The weights that quantization may touch."""
@@ -112,22 +114,26 @@ class WanTask:
     def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
         found, clip, type_name = self.components, self.request.clip, TYPE_OF_DTYPE[dtype]
         phases, blocks = [], {name: self.block_weights(name) for name in found.experts}
-        vae = found.vae.geometry, found.vae.weights
+        vae = found.vae.config, found.vae.weights
         if pending := quantized.still_to_quantize(blocks, quantization, self.cache):
-            phases.append(quantized.quantizing_demand(pending, quantization))
+            phases.append(quantized.quantizing_estimate(pending, quantization))
         if self.downloads or not all(self.prompt_path(prompt).exists() for prompt in self.prompts()):
-            phases.append(demand.text_demand(found.text_encoder.geometry, found.text_encoder.weights, self.prompts()))
+            phases.append(
+                estimates.text_estimate(found.text_encoder.config, found.text_encoder.weights, self.prompts())
+            )
         if self.request.image:
-            phases.append(encode_demand(*vae, self.condition_frames, clip.height, clip.width, type_name, is_still=True))
+            phases.append(
+                encode_estimate(*vae, self.condition_frames, clip.height, clip.width, type_name, is_still=True)
+            )
         steps_of_experts, of_steps = self.schedule.steps_of_experts(found.boundary), self.passes.of_steps
         for (name, expert), steps in zip(found.experts.items(), steps_of_experts, strict=True):
             weights = expert.weights | quantized.as_if_quantized(blocks[name], quantization)
             passes = of_steps[steps.start : steps.stop]
             tokens = math.prod(clip.token_grid(self.variant.vae, PATCH))
             phases.append(
-                demand.denoise_demand(self.phase_of(name), expert.geometry, weights, tokens, passes, type_name)
+                estimates.denoise_estimate(self.phase_of(name), expert.config, weights, tokens, passes, type_name)
             )
-        return [*phases, decode_demand(*vae, clip.frames, clip.height, clip.width, type_name)]
+        return [*phases, decode_estimate(*vae, clip.frames, clip.height, clip.width, type_name)]
 
     def lossy(self, quantization: str) -> Sequence[str]:
         parts: dict[str, Weights] = {

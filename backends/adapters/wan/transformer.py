@@ -13,15 +13,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.adapters.wan.demand import held_for_compute, transformer_blocks
-from backends.adapters.wan.geometry import PATCH, TEXT_TOKENS, TransformerGeometry
-from backends.engine.kernels.attention import attend
+from backends.adapters.wan.config import PATCH, TEXT_TOKENS, TransformerConfig
+from backends.adapters.wan.estimates import held_for_compute, transformer_blocks
+from backends.engine.embeddings import timestep_embedding
+from backends.engine.kernels.attention.sdpa import attend
 from backends.engine.kernels.headroom import stream_eps
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.streaming.block import Block
 from backends.engine.streaming.store import BlockStore
-from backends.engine.waves import timestep_waves
 from backends.engine.weights.host import TYPE_NAMES
 from backends.engine.weights.stored import Weights
 
@@ -43,29 +43,29 @@ class Conditions:
 
 @contextmanager
 def load_transformer(
-    phase: Phase, geometry: TransformerGeometry, weights: Weights, conditions: Conditions
+    phase: Phase, config: TransformerConfig, weights: Weights, conditions: Conditions
 ) -> Iterator["Transformer"]:
     weights = held_for_compute(weights, TYPE_NAMES[phase.dtype])
-    transformer = Transformer(phase, geometry, weights, conditions)
-    with phase.blocks(transformer_blocks(weights, geometry.layers)) as transformer.store:
+    transformer = Transformer(phase, config, weights, conditions)
+    with phase.blocks(transformer_blocks(weights, config.layers)) as transformer.store:
         yield transformer
 
 
 class Transformer:
     store: BlockStore
 
-    def __init__(self, phase: Phase, geometry: TransformerGeometry, weights: Weights, conditions: Conditions) -> None:
-        self._geometry, self._kernels, self._layers, self._dtype = geometry, phase.kernels, phase.layers, phase.dtype
+    def __init__(self, phase: Phase, config: TransformerConfig, weights: Weights, conditions: Conditions) -> None:
+        self._config, self._kernels, self._layers, self._dtype = config, phase.kernels, phase.layers, phase.dtype
         self._device, self._together = phase.device.torch, phase.settings["branches_together"]
-        self._to_host, self._eps = phase.device.to_host, stream_eps(geometry.eps, phase.dtype)
-        self._attention = phase.attention_backend(geometry.head_width)
-        self._attention_over = phase.long_attention(geometry.head_width)
+        self._to_host, self._eps = phase.device.to_host, stream_eps(config.eps, phase.dtype)
+        self._attention = phase.attention_backend(config.head_dim)
+        self._attention_over = phase.long_attention(config.head_dim)
 
         def project(name: str, x: Tensor, dtype: torch.dtype = phase.dtype) -> Tensor:
             return phase.linear(weights, f"condition_embedder.{name}", dtype)(x.to(dtype).to(self._device))
 
         # The embedders are large and needed once, so they come and go before the blocks arrive.
-        waves = timestep_waves([*conditions.timesteps, 0.0], geometry.time_width)
+        waves = timestep_embedding([*conditions.timesteps, 0.0], config.freq_dim)
         time = project("time_embedder.linear_1", waves, torch.float32)
         time = project("time_embedder.linear_2", F.silu(time), torch.float32)
         self._block_time = project("time_proj", F.silu(time)).unflatten(1, (6, -1)).cpu().float()
@@ -79,7 +79,7 @@ class Transformer:
 
         frames, rows, columns = conditions.grid
         self._grid = frames, rows // PATCH, columns // PATCH
-        self._rotary = rotary_turns(self._grid, geometry.head_width).to(self._device)
+        self._rotary = rope_cos_sin(self._grid, config.head_dim).to(self._device)
         clean = math.prod(self._grid[1:]) if conditions.first_frame_is_clean else 0
         size = phase.settings["chunk_tokens"]
         # Each chunk with its row of the modulation: the step's timestep, or the clean frame's.
@@ -114,7 +114,7 @@ class Transformer:
     def _self_attention(
         self, block: Block, states: list[Tensor], memory: tuple[Tensor, Tensor], modulation: Tensor
     ) -> None:
-        kernels, layers, eps, (keys, values) = self._kernels, self._layers, self._geometry.eps, memory
+        kernels, layers, eps, (keys, values) = self._kernels, self._layers, self._config.eps, memory
         to_q, to_k, to_v = (layers.linear(block, f"attn1.to_{name}") for name in "qkv")
         to_out = layers.linear(block, "attn1.to_out.0", into_stream=True)
         norm_q, norm_k = (block.tensor(f"attn1.norm_{name}.weight", torch.float32) for name in "qk")
@@ -126,7 +126,7 @@ class Transformer:
                 to_k(normed, out=keys[part])
                 to_v(normed, out=values[part])
                 kernels.rms_rotate_(keys[part], norm_k, eps, self._rotary[part])
-            attend_to_all = self._attention_over(keys, values, self._geometry.heads)
+            attend_to_all = self._attention_over(keys, values, self._config.heads)
             # Backwards, to reuse the last chunk's norm. Norming the others again saves a fourth whole activation.
             for part, row in reversed(self._chunks):
                 shift, scale, gate = modulation[row]
@@ -139,7 +139,7 @@ class Transformer:
             del attend_to_all
 
     def _cross_attention(self, block: Block, states: list[Tensor], prompts: Sequence[Tensor]) -> None:
-        kernels, layers, eps = self._kernels, self._layers, self._geometry.eps
+        kernels, layers, eps = self._kernels, self._layers, self._config.eps
         to_q, to_out = layers.linear(block, "attn2.to_q"), layers.linear(block, "attn2.to_out.0", into_stream=True)
         to_k, to_v = (block.linear(f"attn2.to_{name}", self._dtype) for name in "kv")  # Too few tokens to round for.
         norm_q, norm_k = (block.tensor(f"attn2.norm_{name}.weight", torch.float32) for name in "qk")
@@ -148,7 +148,7 @@ class Transformer:
             keys, values = kernels.rms_rotate_(to_k(prompt), norm_k, eps), to_v(prompt)
             for part, _ in self._chunks:
                 hidden = kernels.rms_rotate_(to_q(layers.norm_modulate(x[part], scale, shift, self._eps)), norm_q, eps)
-                hidden = attend(self._attention, hidden, keys, values, self._geometry.heads)
+                hidden = attend(self._attention, hidden, keys, values, self._config.heads)
                 to_out.add_to(x[part], hidden)
                 del hidden
 
@@ -163,7 +163,7 @@ class Transformer:
                 del hidden
 
     def _head(self, x: Tensor, modulation: Tensor) -> Tensor:
-        patches = x.new_empty(len(x), PATCH**2 * self._geometry.out_channels)
+        patches = x.new_empty(len(x), PATCH**2 * self._config.out_channels)
         for part, row in self._chunks:
             shift, scale = modulation[row]
             self._leave(self._kernels.norm_modulate(x[part], scale + 1, shift, self._eps), out=patches[part])
@@ -172,11 +172,11 @@ class Transformer:
         return self._to_host(cells.reshape(-1, frames, rows * PATCH, columns * PATCH).float())
 
 
-def rotary_turns(grid: tuple[int, int, int], head_width: int) -> Tensor:
+def rope_cos_sin(grid: tuple[int, int, int], head_dim: int) -> Tensor:
     """[tokens, pairs, (cos, sin)]. Made on the host, as some Arc cards have no float64."""
-    spatial = head_width // 6
+    spatial = head_dim // 6
     axes = []
-    for axis, pairs in enumerate((head_width // 2 - 2 * spatial, spatial, spatial)):
+    for axis, pairs in enumerate((head_dim // 2 - 2 * spatial, spatial, spatial)):
         rates = ROTARY_THETA ** -(torch.arange(pairs, dtype=torch.float64) / pairs)
         angles = torch.arange(grid[axis])[:, None] * rates
         turns = torch.stack([angles.cos(), angles.sin()], dim=-1).float()

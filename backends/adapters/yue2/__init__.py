@@ -2,7 +2,7 @@
 
 from backends.adapters.contract import Adapter
 from backends.adapters.yue2.components import MODEL_REPO
-from backends.adapters.yue2.geometry import LABEL
+from backends.adapters.yue2.config import LABEL
 from backends.adapters.yue2.request import MODEL, SongRequest
 from backends.adapters.yue2.task import prepare
 

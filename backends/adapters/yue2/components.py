@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from backends.adapters.component import Component
+from backends.adapters.components.component import Component
 from backends.adapters.contract import Context, Download, HubFolders
-from backends.adapters.yue2.geometry import LABEL, Geometry, VaeConfig, stored_vae_name
+from backends.adapters.yue2.config import LABEL, OobleckConfig, TransformerConfig, stored_vae_name
 from backends.adapters.yue2.request import SongRequest
 from backends.adapters.yue2.tokenizer import Tokenizer, open_tokenizer
-from backends.engine.audio_vae.geometry import AudioVaeGeometry
+from backends.engine.audio_vae.config import AudioVaeConfig
 from backends.engine.weights.reader import open_weights, take_weights
 from backends.engine.weights.stored import placeholder
 from backends.errors import BadInput
@@ -23,10 +23,10 @@ LICENCE = (
 
 @dataclass(frozen=True)
 class Components:
-    model: Component[Geometry]
+    model: Component[TransformerConfig]
     tokenizer: Tokenizer | None
     """None until the model is downloaded."""
-    vae: Component[AudioVaeGeometry]
+    vae: Component[AudioVaeConfig]
     downloads: tuple[Download, ...]
 
 
@@ -50,28 +50,28 @@ def find_components(request: SongRequest, context: Context) -> Components:
     if request.stage == "audio":
         beside = folder and folder.parent / VAE_REPO.partition("/")[2]
         vae_folder = request.files.vae or (beside if beside and beside.is_dir() else fetched(VAE_REPO, "*.safetensors"))
-    vae = _open_vae(vae_folder) if vae_folder else Component(VaeConfig().decoder(), {})
+    vae = _open_vae(vae_folder) if vae_folder else Component(OobleckConfig().decoder(), {})
     return Components(model, tokenizer, vae, tuple(downloads))
 
 
-def _open_model(folder: Path, weights: Path | None) -> Component[Geometry]:
+def _open_model(folder: Path, weights: Path | None) -> Component[TransformerConfig]:
     if not (folder / "config.json").is_file():
         raise BadInput(f'{folder} is not a YuE2 folder: it has no config.json. Correct "checkpoint".')
-    geometry, file = Geometry.read(folder / "config.json", LABEL), open_weights(weights or folder)
-    taken = take_weights(file.path, file.weights, geometry.shapes())
+    config, file = TransformerConfig.read(folder / "config.json", LABEL), open_weights(weights or folder)
+    taken = take_weights(file.path, file.weights, config.shapes())
     if packed := [name for name, weight in taken.items() if weight.nf4 and ".layers." not in name]:
         raise BadInput(f"{file.path} has {packed[0]} in NF4, which cannot be read by rows. Use {MODEL_REPO}.")
-    return Component(geometry, taken, file)
+    return Component(config, taken, file)
 
 
-def _stand_in() -> Component[Geometry]:
-    return Component(Geometry(), {name: placeholder(shape, "BF16") for name, shape in Geometry().shapes().items()})
-
-
-def _open_vae(path: Path) -> Component[AudioVaeGeometry]:
-    config = (path.parent if path.is_file() else path) / "config.json"
-    geometry, file = VaeConfig.read(config, "YuE2-Vae").decoder(), open_weights(path)
-    taken = take_weights(
-        path, file.weights, {stored_vae_name(name): shape for name, shape in geometry.shapes().items()}
+def _stand_in() -> Component[TransformerConfig]:
+    return Component(
+        TransformerConfig(), {name: placeholder(shape, "BF16") for name, shape in TransformerConfig().shapes().items()}
     )
-    return Component(geometry, {name: taken[stored_vae_name(name)] for name in geometry.shapes()}, file)
+
+
+def _open_vae(path: Path) -> Component[AudioVaeConfig]:
+    config_path = (path.parent if path.is_file() else path) / "config.json"
+    config, file = OobleckConfig.read(config_path, "YuE2-Vae").decoder(), open_weights(path)
+    taken = take_weights(path, file.weights, {stored_vae_name(name): shape for name, shape in config.shapes().items()})
+    return Component(config, {name: taken[stored_vae_name(name)] for name in config.shapes()}, file)

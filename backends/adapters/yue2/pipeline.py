@@ -9,19 +9,19 @@ from torch import Tensor
 from backends.adapters.contract import Output
 from backends.adapters.request import given
 from backends.adapters.yue2.acoustics import load_field, midpoint_times
-from backends.adapters.yue2.demand import span_rows
+from backends.adapters.yue2.estimates import span_rows
 from backends.adapters.yue2.protocol import FRAMES_PER_SECOND, MUSIC_END, VOCABULARIES, chunk_frames
 from backends.adapters.yue2.stages import Written, save_written
 from backends.adapters.yue2.task import SongTask
 from backends.adapters.yue2.writer import Writer, load_writer
-from backends.engine import solver
 from backends.engine.audio_vae.decoder import decode_sound
+from backends.engine.decoding.cache import KeyValueCache
+from backends.engine.decoding.sampler import Rules
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Run
+from backends.engine.sampling import solver
+from backends.engine.sampling.saver import Saver
 from backends.engine.savepoint import load_tensors, save_state, save_tensors
-from backends.engine.saver import Saver
-from backends.engine.tokens.cache import KeyValueCache
-from backends.engine.tokens.sampler import Rules
 from backends.errors import DeadEnd, PlanOutdated
 from backends.files import replacing
 from backends.media.audio import save_sound
@@ -51,8 +51,8 @@ def generate(task: SongTask, run: Run, out: Path, scratch: Path) -> Output:
     latents = song.kept(song.stages.latents)["latents"] if kept.has_latents else song.solve(prefix, codes.ids)
     with run.phase("sound") as phase:
         wave, rate = (
-            decode_sound(phase, found.vae.geometry, found.vae.weights, latents.T),
-            found.vae.geometry.sample_rate,
+            decode_sound(phase, found.vae.config, found.vae.weights, latents.T),
+            found.vae.config.sample_rate,
         )
         files.insert(0, save_sound(wave.numpy(), rate, out / f"audio.{request.format}", request.id, request.tag))
     facts = {"sample_rate": rate, "audio_seconds": round(wave.shape[1] / rate, 3)}
@@ -81,7 +81,10 @@ class Song:
         self._left_by_codes: KeyValueCache | None = None
         self.notices: list[str] = []
         self.stages = task.stages(run.plan.quantization, run.plan.dtype)
-        self._score_trail, self._codes_trail = scratch / self.stages.score.stem, scratch / self.stages.codes.stem
+        self._score_checkpoint, self._codes_checkpoint = (
+            scratch / self.stages.score.stem,
+            scratch / self.stages.codes.stem,
+        )
         self.stages.mark_used()
         self.stages.trim()
 
@@ -103,7 +106,7 @@ class Song:
                 rules,
                 self._seed,
                 lambda count: phase.report(count / rules.max_tokens, f"{count} tokens"),
-                self._noting_resumption(self._score_trail, "score"),
+                self._noting_resumption(self._score_checkpoint, "score"),
             )
             save_tensors(self.stages.score_memory, writer.cache.state(len(prompt) + len(score.ids) - 1))
         save_written(self.stages.score, score)
@@ -120,8 +123,8 @@ class Song:
 
         with self._run.phase("tokens") as phase, load_writer(phase, self._model, capacities, self._is_8_bit) as writer:
             self._read_prompts(writer, prompts)
-            trail = self._noting_resumption(self._codes_trail, "song")
-            codes = writer.write("semantic", prompts, rules, self._seed, report, trail)
+            token_checkpoint = self._noting_resumption(self._codes_checkpoint, "song")
+            codes = writer.write("semantic", prompts, rules, self._seed, report, token_checkpoint)
             if not codes.ids:
                 raise DeadEnd('The song ended before its first note. Try another seed, or raise "min_tokens".')
             if len(codes.ids) <= chunk_frames(len(prompts[0]), task.context):
@@ -138,13 +141,13 @@ class Song:
         for branch, prompt in enumerate(prompts):
             writer.read(prompt[:-1], 0 if branch else known, branch)
 
-    def _noting_resumption(self, trail: Path, what: str) -> Path:
-        self.notices += [f"Resumed writing the {what}."] * any(trail.glob("0.*"))
-        return trail
+    def _noting_resumption(self, token_checkpoint: Path, what: str) -> Path:
+        self.notices += [f"Resumed writing the {what}."] * any(token_checkpoint.glob("0.*"))
+        return token_checkpoint
 
     def solve(self, prefix: list[int], codes: list[int]) -> Tensor:
         steps, generator = given(self._task.request.config.ode_steps), torch.Generator("cpu").manual_seed(self._seed)
-        latents, done = torch.randn(len(codes), self._model.geometry.latent_dim, generator=generator), 0
+        latents, done = torch.randn(len(codes), self._model.config.latent_dim, generator=generator), 0
         parts = chunks(0, len(codes), chunk_frames(len(prefix), self._task.context))
         if saved := load_tensors(self._savepoint):
             latents, done = saved["latents"].clone(), int(saved["done"])
@@ -191,10 +194,10 @@ class Song:
             self._run.phase("condition") as phase,
             load_writer(phase, self._model, [len(ids)], self._is_8_bit) as writer,
         ):
-            if is_whole and can_read_prefix and self._codes_trail.exists():
+            if is_whole and can_read_prefix and self._codes_checkpoint.exists():
                 self._read_prompts(writer, [prefix])
                 rows, first_id = (
-                    writer.trail(self._codes_trail, [prefix]).restore(len(codes)),
+                    writer.token_checkpoint(self._codes_checkpoint, [prefix]).restore(len(codes)),
                     VOCABULARIES["semantic"].ids.start,
                 )
                 known = len(prefix) - 1 + len(codes) * ([first_id + row for row in rows] == codes)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from backends.adapters.contract import Context, Download, Output
 from backends.adapters.request import Request, given
 from backends.adapters.yue2.components import Components, find_components
-from backends.adapters.yue2.demand import Sizes, span_rows
+from backends.adapters.yue2.estimates import Sizes, span_rows
 from backends.adapters.yue2.protocol import TEXT_TOKENS, VOCABULARIES, Prompts, chunk_frames
 from backends.adapters.yue2.request import CONTEXT, Sampling, SongRequest
 from backends.adapters.yue2.settings import check_length, fill_in
 from backends.adapters.yue2.stages import FORMAT_VERSION, Stages, Written, load_written
 from backends.adapters.yue2.weights import Model
-from backends.engine.audio_vae.geometry import sound_demand
+from backends.engine.audio_vae.config import sound_estimate
 from backends.engine.planning.demand import PhaseDemand
 from backends.engine.weights import quantized
 from backends.engine.weights.stored import TYPE_OF_DTYPE, Weight, paths_of
@@ -66,7 +66,7 @@ class SongTask:
 
     @property
     def model(self) -> Model:
-        return Model.of(self.components.model.geometry, self.components.model.weights)
+        return Model.of(self.components.model.config, self.components.model.weights)
 
     def sampling(self, stage: str) -> Sampling:
         sampling: Sampling = getattr(self.request.config, stage)
@@ -80,7 +80,7 @@ class SongTask:
 
     def stages(self, quantization: str, dtype: str) -> Stages:
         request, model, songs = self.request, self.components.model, self.cache / "songs"
-        weights = fingerprint(paths_of(model.weights)), model.geometry.model_dump(), quantization, dtype
+        weights = fingerprint(paths_of(model.weights)), model.config.model_dump(), quantization, dtype
         writing = self.supplied_score if self.supplied_score is not None else self.sampling("abc").model_dump()
         score = digest(FORMAT_VERSION, weights, request.kv_cache, request.seed, self.prompts.score, writing)
         codes = digest(score, request.cfg_scale, self.sampling("semantic").model_dump())
@@ -111,7 +111,7 @@ class SongTask:
         model = self.model.replacing({name: quantized.as_if_quantized(parts[name], quantization) for name in parts})
         sizes, phases = Sizes(model, TYPE_OF_DTYPE[dtype], request.kv_cache == "int8"), []
         if pending := quantized.still_to_quantize(parts, quantization, self.cache):
-            phases.append(quantized.quantizing_demand(pending, quantization))
+            phases.append(quantized.quantizing_estimate(pending, quantization))
         longest_score, longest_song = (given(self.sampling(stage).max_tokens) for stage in ("abc", "semantic"))
         if kept.score is None:
             phases.append(sizes.writing("score", "abc", [len(self.prompts.score)], longest_score))
@@ -132,7 +132,7 @@ class SongTask:
             phases.append(
                 sizes.solving(span_rows(prompts[0], longest if kept.codes else frames), prompts[0], longest, passes)
             )
-        return [*phases, sound_demand("sound", self.components.vae.geometry, frames)]
+        return [*phases, sound_estimate("sound", self.components.vae.config, frames)]
 
     def lossy(self, quantization: str) -> Sequence[str]:
         parts = self.quantizable(quantization)

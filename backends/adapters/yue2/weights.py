@@ -2,31 +2,31 @@
 
 from dataclasses import dataclass
 
-from backends.adapters.yue2.geometry import ACOUSTIC_HALF, HEAD, TOKEN_HALF, TOKEN_TABLE, Geometry
+from backends.adapters.yue2.config import ACOUSTIC_HALF, HEAD, TOKEN_HALF, TOKEN_TABLE, TransformerConfig
 from backends.adapters.yue2.protocol import VOCABULARIES
 from backends.engine.weights.stored import Weight, Weights
 
 
 @dataclass(frozen=True)
 class Model:
-    geometry: Geometry
+    config: TransformerConfig
     weights: Weights
     """The checkpoint's, and "head.abc" and "head.semantic"."""
 
     @classmethod
-    def of(cls, geometry: Geometry, weights: Weights) -> "Model":
+    def of(cls, config: TransformerConfig, weights: Weights) -> "Model":
         heads = {f"head.{stage}": _rows(weights[HEAD], stage) for stage in VOCABULARIES}
-        return cls(geometry, {**weights, **heads})
+        return cls(config, {**weights, **heads})
 
     def replacing(self, parts: dict[str, dict[str, Weight]]) -> "Model":
         replaced = {name: weight for part in parts.values() for name, weight in part.items()}
-        return Model(self.geometry, {**self.weights, **replaced})
+        return Model(self.config, {**self.weights, **replaced})
 
     def quantizable(self, method: str, with_acoustic_half: bool) -> dict[str, dict[str, Weight]]:
         """Four bits are too coarse for the heads, and with the layers in NF4 there is room for them whole."""
         halves = {"token half": TOKEN_HALF} | ({"acoustic half": ACOUSTIC_HALF} if with_acoustic_half else {})
         names = {
-            part: [name for layer in self.geometry.block_names(half) for name in layer.values()]
+            part: [name for layer in self.config.block_names(half) for name in layer.values()]
             for part, half in halves.items()
         }
         names["token half"] += [f"head.{stage}" for stage in VOCABULARIES if method != "nf4"]
@@ -35,7 +35,7 @@ class Model:
     def blocks(self, half: int, type_name: str) -> list[dict[str, Weight]]:
         return [
             {f"{role}.weight": self.weights[name].held_as(type_name) for role, name in layer.items()}
-            for layer in self.geometry.block_names(half)
+            for layer in self.config.block_names(half)
         ]
 
     def head(self, stage: str, type_name: str) -> dict[str, Weight]:

@@ -10,24 +10,24 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from backends.adapters.qwen_layer import Attention, feed_forward, text_rotary
-from backends.adapters.yue2.demand import READING_TOKENS, span_rows
-from backends.adapters.yue2.geometry import LAST_NORM, TOKEN_HALF, TOKEN_TABLE
+from backends.adapters.components.qwen_layer import Attention, feed_forward, text_rotary
+from backends.adapters.yue2.config import LAST_NORM, TOKEN_HALF, TOKEN_TABLE
+from backends.adapters.yue2.estimates import READING_TOKENS, span_rows
 from backends.adapters.yue2.protocol import VOCABULARIES
 from backends.adapters.yue2.stages import Written
 from backends.adapters.yue2.weights import Model
-from backends.engine import solver
-from backends.engine.kernels.attention import attend_causally
+from backends.engine.decoding.cache import Cursor, KeyValueCache
+from backends.engine.decoding.checkpoint import TokenCheckpoint
+from backends.engine.decoding.sampler import Rules, Sampler
+from backends.engine.kernels.attention.sdpa import attend_causally
 from backends.engine.kernels.choice import token_kernels
 from backends.engine.kernels.headroom import stream_eps, to_stream_
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
-from backends.engine.saver import Saver
+from backends.engine.sampling import solver
+from backends.engine.sampling.saver import Saver
 from backends.engine.streaming.block import Block
 from backends.engine.streaming.store import BlockStore
-from backends.engine.tokens.cache import Cursor, KeyValueCache
-from backends.engine.tokens.sampler import Rules, Sampler
-from backends.engine.tokens.trail import Trail
 from backends.engine.weights.host import TYPE_NAMES
 from backends.errors import DeadEnd
 
@@ -37,9 +37,9 @@ LOOK_EVERY = 16
 
 @contextmanager
 def load_writer(phase: Phase, model: Model, capacities: Sequence[int], is_8_bit: bool) -> Iterator["Writer"]:
-    geometry = model.geometry
+    config = model.config
     with phase.blocks(model.blocks(TOKEN_HALF, TYPE_NAMES[phase.dtype])) as store:
-        sizes = geometry.num_hidden_layers, geometry.num_key_value_heads, geometry.head_dim
+        sizes = config.num_hidden_layers, config.num_key_value_heads, config.head_dim
         cache = KeyValueCache(*sizes, capacities, torch.int8 if is_8_bit else phase.dtype, phase.device.torch)
         yield Writer(phase, model, store, cache)
 
@@ -55,26 +55,26 @@ class Writer:
         self, ids: Sequence[int], known: int = 0, branch: int = 0, report: Callable[[float], None] | None = None
     ) -> Tensor:
         """Adds to the cache all but the first `known` tokens, which it holds, and returns their last hidden states."""
-        phase, geometry, start = self.phase, self.model.geometry, self.cache.starts[branch]
+        phase, config, start = self.phase, self.model.config, self.cache.starts[branch]
         x = to_stream_(phase.rows(self.model.weights[TOKEN_TABLE], ids[known:], phase.dtype))
-        rotary, parts = text_rotary(geometry, known, len(ids)).to(x.device), chunks(0, len(x), READING_TOKENS)
+        rotary, parts = text_rotary(config, known, len(ids)).to(x.device), chunks(0, len(x), READING_TOKENS)
         for cache, (done, block) in zip(self.cache.layers, self.store.sweep(), strict=True):
-            attention = Attention(block, geometry, phase.layers)
+            attention = Attention(block, config, phase.layers)
             for part in parts:
                 normed, stop = attention.normed(x[part]), start + known + part.stop
                 cache.write(slice(start + known + part.start, stop), attention.keys_and_values(normed, rotary[part]))
                 keys, values = cache.read(slice(start, stop), phase.dtype)
                 queries = attention.queries(normed, rotary[part])
-                attention.add_to(x[part], attend_causally(queries, keys, values, geometry.num_key_value_heads))
+                attention.add_to(x[part], attend_causally(queries, keys, values, config.num_key_value_heads))
                 del keys, values
             del attention
-            feed_forward(block, [x[part] for part in parts], geometry, phase.layers)
+            feed_forward(block, [x[part] for part in parts], config, phase.layers)
             if report:
                 report(done)
         return x
 
-    def trail(self, folder: Path, prompts: Sequence[Sequence[int]]) -> Trail:
-        return Trail(folder, self.cache, [len(prompt) for prompt in prompts], self.phase.aside)
+    def token_checkpoint(self, folder: Path, prompts: Sequence[Sequence[int]]) -> TokenCheckpoint:
+        return TokenCheckpoint(folder, self.cache, [len(prompt) for prompt in prompts], self.phase.aside)
 
     def write(
         self, stage: str, prompts: Sequence[list[int]], rules: Rules, seed: int, report: Callable[[int], None],
@@ -84,9 +84,13 @@ class Writer:
 
         What it writes is saved in `folder`, and it starts after what it finds there.
         """
-        phase, first_id, trail = self.phase, VOCABULARIES[stage].ids.start, self.trail(folder, prompts)
+        phase, first_id, token_checkpoint = (
+            self.phase,
+            VOCABULARIES[stage].ids.start,
+            self.token_checkpoint(folder, prompts),
+        )
         step = _Step(self, stage, prompts, Sampler(rules, len(VOCABULARIES[stage].ids), seed, phase.device.torch))
-        rows = trail.restore(rules.max_tokens)
+        rows = token_checkpoint.restore(rules.max_tokens)
         step.skip(rows)
         step.take(first_id + rows[-1] if rows else prompts[0][-1])
         with phase.repeating(self.store, step.run_block) as run_step, Saver(solver.SAVE_EVERY_SECONDS) as saver:
@@ -103,7 +107,7 @@ class Writer:
                         "--dtype bfloat16) and a damaged weight file."
                     )
                 rows += new[: new.index(rules.end)] if rules.end in new else new
-                saver.offer(partial(trail.save, rows, len(rows)))
+                saver.offer(partial(token_checkpoint.save, rows, len(rows)))
                 if rules.end in new:
                     break
                 if not step.has_table:
@@ -126,8 +130,8 @@ class _Step:
         self._table = to_stream_(phase.tensor(model.table(stage, type_name), phase.dtype)) if self.has_table else None
         self._head = phase.load(model.head(stage, type_name)).packed("head", phase.dtype)
         self._last_norm = phase.tensor(model.weights[LAST_NORM], phase.dtype)
-        self._x = torch.empty(len(prompts), model.geometry.hidden_size, dtype=phase.dtype, device=device)
-        rotary = text_rotary(model.geometry, 0, max(self._lengths) + sampler.rules.max_tokens).to(device)
+        self._x = torch.empty(len(prompts), model.config.hidden_size, dtype=phase.dtype, device=device)
+        rotary = text_rotary(model.config, 0, max(self._lengths) + sampler.rules.max_tokens).to(device)
         starts, lengths = (torch.tensor(values, device=device) for values in (writer.cache.starts, self._lengths))
         self._cursor = Cursor(starts, lengths - 1, rotary, [])
 
@@ -151,15 +155,15 @@ class _Step:
 
     def run_block(self, layer: int, block: Block) -> None:
         kernels, x, caches = self._kernels, self._x, self._writer.cache.layers
-        head_eps = self._writer.model.geometry.rms_norm_eps
+        head_eps = self._writer.model.config.rms_norm_eps
         eps = stream_eps(head_eps, x.dtype)
         epsilons = {"norm1": eps, "norm2": eps, "norm_q": head_eps, "norm_k": head_eps}
         norms = {name: (block.tensor(f"{name}.weight", x.dtype), each) for name, each in epsilons.items()}
         qkv = kernels.project(x, norms["norm1"], [block.packed(name, x.dtype) for name in "qkv"], x.dtype)
         attended = kernels.attend(qkv, norms["norm_q"], norms["norm_k"], caches[layer], self._cursor)
-        kernels.add_product_(x, to_stream_(attended), block.packed("out", x.dtype))
+        kernels.add_matvec_(x, to_stream_(attended), block.packed("out", x.dtype))
         hidden = kernels.gated(x, norms["norm2"], block.packed("gate", x.dtype), block.packed("up", x.dtype))
-        kernels.add_product_(x, hidden, block.packed("down", x.dtype))
+        kernels.add_matvec_(x, hidden, block.packed("down", x.dtype))
         if layer == len(caches) - 1:
             token = self.sampler.choose(kernels.project(x, (self._last_norm, eps), [self._head], torch.float32))
             self._cursor.positions += 1

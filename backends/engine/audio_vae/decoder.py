@@ -4,14 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.engine.audio_vae.geometry import DILATIONS, AudioVaeGeometry
+from backends.engine.audio_vae.config import DILATIONS, AudioVaeConfig
 from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.weights.stored import Weights
 from backends.errors import JobFailed
 
 
-def decode_sound(phase: Phase, geometry: AudioVaeGeometry, weights: Weights, latents: Tensor) -> Tensor:
+def decode_sound(phase: Phase, config: AudioVaeConfig, weights: Weights, latents: Tensor) -> Tensor:
     """[channels, frames] to [speakers, samples] in -1..1, on the host."""
 
     def load() -> dict[str, Tensor]:
@@ -20,12 +20,12 @@ def decode_sound(phase: Phase, geometry: AudioVaeGeometry, weights: Weights, lat
             loaded[name].mul_(loaded[name[:-1] + "g"] / loaded[name].norm(dim=(1, 2), keepdim=True))
         return loaded
 
-    frames, reach, pieces = latents.shape[1], geometry.reach(), []
+    frames, reach, pieces = latents.shape[1], config.reach(), []
     with phase.holding(load) as loaded, phase.device.full_precision():
         for part in chunks(0, frames, phase.settings["chunk_frames"]):
             first = max(0, part.start - reach)
-            wave = _decode(loaded, geometry, latents[None, :, first : part.stop + reach].to(phase.device.torch))
-            pieces.append(wave[0, :, (part.start - first) * geometry.hop : (part.stop - first) * geometry.hop].cpu())
+            wave = _decode(loaded, config, latents[None, :, first : part.stop + reach].to(phase.device.torch))
+            pieces.append(wave[0, :, (part.start - first) * config.hop : (part.stop - first) * config.hop].cpu())
             phase.report(part.stop / frames)
     wave = torch.cat(pieces, dim=1)
     if wave.isnan().any():
@@ -33,7 +33,7 @@ def decode_sound(phase: Phase, geometry: AudioVaeGeometry, weights: Weights, lat
     return wave.clamp_(-1, 1)
 
 
-def _decode(weights: dict[str, Tensor], geometry: AudioVaeGeometry, x: Tensor) -> Tensor:
+def _decode(weights: dict[str, Tensor], config: AudioVaeConfig, x: Tensor) -> Tensor:
     def snake(name: str, x: Tensor) -> Tensor:
         return (x * weights[f"{name}.alpha"].exp()).sin_().square_().div_(weights[f"{name}.beta"].exp() + 1e-9).add_(x)
 
@@ -44,10 +44,10 @@ def _decode(weights: dict[str, Tensor], geometry: AudioVaeGeometry, x: Tensor) -
         )
 
     x = conv("conv1", x)
-    for index, (*_, stride) in enumerate(geometry.stages()):
+    for index, (*_, stride) in enumerate(config.stages()):
         block = f"block.{index}"
         kernel, bias = weights[f"{block}.conv_t1.weight_v"], weights[f"{block}.conv_t1.bias"]
-        padding = stride % 2 * geometry.pads_odd_strides
+        padding = stride % 2 * config.pads_odd_strides
         x = F.conv_transpose1d(snake(f"{block}.snake1", x), kernel, bias, stride, (stride + 1) // 2, padding)
         for number, dilation in enumerate(DILATIONS, 1):
             unit = f"{block}.res_unit{number}"

@@ -24,7 +24,7 @@ class Device:
     runs_triton = False
     cores = 1
     """Triton's programs that can each have a processor to themselves."""
-    has_wide_products = False
+    has_wide_matmul = False
     """Whether a product of 16-bit matrices can return float32."""
 
     def __init__(self) -> None:
@@ -113,7 +113,7 @@ class Accelerator(Device):
         self._pinning_works = True
         self.torch = torch.device(kind, index)
         self.name = self._api.get_device_name(index)
-        self.runs_triton = self.has_wide_products = kind == "cuda"
+        self.runs_triton = self.has_wide_matmul = kind == "cuda"
         if kind == "cuda":  # cuBLAS may otherwise add a product's parts up in float16, where they overflow.
             torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
             self.cores = self._api.get_device_properties(index).multi_processor_count

@@ -3,9 +3,9 @@
 import torch
 
 from backends.engine.devices.device import Device
+from backends.engine.kernels.decode_step.plain import TokenKernels
 from backends.engine.kernels.plain import Kernels
 from backends.engine.kernels.wanted import wants_triton
-from backends.engine.tokens.plain import TokenKernels
 
 
 def choose_kernels(device: Device) -> tuple[Kernels, list[str]]:
@@ -26,10 +26,10 @@ def choose_kernels(device: Device) -> tuple[Kernels, list[str]]:
 def token_kernels(kernels: Kernels, device: Device) -> TokenKernels:
     """The decoding kernels of the same kind."""
     if type(kernels) is Kernels:
-        return TokenKernels(kernels, device.has_wide_products)
-    from backends.engine.tokens.fused import FusedTokenKernels
+        return TokenKernels(kernels, device.has_wide_matmul)
+    from backends.engine.kernels.decode_step.fused import FusedTokenKernels
 
-    return FusedTokenKernels(kernels, device.has_wide_products)
+    return FusedTokenKernels(kernels, device.has_wide_matmul)
 
 
 def first_line(error: Exception) -> str:

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.engine.kernels.ggml import expand_blocks
+from backends.engine.kernels.dequant.ggml import expand_blocks
 from backends.engine.kernels.limits import SLICE_VALUES
 from backends.engine.weights.stored import GGML_TYPES
 
 
-def turn_halves(heads: Tensor, rotary: Tensor, out: Tensor) -> None:
+def rotate_halves(heads: Tensor, rotary: Tensor, out: Tensor) -> None:
     """Each head's two halves turned against each other by [tokens, pairs, (cos, sin)]."""
     (first, second), (low, high), (cos, sin) = heads.chunk(2, dim=2), out.chunk(2, dim=2), rotary[:, None].unbind(3)
     torch.addcmul(first * cos, second, sin, value=-1, out=low)
@@ -45,7 +45,7 @@ class Kernels:
             if rotary is None:
                 heads.copy_(normed)
             else:
-                turn_halves(normed, rotary[start : start + step], out=heads)
+                rotate_halves(normed, rotary[start : start + step], out=heads)
         return x
 
     def silu_gate_(self, gate: Tensor, x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from backends.engine.planning.quick import Roundable
+from backends.engine.planning.low_precision import Roundable
 from backends.engine.planning.work import Work
 from backends.units import MIB
 

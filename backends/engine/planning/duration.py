@@ -21,9 +21,9 @@ TRUST_IN_COUNT = 0.15
 def working_seconds(setup: Setup, machine: Machine) -> float:
     """On the device, with every weight there."""
     work, speeds = setup.work, machine.speeds
-    quick = machine.quick.within(setup.roundable)
-    products = speeds.products * (quick.products.gain if quick.products else 1)
-    attention = speeds.attention * (quick.attention.gain if quick.attention else 1)
+    low_precision = machine.low_precision.within(setup.roundable)
+    products = speeds.products * (low_precision.products.gain if low_precision.products else 1)
+    attention = speeds.attention * (low_precision.attention.gain if low_precision.attention else 1)
     arithmetic = work.products / products + work.attention / attention
     arithmetic += work.convolutions / speeds.convolutions + work.float32 / speeds.float32
     return arithmetic + (work.traffic if machine.has_fused_kernels else work.plain_traffic) / speeds.memory

@@ -9,8 +9,8 @@ import presets
 from backends.engine.devices import ram
 from backends.engine.devices.card import Card
 from backends.engine.kernels.wanted import wants_triton
+from backends.engine.planning.low_precision import LowPrecision
 from backends.engine.planning.options import MemoryOptions
-from backends.engine.planning.quick import Quick
 from backends.engine.planning.speeds import Speeds
 from backends.units import GIB, gib
 
@@ -34,11 +34,11 @@ class Machine:
     has_expandable_segments: bool = False
     free_ram_bytes: int = 0
     """The system caches files in it, whatever the RAM budget."""
-    quick: Quick = field(default_factory=Quick)
+    low_precision: LowPrecision = field(default_factory=LowPrecision)
 
     def at(self, speed: str) -> "Machine":
         """With only the arithmetic that the request's speed allows."""
-        return replace(self, quick=self.quick.at(speed))
+        return replace(self, low_precision=self.low_precision.at(speed))
 
     def cache_bytes(self, used_ram_bytes: int) -> int:
         return max(self.ram_bytes, self.free_ram_bytes) - used_ram_bytes
@@ -74,7 +74,7 @@ def nominal_machine(options: MemoryOptions) -> Machine:
         speeds=Speeds.of_class(preset),
         has_fused_kernels=is_fused,
         has_expandable_segments=_expands_segments(),
-        quick=Quick.assumed(preset.vendor, is_fused),
+        low_precision=LowPrecision.assumed(preset.vendor, is_fused),
     )
 
 
@@ -104,5 +104,5 @@ def this_machine(card: Card, options: MemoryOptions, worker_ram_bytes: int = 0) 
     return Machine(
         card.name, card.is_gpu, options.dtype or dtype, budget_bytes, ram_bytes, pinnable, speeds,
         is_fused, tuple(notices), has_expandable_segments=_expands_segments(), free_ram_bytes=free_ram_bytes,
-        quick=Quick.assumed(card.vendor, is_fused),
+        low_precision=LowPrecision.assumed(card.vendor, is_fused),
     )  # fmt: skip

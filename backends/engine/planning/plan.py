@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from backends.engine.planning.quick import Quick, Roundable
+from backends.engine.planning.low_precision import LowPrecision, Roundable
 from backends.units import gib
 
 FORMAT_VERSION = 1
@@ -48,7 +48,7 @@ class Plan:
     ram_budget_bytes: int
     phases: tuple[PhasePlan, ...]
     lossy: tuple[str, ...] = ()
-    quick: Quick = field(default_factory=Quick)
+    low_precision: LowPrecision = field(default_factory=LowPrecision)
 
     @property
     def vram_bytes(self) -> int:
@@ -83,7 +83,7 @@ class Plan:
             "peak_ram_gib": gib(self.ram_bytes),
             "seconds": round(self.seconds, 3),
             "lossy": list(self.lossy),
-            "products": self.quick.products and self.quick.products.kind,
+            "products": self.low_precision.products and self.low_precision.products.kind,
             "phases": [
                 {
                     "name": phase.name,

@@ -82,7 +82,9 @@ def _plan_mode(phases: Sequence[PhaseDemand], machine: Machine, mode: str, quant
             planned.append(min(options, key=lambda option: option.vram_bytes))
         pinned = max(pinned, _pinned_bytes(phase, planned[-1].placement))
     budgets = machine.budget_bytes, machine.ram_bytes
-    return Plan(mode, quantization, machine.dtype, machine.name, *budgets, tuple(planned), quick=machine.quick)
+    return Plan(
+        mode, quantization, machine.dtype, machine.name, *budgets, tuple(planned), low_precision=machine.low_precision
+    )
 
 
 def _plan_setup(
@@ -90,7 +92,7 @@ def _plan_setup(
 ) -> PhasePlan:
     overhead = other_weights + (GPU_OVERHEAD_BYTES if machine.is_gpu else 0)
     counted = setup.lean_bytes if machine.is_lean and setup.lean_bytes is not None else setup.vram_bytes
-    counted += machine.quick.extra_bytes(setup.roundable)
+    counted += machine.low_precision.extra_bytes(setup.roundable)
     working = overhead + phase.fixed_bytes + setup.exact_bytes + int(counted * (1 + FRAGMENTATION))
     base_ram = PROCESS_BYTES[machine.is_gpu] + setup.ram_bytes + (RING_SLABS * SLAB_BYTES if machine.is_gpu else 0)
     sizes = phase.block_bytes

@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from backends.engine.kernels.dequant.packed import Packed
 from backends.engine.kernels.headroom import stream_scale
-from backends.engine.kernels.packed import Packed
 from backends.engine.kernels.plain import Kernels
 from backends.engine.weights.host import TORCH_TYPES, TYPE_NAMES
 from backends.engine.weights.layout import Layout

@@ -42,9 +42,9 @@ class Upload:
         for piece in self.pieces:
             piece.result()
         device.wait_on_device(device.mark(self.stream))
-        for recast in self.layout.recasts:
-            run = self.buffer[recast.start : recast.stop]
-            run.view(TORCH_TYPES[recast.held_type]).copy_(run.view(TORCH_TYPES[recast.type]))
+        for cast_in_place in self.layout.casts:
+            run = self.buffer[cast_in_place.start : cast_in_place.stop]
+            run.view(TORCH_TYPES[cast_in_place.held_type]).copy_(run.view(TORCH_TYPES[cast_in_place.type]))
         return self.buffer
 
     def abandon(self) -> None:

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from backends.engine.devices.device import Device
 from backends.engine.runtime import Phase
+from backends.engine.vae.config import VaeConfig
 from backends.engine.vae.decoder import Decoder
 from backends.engine.vae.encoder import Encoder
-from backends.engine.vae.geometry import VaeGeometry
 from backends.engine.vae.layers import Layers, arrange
 from backends.engine.weights.host import TYPE_NAMES
 from backends.engine.weights.stored import Shape, Weights
@@ -21,18 +21,18 @@ from backends.errors import JobFailed
 
 
 def encode(
-    phase: Phase, geometry: VaeGeometry, weights: Weights, frames: Iterable[Tensor | NDArray[np.uint8]], count: int,
+    phase: Phase, config: VaeConfig, weights: Weights, frames: Iterable[Tensor | NDArray[np.uint8]], count: int,
     noise: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
     """The posterior's mean, or with `noise` in the latents' shape a sample of it.
 
     Frames are [height, width, 3]: pixels, or tensors in -1..1. Repeating one object costs less than copies of it.
     """
-    mean, std = torch.tensor(geometry.latents_mean), torch.tensor(geometry.latents_std)
+    mean, std = torch.tensor(config.latents_mean), torch.tensor(config.latents_std)
     latents: list[Tensor] = []
-    width, last = geometry.encoder_stages()[-1].channels, None
-    with _layers(phase, weights, geometry.encoder_shapes(), width, count > 1) as layers:
-        encoder = Encoder(geometry, layers)
+    width, last = config.encoder_stages()[-1].channels, None
+    with _layers(phase, weights, config.encoder_shapes(), width, count > 1) as layers:
+        encoder = Encoder(config, layers)
         for index, frame in enumerate(frames):
             if frame is not last:
                 last, on_device = frame, _on_device(frame, phase)
@@ -51,13 +51,13 @@ def _on_device(frame: Tensor | NDArray[np.uint8], phase: Phase) -> Tensor:
     return torch.from_numpy(frame).to(phase.device.torch).div(127.5).sub_(1).to(phase.dtype)
 
 
-def decode(phase: Phase, geometry: VaeGeometry, weights: Weights, latents: Tensor) -> Iterator[Tensor]:
+def decode(phase: Phase, config: VaeConfig, weights: Weights, latents: Tensor) -> Iterator[Tensor]:
     """Yields each frame on the device, as [height, width, 3] in -1..1."""
-    mean, std = torch.tensor(geometry.latents_mean), torch.tensor(geometry.latents_std)
-    total, done = (latents.shape[1] - 1) * geometry.time_stride + 1, 0
-    width = geometry.decoder_stages()[0].channels
-    with _layers(phase, weights, geometry.decoder_shapes(), width, total > 1) as layers:
-        decoder = Decoder(geometry, layers)
+    mean, std = torch.tensor(config.latents_mean), torch.tensor(config.latents_std)
+    total, done = (latents.shape[1] - 1) * config.time_stride + 1, 0
+    width = config.decoder_stages()[0].channels
+    with _layers(phase, weights, config.decoder_shapes(), width, total > 1) as layers:
+        decoder = Decoder(config, layers)
         unscaled = torch.addcmul(mean, latents.permute(1, 2, 3, 0), std).to(phase.dtype).contiguous()
         for index, latent in enumerate(unscaled):
             on_device = latent.to(phase.device.torch, non_blocking=True)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from backends.engine.vae.geometry import Stage, VaeGeometry
+from backends.engine.vae.config import Stage, VaeConfig
 from backends.engine.vae.layers import Layers
 
 
 class Decoder:
-    def __init__(self, geometry: VaeGeometry, layers: Layers) -> None:
-        self._geometry, self._layers, self._stages = geometry, layers, geometry.decoder_stages()
+    def __init__(self, config: VaeConfig, layers: Layers) -> None:
+        self._config, self._layers, self._stages = config, layers, config.decoder_stages()
         self._enter, self._leave = layers.causal("decoder.conv_in"), layers.causal("decoder.conv_out")
         self._middle = layers.middle("decoder.mid_block")
         self._resnets = {stage: [layers.resnet(name) for name in stage.resnets] for stage in self._stages}
@@ -39,7 +39,7 @@ class Decoder:
 
     def _enlarge(self, stage: Stage, x: Tensor, entered: Tensor, moment: int) -> Tensor:
         out = self._layers.enlarge(f"{stage.resampler}.resample.1", x)
-        if self._geometry.has_shortcuts:
+        if self._config.has_shortcuts:
             # The stage's input, its channels repeated and dealt out over time, rows and columns.
             cells = 8 if stage.resamples_time else 4
             repeats = stage.out_channels * cells // stage.in_channels
@@ -49,5 +49,5 @@ class Decoder:
         return out
 
     def _unpatch(self, x: Tensor) -> Tensor:
-        (height, width, _), patch = x.shape, self._geometry.patch
+        (height, width, _), patch = x.shape, self._config.patch
         return x.view(height, width, 3, patch, patch).permute(0, 4, 1, 3, 2).reshape(height * patch, width * patch, 3)

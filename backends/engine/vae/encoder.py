@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from backends.engine.vae.geometry import Stage, VaeGeometry
+from backends.engine.vae.config import Stage, VaeConfig
 from backends.engine.vae.layers import Layers
 
 
@@ -69,11 +69,11 @@ class _Descent:
 
 
 class Encoder:
-    def __init__(self, geometry: VaeGeometry, layers: Layers) -> None:
-        self._geometry, self._layers = geometry, layers
+    def __init__(self, config: VaeConfig, layers: Layers) -> None:
+        self._config, self._layers = config, layers
         self._first, self._leave = layers.causal("encoder.conv_in"), layers.causal("encoder.conv_out")
         self._enter = _Steady(remembered_frames=2)
-        self._descents = [_Descent(stage, layers, geometry.has_shortcuts) for stage in geometry.encoder_stages()]
+        self._descents = [_Descent(stage, layers, config.has_shortcuts) for stage in config.encoder_stages()]
         self._middle = layers.middle("encoder.mid_block")
 
     def moments(self, frame: Tensor) -> Tensor | None:
@@ -88,6 +88,6 @@ class Encoder:
         return self._layers.convolve("quant_conv", [moments])
 
     def _patch(self, frame: Tensor) -> Tensor:
-        (height, width, _), patch = frame.shape, self._geometry.patch
+        (height, width, _), patch = frame.shape, self._config.patch
         cells = frame.view(height // patch, patch, width // patch, patch, 3).permute(0, 2, 4, 3, 1)
         return cells.reshape(height // patch, width // patch, -1)

@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.engine.kernels.attention import attend
+from backends.engine.kernels.attention.sdpa import attend
 from backends.engine.kernels.plain import Kernels
-from backends.engine.vae.geometry import is_enlarging
+from backends.engine.vae.config import is_enlarging
 
 MERGED_TAPS = ((slice(0, 1), slice(1, 3)), (slice(0, 2), slice(2, 3)))
 """For the first and second copy of a doubled pixel, the taps of three that fall on each of two source pixels."""

@@ -8,7 +8,7 @@ ALIGNMENT = 256  # Matrix kernels are fastest on aligned operands.
 
 
 @dataclass
-class Recast:
+class Cast:
     """A run of bytes that arrives in the file's type, for the device to convert."""
 
     start: int
@@ -21,7 +21,7 @@ class Layout:
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self.offsets: dict[StoredTensor, int] = {}
-        self.recasts: list[Recast] = []
+        self.casts: list[Cast] = []
         self.nbytes = 0
         for weight in weights.values():
             for tensor in weight.tensors():
@@ -33,10 +33,10 @@ class Layout:
         self.nbytes += _padded(tensor)
         if tensor.held_type == tensor.type or tensor.is_cast_on_host:
             return
-        if self.recasts and (self.recasts[-1].stop, self.recasts[-1].type) == (start, tensor.type):
-            self.recasts[-1].stop = self.nbytes  # Neighbours share one launch.
+        if self.casts and (self.casts[-1].stop, self.casts[-1].type) == (start, tensor.type):
+            self.casts[-1].stop = self.nbytes  # Neighbours share one launch.
         else:
-            self.recasts.append(Recast(start, self.nbytes, tensor.type, tensor.held_type))
+            self.casts.append(Cast(start, self.nbytes, tensor.type, tensor.held_type))
 
 
 def held_bytes(weights: Weights) -> int:

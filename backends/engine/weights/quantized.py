@@ -77,7 +77,7 @@ def _substitute(weights: Weights, method: str, find: Callable[[str, str, Shape],
     return result
 
 
-def quantizing_demand(weights: Weights, method: str) -> PhaseDemand:
+def quantizing_estimate(weights: Weights, method: str) -> PhaseDemand:
     largest = max(weight.count for weight in weights.values())
     written = held_bytes(as_if_quantized(weights, method))
     slices = sum(-(-weight.count // SLICE_VALUES) for weight in weights.values())

@@ -10,12 +10,12 @@ from contextlib import ExitStack, suppress
 import filelock
 
 from backends.errors import BadInput
+from backends.jobs.batch.execution import Assignment
 from backends.jobs.batch.items import Item
-from backends.jobs.batch.lanes import Lane, LaneLost, WorkerLost, local_lanes
 from backends.jobs.batch.manifest import Manifest
-from backends.jobs.batch.ray_lanes import ray_lanes
-from backends.jobs.batch.worker import Assignment
-from backends.jobs.queue import MAX_CRASHES
+from backends.jobs.batch.ray_workers import ray_workers
+from backends.jobs.batch.workers import Worker, WorkerLost, local_workers
+from backends.jobs.queue.database import MAX_CRASHES
 
 Say = Callable[[str], object]
 
@@ -38,9 +38,9 @@ def run_batch(items: Sequence[Item], assignment: Assignment, say: Say, ray_addre
         driver = Driver(manifest, manifest.placed(items), say)
         if driver.waiting:
             driver.run(
-                local_lanes(assignment)
+                local_workers(assignment)
                 if ray_address is None
-                else stack.enter_context(ray_lanes(assignment, ray_address, say))
+                else stack.enter_context(ray_workers(assignment, ray_address, say))
             )
     return driver.outcomes
 
@@ -61,13 +61,13 @@ class Driver:
             else:
                 self.waiting[item.key] = item
 
-    def run(self, lanes: Sequence[Lane]) -> None:
-        lanes = lanes[: len(self.waiting)]
-        for lane in lanes:
-            lane.start()
-        with ThreadPoolExecutor(len(lanes)) as pool:
+    def run(self, workers: Sequence[Worker]) -> None:
+        workers = workers[: len(self.waiting)]
+        for worker in workers:
+            worker.start()
+        with ThreadPoolExecutor(len(workers)) as pool:
             try:
-                serving = [pool.submit(self._serve, lane) for lane in lanes]
+                serving = [pool.submit(self._serve, worker) for worker in workers]
                 while (
                     ended := wait(serving, 0.5, "FIRST_EXCEPTION")
                 ).not_done:  # Windows sees Ctrl+C only between waits.
@@ -76,14 +76,14 @@ class Driver:
             finally:
                 with self._lock:
                     self._stopping.set()
-                for lane in lanes:
-                    lane.stop()
+                for worker in workers:
+                    worker.stop()
         for each in serving:
             each.result()
         for item in self.waiting.values():
             self._finish(item, "failed", error="No worker was left to run it.", seconds=0)
 
-    def _serve(self, lane: Lane) -> None:
+    def _serve(self, worker: Worker) -> None:
         """While an item runs, one more is prepared. It is not claimed, so a lane that is free sooner may take it."""
         ahead: Item | None = None
         preparing: Future[None] | None = None
@@ -92,18 +92,18 @@ class Driver:
                 if preparing and item is ahead:
                     preparing.result()
                 if ahead := self._next_to_prepare():
-                    preparing = helper.submit(_prepare, lane, ahead)
+                    preparing = helper.submit(_prepare, worker, ahead)
                 try:
-                    is_fit = self._run(lane, item)
-                except LaneLost as error:
-                    self._put_back(item, f"{lane.name} is gone ({error}), so the others take its share.")
+                    is_fit = self._run(worker, item)
+                except WorkerLost as error:
+                    self._put_back(item, f"{worker.name} is gone ({error}), so the others take its share.")
                     break
                 with self._lock:
                     if not (is_fit or self._stopping.is_set()):
-                        lane.stop()
-                        lane.start()
+                        worker.stop()
+                        worker.start()
             with self._lock:
-                lane.stop()  # Frees its card while the other lanes finish.
+                worker.stop()  # Frees its card while the other lanes finish.
 
     def _claim(self, preferred: Item | None) -> Item | None:
         with self._lock:
@@ -121,19 +121,19 @@ class Driver:
             self._prepared.add(key)
             return self.waiting[key]
 
-    def _run(self, lane: Lane, item: Item) -> bool:
+    def _run(self, worker: Worker, item: Item) -> bool:
         """Returns whether the worker is fit to go on."""
         start = time.monotonic()
         try:
-            outcome = lane.call("run", item)
-        except LaneLost:
+            outcome = worker.call("run", item)
+        except WorkerLost:
             raise
         except WorkerLost as error:
             if self._stopping.is_set():
                 return False
             self._losses[item.key] += 1
             if self._losses[item.key] < MAX_CRASHES:
-                self._put_back(item, f"{lane.name} was lost ({error}). The item goes on from its last saved step.")
+                self._put_back(item, f"{worker.name} was lost ({error}). The item goes on from its last saved step.")
                 return False
             outcome = {
                 "status": "failed",
@@ -141,7 +141,7 @@ class Driver:
                 "is_unfit": True,
             }
         is_unfit = outcome.pop("is_unfit", False)  # An unknown error may have broken the GPU's context.
-        self._finish(item, **outcome, seconds=round(time.monotonic() - start, 3), worker=lane.name)
+        self._finish(item, **outcome, seconds=round(time.monotonic() - start, 3), worker=worker.name)
         return not is_unfit
 
     def _put_back(self, item: Item, why: str) -> None:
@@ -157,6 +157,6 @@ class Driver:
             self._say(f"[{self.outcomes.total()}/{self._total}] {item.name} {status}{why}")
 
 
-def _prepare(lane: Lane, item: Item) -> None:
+def _prepare(worker: Worker, item: Item) -> None:
     with suppress(WorkerLost):  # The running item finds that out too.
-        lane.call("prepare", item)
+        worker.call("prepare", item)

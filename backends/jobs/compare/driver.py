@@ -6,17 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from backends.adapters.stock import refuse_any, stock_for
+from backends.adapters.reference import reference_for, refuse_any
 from backends.engine.progress import Listener
 from backends.files import replacing, write_json
 from backends.jobs import resume
 from backends.jobs.compare import report, sides
 from backends.jobs.compare.difference import latent_error, psnr
 from backends.jobs.compare.isolation import ProcessLost, in_own_process
-from backends.jobs.compare.sides import Job, StockRun
-from backends.jobs.versions import refuse_newer
+from backends.jobs.compare.sides import Job, ReferenceRun
 from backends.media.footage import Footage, open_footage
 from backends.media.video import CODECS, Sound, check_format, write_frames
+from backends.store.versions import refuse_newer
 from backends.units import MIB
 
 OURS, STOCK = "shoehorn", "stock"
@@ -27,13 +27,13 @@ LEAST_FREE_BYTES = 256 * MIB
 
 def compare(job: Job, out: Path, listener: Listener, say: Callable[[str], None]) -> dict[str, Any]:
     """Leaves each side's media in a folder of `out`, beside the report, which it returns."""
-    stock, asked = stock_for(job.request), dict(job.request)
+    reference, asked = reference_for(job.request), dict(job.request)
     recipe = asked["recipe"]
     refuse_any([(recipe not in ("official", "diffusers"), f'It has no recipe "{recipe}". Leave out "recipe".')])
     refuse_newer(out / "report.json", report.FORMAT_VERSION, "choose another --out")
     check_format(asked["format"])
     job = _with(job, recipe="diffusers", format="png")  # A codec's loss would hide the difference.
-    stock.check(job.task())
+    reference.check(job.task())
 
     say(f"Running Shoehorn{', with the recipe diffusers' * (recipe != 'diffusers')}.")
     is_resumed = resume.Resume(out / OURS, job.request).has_begun
@@ -41,7 +41,7 @@ def compare(job: Job, out: Path, listener: Listener, say: Callable[[str], None])
     for warning in ours["warnings"]:
         say(f"warning: {warning}")
     job = _with(job, seed=ours["request"]["seed"])
-    runs = _stock_runs(job, out / STOCK, ours["plan"], say)
+    runs = _reference_runs(job, out / STOCK, ours["plan"], say)
 
     made = {OURS: ours["outputs"][0], STOCK: runs[-1].output}
     footage = {side: open_footage(out / side / name, "outputs") for side, name in made.items() if name}
@@ -62,16 +62,16 @@ def _with(job: Job, **fields: object) -> Job:
     return replace(job, request=job.request.model_copy(update=fields))
 
 
-def _stock_runs(job: Job, out: Path, plan: dict[str, Any], say: Callable[[str], None]) -> list[StockRun]:
+def _reference_runs(job: Job, out: Path, plan: dict[str, Any], say: Callable[[str], None]) -> list[ReferenceRun]:
     """One for each mode that was tried, until the card had room."""
-    runs: list[StockRun] = []
+    runs: list[ReferenceRun] = []
     modes: tuple[str, ...] = sides.MODES
     while modes:
         say("Running stock diffusers." if not runs else f"With {runs[-1].mode} it did not fit. Trying the next mode.")
         try:
-            run = in_own_process(partial(sides.run_stock, job, out, plan, modes), OFFLINE, LEAST_FREE_BYTES)
+            run = in_own_process(partial(sides.run_reference, job, out, plan, modes), OFFLINE, LEAST_FREE_BYTES)
         except ProcessLost as lost:
-            run = StockRun(problem=str(lost))
+            run = ReferenceRun(problem=str(lost))
         runs.append(run)
         modes = modes[modes.index(run.mode) + 1 :] if run.mode and run.problem == sides.OUT_OF["card"] else ()
     return runs

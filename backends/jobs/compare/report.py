@@ -10,7 +10,7 @@ from typing import Any
 
 from backends.engine.devices.ram import total_and_available_bytes
 from backends.engine.devices.survey import driver_version, read_gpu
-from backends.jobs.versions import own_version
+from backends.store.versions import own_version
 from backends.units import duration, gib
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ READING = (
 
 
 def gather(
-    ours: dict[str, Any], is_resumed: bool, stock_runs: Sequence[dict[str, Any]], difference: dict[str, Any] | None
+    ours: dict[str, Any], is_resumed: bool, reference_runs: Sequence[dict[str, Any]], difference: dict[str, Any] | None
 ) -> dict[str, Any]:
     """`ours` is a job's result."""
     return {
@@ -42,7 +42,7 @@ def gather(
         "request": _shareable({name: value for name, value in ours["request"].items() if name not in LABELS}),
         "shoehorn": {name: ours[name] for name in ("plan", "lossy", "peak_vram_gib", "peak_ram_gib")}
         | {"seconds": round(sum(ours["seconds"].values()), 3), "phase_seconds": ours["seconds"], "resumed": is_resumed},
-        "stock": stock_runs[-1] | {"did_not_fit": [run["mode"] for run in stock_runs[:-1]]},
+        "stock": reference_runs[-1] | {"did_not_fit": [run["mode"] for run in reference_runs[:-1]]},
         "difference": difference,
     }
 
@@ -66,13 +66,13 @@ def _shareable(value: Any) -> Any:
 
 
 def markdown(facts: dict[str, Any]) -> str:
-    machine, ours, stock = facts["machine"], facts["shoehorn"], facts["stock"]
-    plan, sides = ours["plan"], (ours, stock)
+    machine, ours, reference = facts["machine"], facts["shoehorn"], facts["stock"]
+    plan, sides = ours["plan"], (ours, reference)
     card = [machine["card"], machine["card_gib"] and f"{machine['card_gib']:.1f} GiB"]
     card += [machine["driver"] and f"driver {machine['driver']}"]
     rows = {
-        "Mode": (f"offload {plan['offload']}, quantization {plan['quantization']}", stock["mode"] or "-"),
-        "Lossy": ("; ".join(ours["lossy"]) or "nothing", "tiled VAE" if stock["tiled_vae"] else "-"),
+        "Mode": (f"offload {plan['offload']}, quantization {plan['quantization']}", reference["mode"] or "-"),
+        "Lossy": ("; ".join(ours["lossy"]) or "nothing", "tiled VAE" if reference["tiled_vae"] else "-"),
         "Time, with loading": [duration(side["seconds"]) if side["seconds"] is not None else "-" for side in sides],
         "Peak VRAM": [_size(side["peak_vram_gib"]) for side in sides],
         "Peak RAM": [_size(side["peak_ram_gib"]) for side in sides],
@@ -87,13 +87,13 @@ def markdown(facts: dict[str, Any]) -> str:
         f"- Both sides: {plan['dtype']}" + f", within {plan['budget_gib']:.1f} GiB" * bool(machine["card_gib"]),
         f"- Shoehorn's plan: {plan['peak_vram_gib']:.1f} GiB and {duration(plan['seconds'])}, with {plan['kernels']} "
         f"kernels. It took: {phases}" + ", after going on from an interrupted run" * ours["resumed"],
-        *(f"- Stock did not fit with {mode}" for mode in stock["did_not_fit"]),
+        *(f"- Stock did not fit with {mode}" for mode in reference["did_not_fit"]),
         "",
         "| | Shoehorn | Stock diffusers |",
         "|---|---|---|",
         *(f"| {name} | {' | '.join(cells)} |" for name, cells in rows.items()),
         "",
-        _verdict(facts["difference"], stock["problem"]),
+        _verdict(facts["difference"], reference["problem"]),
         "",
         "    " + json.dumps(facts["request"], ensure_ascii=False),  # Indented, since a prompt could close a fence.
     ]

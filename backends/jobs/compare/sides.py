@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from backends.adapters.contract import Task
+from backends.adapters.reference import ReferenceResult, reference_for, set_shift
 from backends.adapters.request import Request
-from backends.adapters.stock import StockResult, set_shift, stock_for
 from backends.engine.devices.ram import PeakMeter
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Listener
 from backends.errors import DeadEnd
-from backends.jobs.home import Home
 from backends.jobs.planning import prepare
 from backends.media.audio import save_sound
 from backends.media.video import write_frames
+from backends.store.home import Home
 from backends.units import GIB, gib
 
 LATENTS_FILE, SOUND_FILE = "latents.safetensors", "sound.wav"
@@ -38,7 +38,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class StockRun:
+class ReferenceRun:
     mode: str | None = None
     """None if it did not get past loading."""
     problem: str | None = None
@@ -62,7 +62,7 @@ def run_ours(job: Job, out: Path, listener: Listener) -> dict[str, Any]:
     return result | {"card_gib": gib(card.total_bytes) if card.is_gpu else None}
 
 
-def run_stock(job: Job, out: Path, plan: dict[str, Any], modes: Sequence[str]) -> StockRun:
+def run_reference(job: Job, out: Path, plan: dict[str, Any], modes: Sequence[str]) -> ReferenceRun:
     """With the number format and the budget of our `plan`, in the first of `modes` that has room for the weights."""
     import torch
     from diffusers import WanPipeline  # noqa: F401  Any pipeline brings most of the imports, which are not timed.
@@ -70,16 +70,23 @@ def run_stock(job: Job, out: Path, plan: dict[str, Any], modes: Sequence[str]) -
     from backends.engine.devices.device import open_device
     from backends.engine.devices.shortage import short_of
 
-    task, stock, device, run = job.task(), stock_for(job.request), open_device(job.options.device), StockRun()
+    task, reference, device, run = (
+        job.task(),
+        reference_for(job.request),
+        open_device(job.options.device),
+        ReferenceRun(),
+    )
     budget_bytes, started = int(plan["budget_gib"] * GIB), time.perf_counter()
     device.limit_memory(budget_bytes)
     try:
         with PeakMeter(lambda: 0) as ram:
-            pipeline = stock.load(task, getattr(torch, plan["dtype"]))
+            pipeline = reference.load(task, getattr(torch, plan["dtype"]))
             set_shift(pipeline, dict(task.request)["shift"])
-            run = StockRun(first_with_room(modes, _weight_bytes(pipeline), budget_bytes) if device.is_gpu else modes[0])
+            run = ReferenceRun(
+                first_with_room(modes, _weight_bytes(pipeline), budget_bytes) if device.is_gpu else modes[0]
+            )
             _place(pipeline, run.mode, device.torch)
-            output = _save(stock.generate(task, pipeline), task.request, out)
+            output = _save(reference.generate(task, pipeline), task.request, out)
     except DeadEnd:
         return replace(run, problem="The guardrail blocked its frames.")
     except Exception as error:  # Whatever the library raises, our side is still reported.
@@ -88,7 +95,7 @@ def run_stock(job: Job, out: Path, plan: dict[str, Any], modes: Sequence[str]) -
         traceback.print_exc()
         return replace(run, problem=f"It failed with {type(error).__name__}.")
     seconds, vram = round(time.perf_counter() - started, 3), gib(device.take_peak_bytes())
-    return StockRun(run.mode, None, output.name, pipeline.vae.use_tiling, seconds, vram, gib(ram.peak_bytes))
+    return ReferenceRun(run.mode, None, output.name, pipeline.vae.use_tiling, seconds, vram, gib(ram.peak_bytes))
 
 
 def first_with_room(modes: Sequence[str], weight_bytes: Sequence[int], budget_bytes: int) -> str:
@@ -113,7 +120,7 @@ def _place(pipeline: Any, mode: str | None, device: Any) -> None:
         pipeline.enable_group_offload(device, offload_type="leaf_level", exclude_modules=staying, **streams)
 
 
-def _save(made: StockResult, request: Any, out: Path) -> Path:
+def _save(made: ReferenceResult, request: Any, out: Path) -> Path:
     from backends.engine.savepoint import save_tensors
 
     save_tensors(out / LATENTS_FILE, {"latents": made.latents.float()})

@@ -13,7 +13,7 @@ from backends.adapters.yue2.request import MODEL as YUE2
 from backends.errors import BadInput
 from backends.files import flush_file, rename
 from backends.jobs.demo import checkpoints
-from backends.jobs.home import Home
+from backends.store.home import Home
 
 FORMAT_VERSION = 1
 NOTICE = "Demo weights are random: they show how a job runs, and give only noise."

@@ -4,37 +4,40 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from backends.adapters.cosmos3 import geometry as cosmos
-from backends.adapters.transfer import geometry as transfer
+from backends.adapters.components.wan_vae import VAE_21, VAE_22
+from backends.adapters.cosmos3 import config as cosmos
+from backends.adapters.transfer import config as transfer
 from backends.adapters.transfer.components import BRANCH_OF
-from backends.adapters.wan.geometry import TextGeometry
-from backends.adapters.wan.variants import VAE_21, VAE_22, Variant
-from backends.adapters.yue2 import geometry as yue2
-from backends.engine.schedule import UNIPC
-from backends.engine.vae.geometry import VaeGeometry
+from backends.adapters.wan.config import TextConfig
+from backends.adapters.wan.variants import Variant
+from backends.adapters.yue2 import config as yue2
+from backends.engine.sampling.schedule import UNIPC
+from backends.engine.vae.config import VaeConfig
 from backends.jobs.demo.parts import VOCABULARY, write_byte_tokenizer, write_config, write_network, write_tiktoken
 
 TRANSFER_MODEL, YUE2_MODEL, YUE2_VAE = "general", "YuE2-3B", "YuE2-Vae"
-WIDTH, HEAD_WIDTH, LAYERS = 64, 32, 4
+WIDTH, HEAD_DIM, LAYERS = 64, 32, 4
 QWEN: dict[str, Any] = {
     "hidden_size": WIDTH, "intermediate_size": 2 * WIDTH, "num_hidden_layers": LAYERS, "num_attention_heads": 4,
-    "num_key_value_heads": 2, "head_dim": HEAD_WIDTH,
+    "num_key_value_heads": 2, "head_dim": HEAD_DIM,
 }  # fmt: skip
 
 
 def write_wan(folder: Path, variant: Variant) -> None:
     _write_video_parts(folder, variant.vae, "tokenizer")
-    text = TextGeometry(WIDTH, 2 * WIDTH, layers=2, heads=2, head_width=HEAD_WIDTH, vocabulary=VOCABULARY)
+    text = TextConfig(WIDTH, 2 * WIDTH, layers=2, heads=2, head_dim=HEAD_DIM, vocabulary=VOCABULARY)
     write_network(folder / "text_encoder", text.shapes(), {})
-    geometry = replace(variant.transformer, width=WIDTH, ffn_width=2 * WIDTH, layers=LAYERS, text_width=WIDTH)
+    config = replace(variant.transformer, width=WIDTH, ffn_dim=2 * WIDTH, layers=LAYERS, text_dim=WIDTH)
     for expert in variant.experts:
-        write_network(folder / expert, geometry.shapes(), {"attention_head_dim": HEAD_WIDTH})
+        write_network(folder / expert, config.shapes(), {"attention_head_dim": HEAD_DIM})
 
 
 def write_cosmos(folder: Path) -> None:
     _write_video_parts(folder, VAE_22, "text_tokenizer")
     config = QWEN | {"vocab_size": VOCABULARY, "rope_scaling": {"mrope_section": [6, 5, 5]}, "sound_gen": True}
-    write_network(folder / "transformer", cosmos.Geometry.model_validate(config).shapes(with_sound=True), config)
+    write_network(
+        folder / "transformer", cosmos.TransformerConfig.model_validate(config).shapes(with_sound=True), config
+    )
     sound = cosmos.SoundConfig(dec_dim=2)
     write_network(folder / "sound_tokenizer", sound.decoder().shapes(), sound.model_dump())
 
@@ -42,27 +45,27 @@ def write_cosmos(folder: Path) -> None:
 def write_transfer(root: Path) -> None:
     folder = root / TRANSFER_MODEL
     _write_video_parts(folder, VAE_21, "tokenizer")
-    text = transfer.TextGeometry(**QWEN, vocab_size=VOCABULARY)
+    text = transfer.TextConfig(**QWEN, vocab_size=VOCABULARY)
     write_network(folder / "text_encoder", text.shapes(), text.model_dump())
-    sizes: dict[str, Any] = {"num_attention_heads": 2, "attention_head_dim": HEAD_WIDTH, "adaln_lora_dim": 8}
+    sizes: dict[str, Any] = {"num_attention_heads": 2, "attention_head_dim": HEAD_DIM, "adaln_lora_dim": 8}
     sizes |= {"text_embed_dim": WIDTH, "crossattn_proj_in_channels": WIDTH * LAYERS}
-    main = transfer.Geometry(**sizes, num_layers=LAYERS, controlnet_block_every_n=2)
+    main = transfer.TransformerConfig(**sizes, num_layers=LAYERS, controlnet_block_every_n=2)
     write_network(folder / "transformer", main.shapes(), main.model_dump(by_alias=True))
-    control = transfer.ControlGeometry(**sizes, n_controlnet_blocks=LAYERS // 2)
+    control = transfer.ControlConfig(**sizes, n_controlnet_blocks=LAYERS // 2)
     for branch in BRANCH_OF.values():
         write_network(root / "controlnet/general" / branch, control.shapes(), control.model_dump(by_alias=True))
 
 
 def write_yue2(root: Path) -> None:
-    model = yue2.Geometry(**QWEN)
+    model = yue2.TransformerConfig(**QWEN)
     write_network(root / YUE2_MODEL, model.shapes(), model.model_dump())
     write_tiktoken(root / YUE2_MODEL / "qwen.tiktoken")
-    vae = yue2.VaeConfig.model_validate({"decoder_config": {"channels": 2, "c_mults": [1, 1, 2, 2, 4, 4]}})
+    vae = yue2.OobleckConfig.model_validate({"decoder_config": {"channels": 2, "c_mults": [1, 1, 2, 2, 4, 4]}})
     shapes = {yue2.stored_vae_name(name): shape for name, shape in vae.decoder().shapes().items()}
     write_network(root / YUE2_VAE, shapes, vae.model_dump())
 
 
-def _write_video_parts(folder: Path, published: VaeGeometry, tokenizer: str) -> None:
+def _write_video_parts(folder: Path, published: VaeConfig, tokenizer: str) -> None:
     vae = replace(published, encoder_width=8, decoder_width=8)
     write_network(folder / "vae", vae.encoder_shapes() | vae.decoder_shapes(), {})
     write_byte_tokenizer(folder / tokenizer)

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 
-from backends.adapters import guardrail
-from backends.adapters.cosmos3.geometry import GENERATION, Geometry, SoundConfig
+from backends.adapters.components import guardrail
+from backends.adapters.cosmos3.config import GENERATION, SoundConfig, TransformerConfig
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.files import trim_folder
 from backends.media.video import ffmpeg_path, write_frames
-from tests.support.cosmos import COSMOS, rewrite_transformer, stock_cosmos
+from tests.support.cosmos import COSMOS, reference_cosmos, rewrite_transformer
 from tests.support.guardrail import GuardrailDouble
 from tests.support.jobs import FIVE_B, Recorder, Shoehorn
 
@@ -28,7 +28,7 @@ def guarded(tmp_path):
 
 
 def without(cosmos, folder, *prefixes):
-    state = stock_cosmos(cosmos).transformer.state_dict()
+    state = reference_cosmos(cosmos).transformer.state_dict()
     return rewrite_transformer(cosmos, folder, {name: state[name] for name in state if not name.startswith(prefixes)})
 
 
@@ -119,9 +119,9 @@ def test_another_models_folder(shoehorn, ask, checkpoints):
 
 
 def test_full_size_shapes_give_the_published_parameter_counts():
-    geometry = Geometry()
-    shapes = geometry.shapes(with_sound=True)
-    tower = [shapes[name] for layer in geometry.block_names(GENERATION) for name in layer.values()]
+    config = TransformerConfig()
+    shapes = config.shapes(with_sound=True)
+    tower = [shapes[name] for layer in config.block_names(GENERATION) for name in layer.values()]
     assert sum(torch.Size(shape).numel() for shape in tower) == 6_946_071_552
     assert round(sum(torch.Size(shape).numel() for shape in SoundConfig().decoder().shapes().values()) / 1e6) == 473
 

@@ -16,23 +16,23 @@ import torch
 from diffusers import CosmosControlNetModel, CosmosTransformer3DModel
 
 from backends.adapters.transfer import distilled
-from backends.adapters.transfer.geometry import Geometry
+from backends.adapters.transfer.config import TransformerConfig
 from backends.engine.weights.reader import open_torch_weights
 from backends.errors import BadInput, Cancelled
-from backends.jobs.catalogue import Catalogue
+from backends.store.catalogue import Catalogue
 from tests.support.checkpoints import scramble
 from tests.support.fuzz import check_read_or_refused, damaged_bytes
 from tests.support.jobs import Recorder, error
-from tests.support.transfer import SIZES, TRANSFER, moving_blocks, save_frames, stock_transfer
+from tests.support.transfer import SIZES, TRANSFER, moving_blocks, reference_transfer, save_frames
 
 ANGLES = [math.pi / 2, math.atan(15), math.atan(5), math.atan(5 / 3)]
 IN_BLOCKS = {
     "mlp.layer1": "ff.net.0.proj", "mlp.layer2": "ff.net.2", "before_proj": "before_proj", "after_proj": "after_proj",
     **{f"adaln_modulation_{part}.{layer}": f"norm{number}.linear_{layer}"
        for number, part in enumerate(("self_attn", "cross_attn", "mlp"), 1) for layer in (1, 2)},
-    **{f"{part}.{theirs}": f"attn{number}.{stock}"
+    **{f"{part}.{theirs}": f"attn{number}.{reference}"
        for number, part in enumerate(("self_attn", "cross_attn"), 1)
-       for theirs, stock in (("q_proj", "to_q"), ("k_proj", "to_k"), ("v_proj", "to_v"), ("output_proj", "to_out.0"),
+       for theirs, reference in (("q_proj", "to_q"), ("k_proj", "to_k"), ("v_proj", "to_v"), ("output_proj", "to_out.0"),
                              ("q_norm", "norm_q"), ("k_norm", "norm_k"))},
 }  # fmt: skip
 
@@ -112,17 +112,17 @@ def test_two_chunks_follow_nvidias_equations(shoehorn, ask, student, transfer, t
     path = save_frames(tmp_path / "control", control)
     request = ask(video=path, controls={"edge": {"video": path, "weight": 0.8}}, steps=steps)
     job = shoehorn.run(request, offload=offload, quantization="none", tight_phase="denoise" * (offload == "disk"))
-    stock, generator = stock_transfer(transfer), torch.Generator().manual_seed(request["seed"])
-    text, given, chunks = stock.encode_prompt(request["prompt"], do_classifier_free_guidance=False)[0], None, []
+    reference, generator = reference_transfer(transfer), torch.Generator().manual_seed(request["seed"])
+    text, given, chunks = reference.encode_prompt(request["prompt"], do_classifier_free_guidance=False)[0], None, []
 
     def encode(pixels):
-        return (stock.vae.encode(pixels).latent_dist.mode() - stock.latents_mean) / stock.latents_std
+        return (reference.vae.encode(pixels).latent_dist.mode() - reference.latents_mean) / reference.latents_std
 
     for frames in (control[:9], control[8:]):
         hint = encode(torch.from_numpy(frames).permute(3, 0, 1, 2)[None] / 127.5 - 1) * int(frames.any())
         latents = sampled(student, text, hint, given, torch.randn(hint.shape, generator=generator), angles, 0.8)
         chunks.append(latents[:, :, bool(chunks) :])
-        given = encode(stock.vae.decode(latents * stock.latents_std + stock.latents_mean).sample[:, :, -1:])
+        given = encode(reference.vae.decode(latents * reference.latents_std + reference.latents_mean).sample[:, :, -1:])
     assert error(job.latents, torch.cat(chunks, dim=2)) < 5e-6
     assert job.result["passes"] == {"run": 2 * len(angles), "skipped": 0}
     notices = " ".join(job.result["warnings"])
@@ -152,7 +152,7 @@ def test_the_published_file_replaces_the_transformer_and_the_controlnet(shoehorn
     [denoise] = [demand for demand in task.demands("none", "bfloat16") if demand.name == "denoise"]
     assert (denoise.setups[0].sweeps, len(task.token_ids)) == (4, 1)
     assert shoehorn.plan(ask(steps=20, speed="fastest")).task.passes.total == 20
-    main, control = (part.weights for part in distilled.open_distilled(None, Geometry()))
+    main, control = (part.weights for part in distilled.open_distilled(None, TransformerConfig()))
     own = [weight for name, weight in control.items() if name.startswith(("control_blocks.", "patch_embed."))]
     nbytes = sum(weight.data.file_bytes for weight in (*main.values(), *own))
     assert nbytes == pytest.approx(file.nbytes, rel=2e-4)

@@ -13,20 +13,20 @@ from PIL import Image
 
 from backends.adapters import parse_request
 from backends.adapters.transfer import timeline
-from backends.adapters.transfer.geometry import ControlGeometry, Geometry, TextGeometry
-from backends.adapters.transfer.network import Network
+from backends.adapters.transfer.config import ControlConfig, TextConfig, TransformerConfig
 from backends.adapters.transfer.timeline import chunk_starts, padded_chunk
-from backends.engine import solver
+from backends.adapters.transfer.transformer import Network
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
+from backends.engine.sampling import solver
 from backends.errors import BadInput, Cancelled, JobFailed
-from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
 from backends.media import decoding
 from backends.media.audio import save_sound
 from backends.media.corrections import brightness
 from backends.media.footage import open_footage
 from backends.media.video import Sound, write_frames
+from backends.store.home import Home
 from backends.units import GIB
 from tests.support.guardrail import GuardrailDouble
 from tests.support.jobs import Recorder, Shoehorn, error
@@ -273,7 +273,7 @@ def test_nvidias_weights_need_the_guardrail_and_fit_the_documented_budgets(pictu
 def test_full_size_shapes_give_the_published_parameter_counts():
     counts = [
         sum(torch.Size(shape).numel() for shape in kind().shapes().values())
-        for kind in (Geometry, ControlGeometry, TextGeometry)
+        for kind in (TransformerConfig, ControlConfig, TextConfig)
     ]
     assert counts == [2_413_864_960, 471_255_040, 7_070_619_136]
 

@@ -12,7 +12,7 @@ from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffu
 from backends.adapters.wan.tokenizer import load_tokenizer
 from backends.engine.weights.reader import open_weights
 from tests.support import files, ggml, spellings
-from tests.support.checkpoints import VOCABULARY, run_stock, stock_pipeline, tiny_transformer, tiny_vae
+from tests.support.checkpoints import VOCABULARY, reference_pipeline, run_reference, tiny_transformer, tiny_vae
 from tests.support.jobs import FIVE_B, I2V, T2V, error
 
 
@@ -20,9 +20,9 @@ def spelled(module, spell):
     return {spell(name): tensor for name, tensor in files.state_of(module).items()}
 
 
-def assert_equal_to_stock(shoehorn, request, stock, **memory):
+def assert_equal_to_reference(shoehorn, request, reference, **memory):
     job = shoehorn.run(request, **memory)
-    assert error(job.latents, run_stock(stock, request)) < 1e-4
+    assert error(job.latents, run_reference(reference, request)) < 1e-4
     return job
 
 
@@ -53,16 +53,16 @@ SAFETENSORS = {
 def test_safetensors(shoehorn, ask, tmp_path, kind):
     encode, lossy = SAFETENSORS[kind]
     request, paths = ask(steps=2), {}
-    stock = stock_pipeline(request["checkpoint"])
+    reference = reference_pipeline(request["checkpoint"])
     prefix = "model.diffusion_model." if kind == "fp8 weight_scale" else ""
     for name, spell in (
         ("transformer", lambda name: prefix + spellings.original_transformer(name)),
         ("text_encoder", spellings.original_text if kind == "fp8 unscaled" else str),
     ):
-        stored, values = encode(spelled(getattr(stock, name), spell))
-        files.load_into(getattr(stock, name), values, spell)
+        stored, values = encode(spelled(getattr(reference, name), spell))
+        files.load_into(getattr(reference, name), values, spell)
         paths[name] = files.save(tmp_path / "模型 files" / f"{name}.SafeTensors", stored)
-    job = assert_equal_to_stock(shoehorn, request | {"files": paths}, stock)
+    job = assert_equal_to_reference(shoehorn, request | {"files": paths}, reference)
     assert job.result["lossy"] == [f"{name} weights in {lossy}" for name in paths if lossy]
 
 
@@ -71,7 +71,7 @@ def test_safetensors(shoehorn, ask, tmp_path, kind):
 )
 def test_gguf_files_with_no_checkpoint_beside_them(shoehorn, ask, tmp_path, model, architecture, small):
     request = ask(model, steps=3)
-    stock = stock_pipeline(request.pop("checkpoint"), with_image=model == I2V)
+    reference = reference_pipeline(request.pop("checkpoint"), with_image=model == I2V)
     spell_vae = partial(spellings.original_vae, is_22=model == FIVE_B)
     components = {
         "text_encoder": spellings.llama_cpp_text,
@@ -82,14 +82,14 @@ def test_gguf_files_with_no_checkpoint_beside_them(shoehorn, ask, tmp_path, mode
     request["files"] = {name: str(tmp_path / f"{name}.gguf") for name in components}
     for seed, (name, spell) in enumerate(components.items()):
         describe = partial(ggml.embed_vocabulary, vocabulary=VOCABULARY) if name == "text_encoder" else None
-        module, path = getattr(stock, name), tmp_path / f"{name}.gguf"
+        module, path = getattr(reference, name), tmp_path / f"{name}.gguf"
         values = files.write_quantized_gguf(
             path, spelled(module, spell), list(ggml.BLOCKS), small, architecture, describe, seed
         )
         files.load_into(module, values, spell)
     budget = shoehorn.smallest_budget(request, "", offload="disk")
-    job = assert_equal_to_stock(shoehorn, request, stock, offload="disk", budget_gib=budget)
-    assert np.abs(job.frames - run_stock(stock, request, "np")[0] * 255).max() < 0.6
+    job = assert_equal_to_reference(shoehorn, request, reference, offload="disk", budget_gib=budget)
+    assert np.abs(job.frames - run_reference(reference, request, "np")[0] * 255).max() < 0.6
     assert all(type_name in job.result["lossy"][0] for type_name in ggml.BLOCKS)
 
 
@@ -143,12 +143,12 @@ def reference_quantizer(method, tensor):
 def test_quantizing_equals_a_reference_and_happens_once(shoehorn, ask, method, monkeypatch):
     monkeypatch.setattr("backends.engine.weights.quantized.SLICE_VALUES", 3 << 14)  # Uneven slices.
     request = ask(T2V, steps=3)
-    stock = stock_pipeline(request["checkpoint"])
-    exact = run_stock(stock, request)
-    for tensor in (*stock.transformer.blocks.parameters(), *stock.transformer_2.blocks.parameters()):
+    reference = reference_pipeline(request["checkpoint"])
+    exact = run_reference(reference, request)
+    for tensor in (*reference.transformer.blocks.parameters(), *reference.transformer_2.blocks.parameters()):
         if tensor.ndim == 2:
             tensor.data = reference_quantizer(method, tensor.data)
-    first = assert_equal_to_stock(shoehorn, request, stock, quantization=method)
+    first = assert_equal_to_reference(shoehorn, request, reference, quantization=method)
     assert error(first.latents, exact) > 1e-3
     assert first.result["lossy"] == [f"transformer weights in {method}", f"transformer_2 weights in {method}"]
 

@@ -9,7 +9,7 @@ from backends.adapters.wan.names import noise_level
 from backends.engine.streaming.block import Linear
 from backends.errors import BadInput
 from tests.support import files, spellings
-from tests.support.checkpoints import run_stock, stock_pipeline
+from tests.support.checkpoints import reference_pipeline, run_reference
 from tests.support.jobs import I2V, T2V, error
 
 original = lambda layer: spellings.original_transformer(f"{layer}.weight").removesuffix(".weight")  # noqa: E731
@@ -47,8 +47,8 @@ def merge(model, updates, strength=1.0):
         model.get_parameter(name).data += strength * update
 
 
-def check(shoehorn, request, stock, unmerged, **memory):
-    job, expected = shoehorn.run(request, **memory), run_stock(stock, request)
+def check(shoehorn, request, reference, unmerged, **memory):
+    job, expected = shoehorn.run(request, **memory), run_reference(reference, request)
     assert error(expected, unmerged) > 0.01
     assert error(job.latents, expected) < 1e-4
     return job
@@ -57,40 +57,40 @@ def check(shoehorn, request, stock, unmerged, **memory):
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_dialects(shoehorn, ask, tmp_path, dialect):
     request = ask(steps=2, frames=1)
-    stock = stock_pipeline(request["checkpoint"])
-    unmerged = run_stock(stock, request)
-    tensors, updates = make_lora(stock.transformer, dialect)
-    merge(stock.transformer, updates, 0.8)
+    reference = reference_pipeline(request["checkpoint"])
+    unmerged = run_reference(reference, request)
+    tensors, updates = make_lora(reference.transformer, dialect)
+    merge(reference.transformer, updates, 0.8)
     request["loras"] = [{"path": files.save(tmp_path / "style.safetensors", tensors), "strength": 0.8}]
-    assert not any("keys" in warning for warning in check(shoehorn, request, stock, unmerged).result["warnings"])
+    assert not any("keys" in warning for warning in check(shoehorn, request, reference, unmerged).result["warnings"])
 
 
 @pytest.mark.parametrize("kind", ["diff", "diff_b", "diff_m"])
 def test_differences_on_gguf_weights(shoehorn, ask, tmp_path, kind):
     request, spell = ask(steps=2, frames=1), spellings.original_transformer
-    stock = stock_pipeline(request["checkpoint"])
-    tensors = {spell(name): tensor for name, tensor in stock.transformer.state_dict().items()}
+    reference = reference_pipeline(request["checkpoint"])
+    tensors = {spell(name): tensor for name, tensor in reference.transformer.state_dict().items()}
     files.load_into(
-        stock.transformer, files.write_quantized_gguf(tmp_path / "a.gguf", tensors, ["Q4_K", "Q6_K"]), spell
+        reference.transformer, files.write_quantized_gguf(tmp_path / "a.gguf", tensors, ["Q4_K", "Q6_K"]), spell
     )
-    unmerged = run_stock(stock, request)
+    unmerged = run_reference(reference, request)
 
     ending, generator = {"diff": "weight", "diff_b": "bias", "diff_m": "table"}[kind], torch.Generator().manual_seed(0)
     updates = {
         name: torch.randn(weight.shape, generator=generator) * (0.01 if weight.ndim == 2 else 0.1)
-        for name, weight in stock.transformer.named_parameters()
+        for name, weight in reference.transformer.named_parameters()
         if name.endswith(ending)
     }
     differences = {f"diffusion_model.{spell(name).rpartition('.')[0]}.{kind}": updates[name] for name in updates}
-    merge(stock.transformer, updates, -0.5)
+    merge(reference.transformer, updates, -0.5)
     request |= {"files": {"transformer": "a.gguf"}}
     request |= {"loras": [{"path": files.save(tmp_path / "extracted.safetensors", differences), "strength": -0.5}]}
-    check(shoehorn, request, stock, unmerged)
+    check(shoehorn, request, reference, unmerged)
 
 
 def test_with_8_bit_products_on_gguf_weights(shoehorn, ask, tmp_path, monkeypatch):
     request = ask(steps=1, frames=1, guidance=1, files={"transformer": "a.gguf"})
-    model = stock_pipeline(request["checkpoint"]).transformer
+    model = reference_pipeline(request["checkpoint"]).transformer
     tensors = {spellings.original_transformer(name): tensor for name, tensor in model.state_dict().items()}
     files.write_quantized_gguf(tmp_path / "a.gguf", tensors, ["Q4_K", "Q6_K"])
     lora = {key: tensor for key, tensor in make_lora(model)[0].items() if ".blocks." in key}
@@ -102,25 +102,25 @@ def test_with_8_bit_products_on_gguf_weights(shoehorn, ask, tmp_path, monkeypatc
 
 def test_several_at_once_per_expert_while_streaming_quantized_weights(shoehorn, ask, tmp_path):
     request = ask(T2V, frames=1)
-    stock = stock_pipeline(request["checkpoint"])
-    experts = {"high": stock.transformer, "low": stock.transformer_2}
+    reference = reference_pipeline(request["checkpoint"])
+    experts = {"high": reference.transformer, "low": reference.transformer_2}
     for name, expert in zip(("transformer", "transformer_2"), experts.values(), strict=True):
         stored, values = files.as_fp8(files.state_of(expert))
         files.load_into(expert, values, str)
         request.setdefault("files", {})[name] = files.save(tmp_path / f"{name}.safetensors", stored)
-    unmerged = run_stock(stock, request)
+    unmerged = run_reference(reference, request)
     request["loras"] = []
     for seed, (name, field, applies) in enumerate(
         [("a_HIGH", None, ["high"]), ("LowNoise-a", None, ["low"]), ("slow_flow", None, experts), ("b", "low", ["low"])]
     ):
-        tensors, updates = make_lora(stock.transformer, list(DIALECTS)[seed], rank=2 + seed, seed=seed)
+        tensors, updates = make_lora(reference.transformer, list(DIALECTS)[seed], rank=2 + seed, seed=seed)
         request["loras"].append({"path": files.save(tmp_path / f"{name}.safetensors", tensors), "expert": field})
         for expert in applies:
             merge(experts[expert], updates)
     job = check(
         shoehorn,
         request,
-        stock,
+        reference,
         unmerged,
         offload="disk",
         budget_gib=shoehorn.smallest_budget(request, "", offload="disk"),
@@ -130,14 +130,14 @@ def test_several_at_once_per_expert_while_streaming_quantized_weights(shoehorn, 
 
 def test_updates_survive_the_engines_own_quantizing(shoehorn, ask, tmp_path):
     request = ask(steps=2, frames=1)
-    stock = stock_pipeline(request["checkpoint"])
-    tensors, updates = make_lora(stock.transformer)
-    merge(stock.transformer, updates)
+    reference = reference_pipeline(request["checkpoint"])
+    tensors, updates = make_lora(reference.transformer)
+    merge(reference.transformer, updates)
     without = shoehorn.run(request, quantization="int8").latents
     job = shoehorn.run(
         request | {"loras": [{"path": files.save(tmp_path / "a.safetensors", tensors)}]}, quantization="int8"
     )
-    expected = run_stock(stock, request)
+    expected = run_reference(reference, request)
     assert "quantize" not in job.result["seconds"]
     assert error(job.latents, expected) < 0.05 * error(without, expected)
 
@@ -154,7 +154,7 @@ def test_an_update_finer_than_bfloat16_is_not_rounded_away():
 
 
 def test_keys_that_match_nothing_are_reported(shoehorn, ask, tmp_path, checkpoints):
-    tensors, _ = make_lora(stock_pipeline(checkpoints[T2V]).transformer)
+    tensors, _ = make_lora(reference_pipeline(checkpoints[T2V]).transformer)
     strays = {
         "diffusion_model.blocks.0.cross_attn.k_img.lora_down.weight": torch.zeros(4, 256),
         "diffusion_model.blocks.99.ffn.0.diff_b": torch.zeros(512),

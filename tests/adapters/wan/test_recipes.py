@@ -8,21 +8,22 @@ import torch
 from diffusers import FlowMatchEulerDiscreteScheduler
 
 import presets
-from backends.adapters.wan.geometry import TextGeometry
-from backends.adapters.wan.variants import VAE_21, VAE_22, VARIANTS
-from backends.engine.schedule import make_schedule
-from tests.support.checkpoints import random_picture, run_stock, stock_pipeline
+from backends.adapters.components.wan_vae import VAE_21, VAE_22
+from backends.adapters.wan.config import TextConfig
+from backends.adapters.wan.variants import VARIANTS
+from backends.engine.sampling.schedule import make_schedule
+from tests.support.checkpoints import random_picture, reference_pipeline, run_reference
 from tests.support.jobs import FIVE_B, I2V, T2V, error
 
 
 def test_lightning_is_four_euler_steps_at_the_published_timesteps(shoehorn, ask):
     request = ask(T2V, recipe="lightning", steps=None)
-    stock = stock_pipeline(request["checkpoint"])
-    prompt, _ = stock.encode_prompt(request["prompt"], do_classifier_free_guidance=False, max_sequence_length=512)
+    reference = reference_pipeline(request["checkpoint"])
+    prompt, _ = reference.encode_prompt(request["prompt"], do_classifier_free_guidance=False, max_sequence_length=512)
     latents = torch.randn(1, 16, 3, 8, 12, generator=torch.Generator().manual_seed(request["seed"]))
     timesteps = [1000, 937.5, 2500 / 3, 625, 0]
     with torch.no_grad():
-        for step, expert in enumerate([stock.transformer] * 2 + [stock.transformer_2] * 2):
+        for step, expert in enumerate([reference.transformer] * 2 + [reference.transformer_2] * 2):
             velocity = expert(latents, torch.tensor([timesteps[step]]), prompt).sample
             latents = latents + (timesteps[step + 1] - timesteps[step]) / 1000 * velocity
     job = shoehorn.run(request)
@@ -41,12 +42,12 @@ def test_official_recipe_switches_experts_where_wan_does(model, high):
 def test_a_folders_own_scheduler_is_used(shoehorn, ask, tmp_path):
     request = ask()
     request["checkpoint"] = str(shutil.copytree(request["checkpoint"], tmp_path / "euler"))
-    stock = stock_pipeline(request["checkpoint"])
-    stock.scheduler = FlowMatchEulerDiscreteScheduler(shift=7)
-    stock.scheduler.save_pretrained(tmp_path / "euler/scheduler")
+    reference = reference_pipeline(request["checkpoint"])
+    reference.scheduler = FlowMatchEulerDiscreteScheduler(shift=7)
+    reference.scheduler.save_pretrained(tmp_path / "euler/scheduler")
     job = shoehorn.run(request)
     assert job.result["request"]["shift"] == 7
-    assert error(job.latents, run_stock(stock, request)) < 1e-4
+    assert error(job.latents, run_reference(reference, request)) < 1e-4
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_full_size_shapes_give_the_published_parameter_counts():
 
     experts = [count(VARIANTS[model].transformer.shapes()) for model in (FIVE_B, T2V, I2V)]
     assert experts == [4_999_787_712, 14_288_491_584, 14_288_901_184]
-    assert count(TextGeometry().shapes()) == 5_680_910_336
+    assert count(TextConfig().shapes()) == 5_680_910_336
     assert [count(vae.encoder_shapes() | vae.decoder_shapes()) for vae in (VAE_21, VAE_22)] == [
         126_892_531,
         704_688_668,

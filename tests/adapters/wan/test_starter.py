@@ -6,8 +6,8 @@ import torch
 from PIL import Image, ImageDraw
 
 from backends.adapters.wan.variants import STARTER
-from backends.jobs.catalogue import Catalogue
-from tests.support.checkpoints import run_stock, stock_pipeline
+from backends.store.catalogue import Catalogue
+from tests.support.checkpoints import reference_pipeline, run_reference
 from training.scenes import SCENES, Scene
 from training.scorer import UNCLEAR, read_clip
 
@@ -66,9 +66,9 @@ def test_image_to_video(shoehorn, blue_square, speed):
 
 @pytest.mark.parametrize("with_image", [False, True])
 @torch.no_grad()
-def test_stock_diffusers_gives_the_same_clip(shoehorn, blue_square, with_image):
+def test_reference_diffusers_gives_the_same_clip(shoehorn, blue_square, with_image):
     request = ask("A BLUE square, 猫 drifting left", recipe="diffusers", width=64, height=64, frames=9, steps=4)
     request |= {"guidance": 2} | ({"image": blue_square} if with_image else {})
-    expected = run_stock(stock_pipeline(STARTER.folder, with_image), request, "np")[0] * 255
+    expected = run_reference(reference_pipeline(STARTER.folder, with_image), request, "np")[0] * 255
     assert expected.std() > 10
     assert np.abs(shoehorn.run(request).frames - expected).max() < 0.6

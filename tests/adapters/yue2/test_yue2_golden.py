@@ -13,16 +13,16 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 from backends.adapters.yue2.acoustics import load_field
-from backends.adapters.yue2.geometry import HEAD, LAST_NORM
+from backends.adapters.yue2.config import HEAD, LAST_NORM
 from backends.adapters.yue2.pipeline import Song, rules_of
 from backends.adapters.yue2.protocol import FIRST_CODE, MUSIC_END, VOCABULARIES, chunk_frames, prompt_text
 from backends.adapters.yue2.stages import Written, save_written
 from backends.adapters.yue2.writer import load_writer
 from backends.engine.audio_vae.decoder import decode_sound
+from backends.engine.decoding.sampler import Sampler
 from backends.engine.planning.demand import chunks
 from backends.engine.planning.machine import this_machine
 from backends.engine.planning.options import OFFLOAD_MODES, MemoryOptions
-from backends.engine.tokens.sampler import Sampler
 from backends.jobs.planning import plan_task
 from tests.support.jobs import Recorder
 
@@ -185,7 +185,7 @@ def test_decoder(task_of, running, offload):
         for name, frames, core in (("whole", 40, 40), ("tiled", 40, 7), ("one_frame", 1, 7)):
             phase.settings = {"chunk_frames": core}
             assert_within(
-                decode_sound(phase, vae.geometry, vae.weights, latents[:, :frames]),
+                decode_sound(phase, vae.config, vae.weights, latents[:, :frames]),
                 expected[name][0].clamp(-1, 1),
                 1e-4,
             )

@@ -11,13 +11,13 @@ import torch
 from safetensors.torch import load_file
 
 from backends.adapters import parse_request
-from backends.adapters.yue2.geometry import Geometry, VaeConfig
+from backends.adapters.yue2.config import OobleckConfig, TransformerConfig
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput, JobFailed
-from backends.jobs.history import request_in
-from backends.jobs.home import Home
 from backends.jobs.planning import plan_task, prepare
+from backends.jobs.queue.history import request_in
+from backends.store.home import Home
 from backends.units import GIB
 from tests.support import files
 from tests.support.processes import APP
@@ -169,6 +169,6 @@ def test_the_plan_says_what_streaming_costs_and_auto_avoids_it(full_size, monkey
 def test_full_size_shapes_give_the_published_parameter_counts():
     counts = [
         sum(torch.Size(shape).numel() for shape in each.shapes().values())
-        for each in (Geometry(), VaeConfig().decoder())
+        for each in (TransformerConfig(), OobleckConfig().decoder())
     ]
     assert counts == [3_630_684_224, 66_374_466]

@@ -6,10 +6,9 @@ import pytest
 import soundfile
 import torch
 
-from backends.adapters.yue2 import demand, writer
-from backends.engine import solver
+from backends.adapters.yue2 import writer
 from backends.engine.devices.device import Device
-from backends.engine.kernels import attention
+from backends.engine.sampling import solver
 from backends.errors import Cancelled
 from backends.jobs import runner
 from tests.support.jobs import Recorder, Shoehorn, error

@@ -1,0 +1,62 @@
+"""Reads a network's config from its tensors' shapes, and checks that none is missing."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from backends.adapters.components.component import Component, ConfigT
+from backends.engine.weights.reader import WeightFile, take_weights
+from backends.engine.weights.stored import Shape
+from backends.errors import BadInput
+from backends.files import read_json_object
+
+MAX_LAYERS = 1000
+
+
+class Inspection:
+    """A weight file's tensors under our names. Refuses a file in which no name matches `mark`."""
+
+    def __init__(self, file: WeightFile, rename: Callable[[str], str], field: str, kind: str, mark: str) -> None:
+        self.file = file
+        self.path = file.path
+        self.weights = {rename(name): weight for name, weight in file.weights.items()}
+        if not any(re.search(mark, name) for name in self.weights):
+            raise BadInput(f'{self.path} is not {kind}, which "{field}" must be. Check which file goes in which field.')
+
+    def shape(self, name: str, dimensions: int) -> Shape:
+        if name not in self.weights:
+            raise BadInput(f"{self.path} is incomplete: it lacks {name}. Download it again.")
+        shape = self.weights[name].shape
+        if len(shape) < dimensions or 0 in shape:
+            raise BadInput(f"{self.path} is damaged: {name} has the shape {list(shape)}. Download it again.")
+        return shape
+
+    def count(self, pattern: str) -> int:
+        return 1 + max((int(match[1]) for name in self.weights if (match := re.match(pattern, name))), default=0)
+
+    def component(self, config: ConfigT, shapes: dict[str, Shape]) -> Component[ConfigT]:
+        weights = take_weights(self.path, self.weights, shapes)
+        return Component(config, weights, self.file, tuple(name for name in self.weights if name not in shapes))
+
+
+def configured(config: ConfigT, config_path: Path | None, fields: dict[str, str]) -> ConfigT:
+    """`config` with a config file's values in place of those read from the tensors."""
+    values = read_json_object(config_path) if config_path else {}
+    changes: dict[str, Any] = {}
+    for field, key in fields.items():
+        value, current = values.get(key), getattr(config, field)
+        if value is None:
+            continue
+        if isinstance(current, tuple):
+            valid = isinstance(value, list) and len(value) == len(current)
+            valid = valid and all(type(item) in (int, float) for item in value)
+        else:
+            valid = type(value) is type(current) and 0 < value <= (MAX_LAYERS if field == "layers" else 1 << 20)
+        if not valid:
+            raise BadInput(
+                f'{config_path} has a "{key}" that does not suit its weights. Download the checkpoint again.'
+            )
+        changes[field] = tuple(value) if isinstance(value, list) else value
+    return replace(config, **changes)  # type: ignore[type-var]

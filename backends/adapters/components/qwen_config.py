@@ -1,0 +1,96 @@
+"""The sizes of a stack of Qwen3 layers, under the names that its config uses, and the memory that they imply."""
+
+from typing import Annotated
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from backends.adapters.components.config import Config, Rate, Size
+from backends.engine.kernels.limits import scratch_bytes
+from backends.engine.planning.low_precision import Roundable
+from backends.engine.planning.work import Work
+from backends.engine.weights.stored import Shape, Weights, bytes_of
+
+Layers = Annotated[int, Field(gt=0, le=1000)]
+QUERY_CHUNKS = 3
+"""Attention takes this many of the feed-forward's chunks at once: it needs less memory, and short calls idle cores."""
+
+
+class QwenConfig(Config):
+    hidden_size: Size
+    intermediate_size: Size
+    num_hidden_layers: Layers
+    num_attention_heads: Size
+    num_key_value_heads: Size = 8
+    head_dim: Annotated[Size, Field(multiple_of=2)] = 128
+    rms_norm_eps: Rate = 1e-6
+    rope_theta: Rate
+
+    @field_validator("num_key_value_heads")
+    @classmethod
+    def _divides_the_heads(cls, value: int, info: ValidationInfo) -> int:
+        if info.data.get("num_attention_heads", value) % value:
+            raise ValueError("does not divide the number of heads")
+        return value
+
+    @property
+    def query_dim(self) -> int:
+        return self.num_attention_heads * self.head_dim
+
+    @property
+    def kv_dim(self) -> int:
+        return self.num_key_value_heads * self.head_dim
+
+    def role_shapes(self) -> dict[str, Shape]:
+        width, ffn = self.hidden_size, self.intermediate_size
+        return {
+            "norm1": (width,), "norm2": (width,), "norm_q": (self.head_dim,), "norm_k": (self.head_dim,),
+            "q": (self.query_dim, width), "k": (self.kv_dim, width), "v": (self.kv_dim, width),
+            "out": (width, self.query_dim), "gate": (ffn, width), "up": (ffn, width), "down": (width, ffn),
+        }  # fmt: skip
+
+    def values_per_token(self) -> int:
+        """Alive for each token of a chunk."""
+        attention = max(self.hidden_size, 2 * self.query_dim) + self.query_dim
+        return max(2 * self.hidden_size + 2 * self.intermediate_size, QUERY_CHUNKS * attention)
+
+
+def _expanded_stages(block: Weights, type_name: str) -> list[int]:
+    """Attention's weights are expanded together, and then the feed-forward's."""
+    sizes = {name.removesuffix(".weight"): weight.expanded_bytes(type_name) for name, weight in block.items()}
+    return [sum(sizes.get(role, 0) for role in stage) for stage in (("q", "k", "v", "out"), ("gate", "up", "down"))]
+
+
+def expansion_bytes(block: Weights, type_name: str, queries: int, scores: int = 0) -> int:
+    """With the plain kernels' scratch."""
+    largest_packed = max((weight.count for weight in block.values() if weight.packing), default=0)
+    turned = queries * block.get("q.weight", block["k.weight"]).shape[0]
+    return max(_expanded_stages(block, type_name)) + scratch_bytes(max(largest_packed, turned), scores)
+
+
+def lean_layer_bytes(config: QwenConfig, block: Weights, type_name: str, queries: int, rows: int) -> int:
+    """The larger of attention on so many queries and the feed-forward on so many rows, each with its weights."""
+    attention, feeding = _expanded_stages(block, type_name)
+    attention += bytes_of(type_name, queries * (max(config.hidden_size, config.query_dim) + config.query_dim))
+    return max(attention, feeding + bytes_of(type_name, rows * (config.hidden_size + 2 * config.intermediate_size)))
+
+
+def roundable_layer(config: QwenConfig, block: Weights, type_name: str, keys: int, rows: int) -> Roundable:
+    """For a feed-forward on so many rows at a time, which is the larger stage."""
+    values = config.intermediate_size * (3 * config.hidden_size + rows)
+    queries = min(QUERY_CHUNKS * rows, keys) * config.num_attention_heads // config.num_key_value_heads
+    expanded = _expanded_stages(block, type_name)[1]
+    return Roundable(values, expanded, config.head_dim, config.num_key_value_heads, (keys, queries))
+
+
+def layer_work(config: QwenConfig, type_name: str, tokens: int, keys: float, chunk: int) -> Work:
+    """One layer over tokens that each attend to so many keys."""
+    values = sum(rows * columns[0] for rows, *columns in config.role_shapes().values() if columns)
+    turned = config.query_dim + config.kv_dim
+    traffic = bytes_of(type_name, tokens * (8 * config.hidden_size + 3 * config.intermediate_size + 2 * turned))
+    return Work(
+        products=2 * tokens * values,
+        attention=4 * tokens * keys * config.query_dim,
+        traffic=traffic,
+        plain_traffic=2.5 * traffic,
+        launches=12 + 24 * -(-tokens // chunk),
+    )

@@ -1,0 +1,94 @@
+"""The parts of a Qwen layer that several families are built from, over many tokens at once.
+
+A block's weights are named by their roles: norm1, q, k, v, norm_q, norm_k, out, norm2, gate, up and down.
+Qwen2 has no norm_q and norm_k.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from backends.adapters.components.qwen_config import QUERY_CHUNKS, QwenConfig
+from backends.engine.kernels.headroom import stream_eps
+from backends.engine.kernels.low_precision import AttentionOver
+from backends.engine.kernels.plain import rotate_halves
+from backends.engine.layers import Layers, Operand
+from backends.engine.planning.demand import chunks
+from backends.engine.streaming.block import Block
+
+
+def rotary_rates(config: QwenConfig) -> Tensor:
+    rates: Tensor = 1.0 / config.rope_theta ** (torch.arange(0, config.head_dim, 2) / config.head_dim)
+    return rates
+
+
+def rotary_table(angles: Tensor) -> Tensor:
+    """[tokens, pairs, (cos, sin)], in float32 as in training."""
+    return torch.stack([angles.cos(), angles.sin()], dim=-1)
+
+
+def text_rotary(config: QwenConfig, start: int, stop: int) -> Tensor:
+    return rotary_table(torch.arange(start, stop, dtype=torch.float32)[:, None] * rotary_rates(config))
+
+
+def _normed(block: Block, name: str, x: Tensor, config: QwenConfig, layers: Layers) -> Operand:
+    return layers.rms_norm(x, block.tensor(f"{name}.weight", x.dtype), stream_eps(config.rms_norm_eps, x.dtype))
+
+
+def feed_forward(block: Block, parts: Sequence[Tensor], config: QwenConfig, layers: Layers) -> None:
+    gate, up, down = (layers.linear(block, name, into_stream=name == "up") for name in ("gate", "up", "down"))
+    for x in parts:
+        normed = _normed(block, "norm2", x, config, layers)
+        down.add_to(x, layers.silu_gate_(gate(normed), up(normed)))
+
+
+class Attention:
+    """A block's attention weights, expanded once for any number of sequences."""
+
+    def __init__(self, block: Block, config: QwenConfig, layers: Layers) -> None:
+        self._block, self._config, self._layers = block, config, layers
+        names = filter(block.has, ("q", "k", "v", "out"))
+        self._linears = {name: layers.linear(block, name, into_stream=name == "out") for name in names}
+
+    def normed(self, x: Tensor) -> Operand:
+        return _normed(self._block, "norm1", x, self._config, self._layers)
+
+    def keys_and_values(self, normed: Operand, rotary: Tensor, out: Tensor | None = None) -> Tensor:
+        """[(keys, values), tokens, key width]."""
+        if out is None:
+            out = rotary.new_empty(2, len(rotary), self._config.kv_dim, dtype=self._layers.dtype)
+        self._turned("k", normed, rotary, out[0])
+        self._linears["v"](normed, out=out[1])
+        return out
+
+    def queries(self, normed: Operand, rotary: Tensor) -> Tensor:
+        return self._turned("q", normed, rotary, None)
+
+    def add_to(self, x: Tensor, attended: Tensor) -> None:
+        self._linears["out"].add_to(x, attended)
+
+    def attend_unmasked(
+        self, x: Tensor, rotary: Tensor, memory: Tensor, chunk_tokens: int, attention_over: AttentionOver
+    ) -> None:
+        """`memory` has room for the tokens' own keys and values, and after that holds a prefix's."""
+        parts, queries = chunks(0, len(x), QUERY_CHUNKS * chunk_tokens), None
+        for part in parts:
+            normed = self.normed(x[part])
+            self.keys_and_values(normed, rotary[part], memory[:, part])
+            queries = self.queries(normed, rotary[part]) if part is parts[-1] else None
+            del normed
+        attend = attention_over(memory[0], memory[1], self._config.num_key_value_heads)
+        for part in reversed(parts):
+            queries = self.queries(self.normed(x[part]), rotary[part]) if queries is None else queries
+            self.add_to(x[part], attend(queries))
+            queries = None
+
+    def _turned(self, name: str, normed: Operand, rotary: Tensor, out: Tensor | None) -> Tensor:
+        x = self._linears[name](normed, out)
+        if self._block.has(f"norm_{name}"):
+            weight = self._block.tensor(f"norm_{name}.weight", x.dtype)
+            return self._layers.kernels.head_rotate_(x, weight, self._config.rms_norm_eps, rotary)
+        heads = x.view(len(x), -1, self._config.head_dim)
+        rotate_halves(heads.clone(), rotary, out=heads)
+        return x

@@ -1,0 +1,74 @@
+"""A Transfer request through diffusers' own pipeline, which is given the control that our job made."""
+
+import importlib.metadata
+import sys
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+
+from backends.adapters.reference import Checker, ReferenceResult, StepWatcher, as_frames, call_arguments, refuse_any
+from backends.adapters.request import given
+from backends.adapters.transfer.settings import TIME_STRIDE
+from backends.adapters.transfer.task import TransferTask
+from backends.engine.devices.torch_build import PYTORCH_INDEX
+
+if TYPE_CHECKING:
+    import torch
+
+OWN_NAMES = {"chunk_frames": "num_frames_per_chunk", "overlap": "num_ar_conditional_frames"}
+OURS_ALONE = ("style_image", "crossfade", "match_brightness", "deflicker", "source_size")
+
+
+def check(task: TransferTask) -> None:
+    request = task.request
+    extras = [name for name in OURS_ALONE if getattr(request, name)]
+    extras += ["style_frame"] * (request.style_frame is not None) + ["files"] * any(path for _, path in request.files)
+    version, _, build = importlib.metadata.version("torch").partition("+")
+    index = f" --extra-index-url {PYTORCH_INDEX}/{build}" if build else ""
+    problems = (
+        (request.stage != "video", 'It makes no controls. Leave out "stage".'),
+        (len(request.used_controls) != 1, 'It takes exactly one control. Keep one in "controls".'),
+        (task.signals.masks, 'It has no masks. Leave out "mask" and "mask_prompt".'),
+        (extras, f"""It has nothing like "{'", "'.join(extras)}". Leave that out."""),
+        (request.fit == "pad" and not request.source_size, 'It does not pad. Set "fit" to "crop".'),
+        (len(task.source.picks) <= given(request.overlap), 'It needs more frames than the "overlap". Lower that.'),
+        (find_spec("torchvision") is None,
+         f'It needs torchvision. Run: "{sys.executable}" -m pip install torchvision torch=={version}{index}'),
+    )  # fmt: skip
+    refuse_any(problems)
+
+
+def load(task: TransferTask, dtype: "torch.dtype") -> Any:
+    from diffusers import Cosmos2_5_TransferPipeline, CosmosControlNetModel
+
+    from backends.adapters.components.reference_vae import ReferenceVae
+
+    folder, [controlnet] = given(task.components.folder), task.components.controlnets.values()
+    return Cosmos2_5_TransferPipeline.from_pretrained(
+        folder,
+        controlnet=CosmosControlNetModel.from_pretrained(given(controlnet.file).path, dtype=dtype),
+        vae=ReferenceVae.from_pretrained(folder / "vae", dtype=dtype),
+        safety_checker=Checker(task.is_guarded, task.guardrail_double),
+        dtype=dtype,
+        use_safetensors=True,
+    )
+
+
+def generate(task: TransferTask, pipeline: Any) -> ReferenceResult:
+    import torch
+
+    from backends.adapters.transfer.controls import stored_frames  # Imports OpenCV.
+
+    request, count, watcher = task.request, len(task.source.picks), StepWatcher()
+    [signal], [control] = task.signals.controls.values(), request.used_controls.values()
+    [video] = pipeline(
+        [Image.fromarray(frame) for frame in stored_frames(signal, range(count))],
+        control.weight,
+        **call_arguments(dict(request), **OWN_NAMES),
+        output_type="np",
+        callback_on_step_end=watcher,
+    ).frames
+    shared = -(-given(request.overlap) // TIME_STRIDE)
+    latents = torch.cat([chunk[:, :, shared * (index > 0) :] for index, chunk in enumerate(watcher.chunks)], dim=2)
+    return ReferenceResult(as_frames(video), latents[:, :, : (count - 1) // TIME_STRIDE + 1])

@@ -1,0 +1,126 @@
+"""The memory and arithmetic of Wan's own phases, counted from the loops in `transformer` and `text_encoder`."""
+
+from collections.abc import Sequence
+
+from backends.adapters.wan.config import PATCH, TEXT_TOKENS, TextConfig, TransformerConfig
+from backends.engine.kernels.limits import scratch_bytes
+from backends.engine.planning.demand import PhaseDemand, Setup, chunk_sizes, solver_work
+from backends.engine.planning.low_precision import Roundable
+from backends.engine.planning.work import Work
+from backends.engine.sampling.passes import reuse_bytes
+from backends.engine.weights.costs import expansion_work, low_rank_work, source_of
+from backends.engine.weights.layout import held_bytes
+from backends.engine.weights.stored import Weight, Weights, bytes_of, under
+
+STAGES = ("attn1.", "attn2.", "ffn.")
+"""The parts of a block whose weights are expanded together."""
+ENDS = ("patch_embedding.", "proj_out.")
+LAUNCHES_PER_BLOCK, LAUNCHES_PER_CHUNK = 40, 40
+
+
+def held_for_compute(weights: Weights, type_name: str) -> dict[str, Weight]:
+    """Norms, modulation and the timestep's embedder stay in float32, as in diffusers."""
+
+    def is_precise(name: str) -> bool:
+        return "norm" in name or "scale_shift_table" in name or "time_embedder" in name
+
+    return {name: weight.held_as("F32" if is_precise(name) else type_name) for name, weight in weights.items()}
+
+
+def transformer_blocks(weights: Weights, layers: int) -> list[dict[str, Weight]]:
+    blocks: list[dict[str, Weight]] = [{} for _ in range(layers)]
+    for name, weight in weights.items():
+        if name.startswith("blocks."):
+            _, index, rest = name.split(".", 2)
+            blocks[int(index)][rest] = weight
+    return blocks
+
+
+def text_blocks(weights: Weights, layers: int) -> list[dict[str, Weight]]:
+    return [under(weights, f"encoder.block.{index}.layer.") for index in range(layers)]
+
+
+def denoise_estimate(
+    name: str, config: TransformerConfig, weights: Weights, tokens: int, passes: Sequence[int], type_name: str
+) -> PhaseDemand:
+    """`passes` are each step's."""
+    steps, branches, values = len(passes), max(passes, default=1), tokens * PATCH**2 * config.out_channels
+    weights = held_for_compute(weights, type_name)
+    blocks = transformer_blocks(weights, config.layers)
+    width, size = config.width, bytes_of(type_name, 1)
+
+    def expanded(chosen: Sequence[Weight]) -> int:
+        # A weight with a delta passes through float32, one weight at a time.
+        passing = max((8 * weight.count for weight in chosen if weight.deltas), default=0)
+        return passing + sum(weight.expanded_bytes(type_name) for weight in chosen)
+
+    *attention, feeding = (max(expanded(list(under(block, stage).values())) for block in blocks) for stage in STAGES)
+    ends = {key: weight for key, weight in weights.items() if key.startswith(ENDS)}
+    held = [weight for block in blocks for weight in block.values()]
+    packed = max((weight.count for weight in held if weight.packing), default=0)
+    patches = tokens * PATCH**2 * (config.in_channels * size + config.out_channels * (2 * size + 4))
+    steady = (
+        held_bytes(ends) + expanded(list(ends.values())) + patches
+        + 2 * tokens * width * size  # Keys and values.
+        + 4 * tokens * config.head_dim  # Rotary angles.
+        + (branches + 2) * TEXT_TOKENS * width * size  # The prompts, and their keys and values.
+    )  # fmt: skip
+    one_pass = _layer_work(config, tokens, size) * config.layers + low_rank_work(held, tokens, size)
+    work = one_pass * sum(passes) + solver_work(values, steps)
+    ram = 16 * 4 * tokens * PATCH**2 * config.in_channels + 4 * 14 * width * steps + reuse_bytes(values, 0 in passes)
+    sweep = expansion_work(held) + Work(launches=LAUNCHES_PER_BLOCK * config.layers)
+
+    setups = []
+    for together in sorted({branches, 1}, reverse=True):
+        sweeps, states = sum(-(-count // together) for count in passes), together * tokens * width * size
+        for chunk in chunk_sizes(tokens):
+            scratch = scratch_bytes(packed, chunk * max(tokens, TEXT_TOKENS)) + 4 * tokens * config.head_dim
+            stage = max(max(attention) + 2 * chunk * width * size, feeding + chunk * (width + config.ffn_dim) * size)
+            rounded = max(4 * width * width, config.ffn_dim * (2 * width + chunk))
+            launches = LAUNCHES_PER_CHUNK * -(-tokens // chunk) * config.layers * sum(passes)
+            setups.append(
+                Setup(
+                    steady + states + scratch + max(*attention, feeding) + chunk * (4 * width + config.ffn_dim) * size,
+                    settings={"chunk_tokens": chunk, "branches_together": together},
+                    ram_bytes=ram,
+                    sweeps=sweeps,
+                    slowdown=1 + 128 / chunk + 64 / (tokens * together),
+                    lean_bytes=steady + states + stage,
+                    work=work + sweep * sweeps + Work(launches=launches),
+                    roundable=Roundable(
+                        rounded, feeding * bool(packed), config.head_dim, config.heads, (tokens, chunk)
+                    ),
+                )
+            )
+
+    stem = [weight for key, weight in weights.items() if key.startswith("condition_embedder.")]
+    prelude = max(held_bytes({"": weight}) + expanded([weight]) for weight in stem)
+    prelude += scratch_bytes(max(weight.count for weight in stem), 0)
+    prelude += 4 * TEXT_TOKENS * branches * (config.text_dim + 2 * width) + 4 * 16 * width * (steps + 1)
+    block_bytes = tuple(map(held_bytes, blocks))
+    return PhaseDemand(name, tuple(setups), block_bytes, source=source_of(weights), prelude_bytes=prelude)
+
+
+def _layer_work(config: TransformerConfig, tokens: int, size: int) -> Work:
+    width, traffic = config.width, tokens * (24 * config.width + 2 * config.ffn_dim) * size
+    return Work(
+        products=tokens * width * (12 * width + 4 * config.ffn_dim) + 4 * TEXT_TOKENS * width**2,
+        attention=4 * tokens * width * (tokens + TEXT_TOKENS),
+        traffic=traffic,
+        plain_traffic=2.2 * traffic,
+    )
+
+
+def text_estimate(config: TextConfig, weights: Weights, prompts: Sequence[str]) -> PhaseDemand:
+    """The tokenizer is not opened for a plan. A token is at least a byte, and typically four."""
+    blocks = text_blocks(weights, config.layers)
+    largest, inner = max(weight.count for weight in blocks[0].values()), config.heads * config.head_dim
+    lengths = [len(prompt.encode(errors="replace")) + 2 for prompt in prompts]
+    most, typical = ([min(length // share, TEXT_TOKENS) for length in lengths] for share in (1, 4))
+    attention = config.width * inner + 3 * config.heads * max(most) ** 2 + 4 * sum(most) * inner
+    feeding = largest + 2 * sum(most) * config.ffn_dim
+    lean = 4 * (max(attention, feeding) + 3 * sum(most) * config.width) + 16 * max(most) ** 2
+    held = [weight for block in blocks for weight in block.values()]
+    work = Work(float32=2 * sum(typical) * sum(weight.count for weight in held), launches=60 * len(blocks))
+    setup = Setup(2 * lean + scratch_bytes(largest, 0), lean_bytes=lean, work=work + expansion_work(held) * 2)
+    return PhaseDemand("text", (setup,), tuple(map(held_bytes, blocks)), source=source_of(*blocks))

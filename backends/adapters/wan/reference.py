@@ -1,0 +1,65 @@
+"""A Wan request through diffusers' own pipeline."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from backends.adapters.reference import ReferenceResult, as_frames, call_arguments, refuse_any
+from backends.adapters.request import given
+from backends.adapters.wan.task import WanTask
+from backends.engine.weights.stored import GGML_TYPES
+from backends.media.images import open_image
+
+if TYPE_CHECKING:
+    import torch
+
+
+def check(task: WanTask) -> None:
+    request, files = task.request, task.request.files
+    official = f"Wan-AI/Wan2.2-{request.model.removeprefix('wan22-').upper()}-Diffusers"
+    single = [expert for name, expert in task.components.experts.items() if getattr(files, name)]
+    problems = (
+        (not request.checkpoint and not task.variant.folder,
+         f'It cannot read the default files. Set "checkpoint" to "{official}" or to a copy of that folder; a GGUF '
+         'or 16-bit transformer that you have can stay in "files".'),
+        (files.text_encoder or files.vae,
+         'It takes the text encoder and the VAE from the checkpoint. Leave out "files.text_encoder" and "files.vae".'),
+        (any(weight.scale or weight.nf4 for expert in single for weight in expert.weights.values()),
+         'It drops the scales of an FP8, int8 or NF4 file. Name a GGUF or 16-bit transformer in "files".'),
+        (request.loras or request.lightning_loras,
+         'It reads only some kinds of LoRA, and in part. Leave out "loras" and "lightning_loras".'),
+    )  # fmt: skip
+    refuse_any(problems)
+
+
+def load(task: WanTask, dtype: "torch.dtype") -> Any:
+    import diffusers
+    import torch
+
+    from backends.adapters.components.reference_vae import ReferenceVae
+
+    folder = given(task.components.vae.file).path.parent
+    parts = {"vae": ReferenceVae.from_pretrained(folder / "vae", dtype=torch.float32)}  # As diffusers' manual advises.
+    for name, expert in task.components.experts.items():
+        if path := getattr(task.request.files, name):
+            is_gguf = any(weight.data.type in GGML_TYPES for weight in expert.weights.values())
+            parts[name] = _single_transformer(path, folder / name, dtype, is_gguf)
+    kind = diffusers.WanImageToVideoPipeline if task.request.image else diffusers.WanPipeline
+    return kind.from_pretrained(folder, **parts, dtype=dtype, use_safetensors=True)
+
+
+def _single_transformer(path: Path, config: Path, dtype: "torch.dtype", is_gguf: bool) -> Any:
+    from diffusers import GGUFQuantizationConfig, WanTransformer3DModel
+
+    if path.is_dir():
+        return WanTransformer3DModel.from_pretrained(path, dtype=dtype, use_safetensors=True)
+    quantization = GGUFQuantizationConfig(compute_dtype=dtype) if is_gguf else None
+    return WanTransformer3DModel.from_single_file(
+        str(path), config=str(config), quantization_config=quantization, torch_dtype=dtype
+    )
+
+
+def generate(task: WanTask, pipeline: Any) -> ReferenceResult:
+    fields = dict(task.request)
+    pictures = {name: open_image(fields[name]) for name in ("image", "last_image") if fields[name]}
+    [video] = pipeline(**call_arguments(fields, guidance_2="guidance_scale_2"), **pictures, output_type="np").frames
+    return ReferenceResult(as_frames(video), pipeline.vae.last_latents())

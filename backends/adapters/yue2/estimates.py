@@ -1,0 +1,149 @@
+"""The memory, arithmetic and memory traffic of YuE2's phases, counted from the loops in `writer` and `acoustics`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from backends.adapters.components.qwen_config import (
+    QUERY_CHUNKS,
+    expansion_bytes,
+    layer_work,
+    lean_layer_bytes,
+    roundable_layer,
+)
+from backends.adapters.yue2.config import ACOUSTIC_HALF, TOKEN_HALF
+from backends.adapters.yue2.protocol import VOCABULARIES
+from backends.adapters.yue2.weights import Model
+from backends.engine.kernels.limits import CAUSAL_QUERIES, SLICE_VALUES
+from backends.engine.planning.demand import PhaseDemand, Setup
+from backends.engine.planning.work import Work
+from backends.engine.weights.costs import expansion_work, source_of
+from backends.engine.weights.layout import held_bytes
+from backends.engine.weights.stored import Weights, bytes_of
+
+READING_TOKENS = 512
+"""A prompt is read this many tokens at a time under any budget, as another size would round differently."""
+SPAN_TOKENS = 256
+"""The plain attention's view of the cache grows by this many rows at a time."""
+SOLVER_CHUNKS = (1 << 15, 4608, 3072, 1536, 512, 128)
+LAUNCHES_PER_LAYER = 9
+UNPACKING_BYTES_PER_VALUE = 0.5
+"""The fused kernels' time to unpack a weight, or to use it for a second branch, as traffic."""
+PLAIN_BYTES_PER_VALUE = {"int8": 5, "fp8": 5, "nf4": 24}
+"""What plain torch moves to use one packed weight, or one value of an 8-bit cache."""
+
+
+def span_rows(prompt_tokens: int, written: int) -> int:
+    """Rows that hold a branch once it has written so many tokens. No limit enters, so none can change a result."""
+    return prompt_tokens + 1 + -(prompt_tokens + 1) % 16 + written + -written % SPAN_TOKENS
+
+
+@dataclass(frozen=True)
+class Sizes:
+    model: Model
+    type_name: str
+    has_8_bit_cache: bool
+
+    def writing(self, name: str, stage: str, prompts: Sequence[int], most: int) -> PhaseDemand:
+        config, blocks = self.model.config, self.model.blocks(TOKEN_HALF, self.type_name)
+        head, choices = self.model.head(stage, self.type_name), len(VOCABULARIES[stage].ids)
+        rows = [span_rows(prompt, most) for prompt in prompts]
+        step = lean = 96 * choices + max(rows) * (4 * config.head_dim + 16 * config.num_attention_heads)
+        step += self._bytes(2 * max(rows) * config.kv_dim) * self.has_8_bit_cache
+        if any(weight.packing for weight in blocks[0].values()):
+            step += expansion_bytes(blocks[0], self.type_name, 2) + self._bytes(SLICE_VALUES)
+        reading = self._reading_bytes(max(prompts), blocks[0])
+        attended = self._cache_bytes(sum(prompts) + len(prompts) * most // 2)
+        plain_attended = attended * (PLAIN_BYTES_PER_VALUE["int8"] if self.has_8_bit_cache else 1)
+        matrices = [*blocks, head]
+        extras = sum(
+            each.count * (bool(each.packing) + len(prompts) - 1) for block in matrices for each in block.values()
+        )
+        work = sum(map(self._reading_work, prompts), Work()) + Work(
+            traffic=most * (sum(map(held_bytes, matrices)) + attended + UNPACKING_BYTES_PER_VALUE * extras),
+            plain_traffic=most * (sum(map(_plain_traffic, matrices)) + plain_attended),
+            launches=most * len(blocks) * LAUNCHES_PER_LAYER,
+        )
+        setups = []
+        for table_bytes in (self._bytes(choices * config.hidden_size), 0):
+            tables = held_bytes(head) + table_bytes  # They are loaded after the prompts are read.
+            setups.append(
+                Setup(
+                    max(step, reading - tables),
+                    {"small_step": 1, "table_on_card": int(table_bytes > 0)},
+                    ram_bytes=2 * self._cache_bytes(prompts[0]),
+                    sweeps=most + 1,
+                    exact_bytes=self._cache_bytes(sum(rows)) + tables,
+                    lean_bytes=max(lean, reading - tables),
+                    work=work + Work(round_trips=0 if table_bytes else most),
+                )
+            )
+        return self._token_half(name, setups, is_token_by_token=True)
+
+    def conditioning(self, tokens: int, chunks: int) -> PhaseDemand:
+        reading = self._reading_bytes(tokens, self.model.blocks(TOKEN_HALF, self.type_name)[0])
+        setup = Setup(reading, exact_bytes=self._cache_bytes(tokens), work=self._reading_work(tokens) * chunks)
+        return self._token_half("condition", [setup], is_token_by_token=False)
+
+    def solving(self, cache_rows: int, prefix: int, frames: int, passes: int) -> PhaseDemand:
+        config, blocks = self.model.config, self.model.blocks(ACOUSTIC_HALF, self.type_name)
+        rows, keys = frames + 2, prefix + 2 * frames + 3
+        steady = self._bytes((2 * rows + passes) * config.hidden_size + 2 * keys * config.kv_dim)
+        steady += 4 * rows * (config.head_dim + 6 * config.latent_dim)
+        expanding = expansion_work(blocks[0].values())
+        groups = config.num_attention_heads // config.num_key_value_heads
+        setups = tuple(
+            Setup(
+                steady
+                + self._bytes(min(chunk, rows) * config.values_per_token())
+                + expansion_bytes(blocks[0], self.type_name, rows, groups * rows * keys),
+                {"chunk_tokens": chunk},
+                ram_bytes=32 * frames * config.latent_dim,
+                sweeps=passes,
+                slowdown=1 + 128 / min(chunk, rows),
+                exact_bytes=self._cache_bytes(cache_rows),
+                lean_bytes=steady
+                + lean_layer_bytes(
+                    config, blocks[0], self.type_name, min(QUERY_CHUNKS * chunk, rows), min(chunk, rows)
+                ),
+                work=(layer_work(config, self.type_name, rows, prefix + rows, chunk) + expanding)
+                * (passes * len(blocks)),
+                roundable=roundable_layer(config, blocks[0], self.type_name, keys, min(chunk, rows)),
+            )
+            for chunk in SOLVER_CHUNKS
+        )
+        return PhaseDemand("solve", setups, tuple(map(held_bytes, blocks)), source=source_of(*blocks))
+
+    def _token_half(self, name: str, setups: Sequence[Setup], is_token_by_token: bool) -> PhaseDemand:
+        blocks = self.model.blocks(TOKEN_HALF, self.type_name)
+        sizes = tuple(map(held_bytes, blocks)), 0, source_of(*blocks)
+        return PhaseDemand(name, tuple(setups), *sizes, shares="token half", is_token_by_token=is_token_by_token)
+
+    def _reading_work(self, tokens: int) -> Work:
+        config = self.model.config
+        return layer_work(config, self.type_name, tokens, tokens, READING_TOKENS) * config.num_hidden_layers
+
+    def _reading_bytes(self, tokens: int, block: Weights) -> int:
+        config = self.model.config
+        values = tokens * (2 * config.hidden_size + 2 * CAUSAL_QUERIES + 2 * config.kv_dim * self.has_8_bit_cache)
+        values += min(tokens, READING_TOKENS) * (config.values_per_token() + 10 * config.kv_dim)
+        # A looked-up row takes at least the alignment of a layout.
+        return (
+            self._bytes(values)
+            + tokens * (256 + 4 * config.head_dim)
+            + expansion_bytes(block, self.type_name, READING_TOKENS)
+        )
+
+    def _cache_bytes(self, rows: int) -> int:
+        config = self.model.config
+        entry = config.head_dim + 4 if self.has_8_bit_cache else self._bytes(config.head_dim)
+        return 2 * config.num_hidden_layers * rows * config.num_key_value_heads * entry
+
+    def _bytes(self, values: int) -> int:
+        return bytes_of(self.type_name, values)
+
+
+def _plain_traffic(weights: Weights) -> int:
+    return sum(
+        weight.count * PLAIN_BYTES_PER_VALUE.get(weight.packing, 24) if weight.packing else weight.data.held_bytes
+        for weight in weights.values()
+    )

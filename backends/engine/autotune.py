@@ -1,0 +1,190 @@
+"""Tries each optional kernel on this card, and keeps those that agree with the plain path and beat it."""
+
+import importlib.util
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from backends.engine.calibration import seconds_each
+from backends.engine.devices.device import Device
+from backends.engine.devices.shortage import short_of
+from backends.engine.kernels.choice import first_line
+from backends.engine.kernels.low_precision import (
+    AttentionOver,
+    fused_configs,
+    make_attention,
+    make_matmul,
+    usual_attention,
+)
+from backends.engine.kernels.matmul.plain import Finish
+from backends.engine.kernels.plain import Kernels
+from backends.engine.planning.low_precision import MATMULS, SAGE_HEADS, KernelConfig, LowPrecision, wanted_matmul
+from backends.engine.runtime import Engine
+from backends.threads import mapped
+
+LEAST_GAIN = 1.05
+"""Low, since attention gains more at a clip's length than at the trial's."""
+LARGEST_ERROR = 0.06
+"""FP8 is off by up to 0.04 when it works."""
+BURST_SECONDS = 0.15
+HEAD_DIM = 128
+Result = TypeVar("Result")
+Noise = Callable[..., Tensor]
+Kinds = Mapping[str, Sequence[KernelConfig]]
+
+
+class Rejected(Exception):
+    """Its text follows the kernel's name."""
+
+
+class Wrong(Rejected): ...
+
+
+class Contest(Protocol):
+    def work(self, pick: KernelConfig | None) -> Callable[[], object]:
+        """What is timed. None is the usual way."""
+
+    def results(self, pick: KernelConfig) -> tuple[Tensor, Tensor]:
+        """The pick's, and the plain path's."""
+
+
+def autotune_kernels(engine: Engine, dtype_name: str, side: int = 4096) -> LowPrecision:
+    """`side` is that of the matrices."""
+    generator, kernels, wanted = torch.Generator(engine.device.torch).manual_seed(0), engine.kernels, wanted_matmul()
+
+    def noise(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=getattr(torch, dtype_name), device=engine.device.torch)
+
+    def seconds(work: Callable[[], object]) -> float:
+        return seconds_each(engine.device, work, BURST_SECONDS * side / 4096)
+
+    def best(contest: Contest, kinds: Kinds, least: float) -> tuple[KernelConfig | None, dict[str, Rejected]]:
+        _compile_together(engine.device, contest, kinds)
+        return _best(contest, kinds, seconds, least)
+
+    kinds = {kind: [*fused_configs(kind, kernels), KernelConfig(kind)] for kind in MATMULS if wanted in (None, kind)}
+    # A kind that the user has asked for need only be right.
+    products, dropped = best(_Matmul(engine, noise, side), kinds, 0.0 if wanted else LEAST_GAIN)
+    if products:  # That another kind lost the race is no news.
+        dropped = {kind: why for kind, why in dropped.items() if isinstance(why, Wrong)}
+    low_precision = LowPrecision(products, products_notice=_notice("matrix products", dropped), tried_with=kernels.name)
+
+    kinds = {"8-bit": picks} if (picks := fused_configs("8-bit", kernels)) else {}
+    kinds |= {"SageAttention": [KernelConfig("sage")]} if importlib.util.find_spec("sageattention") else {}
+    if kinds:
+        attention, dropped = best(_Attention(engine, noise, 2 * side), kinds, LEAST_GAIN)
+        low_precision = replace(low_precision, attention=attention, attention_notice=_notice("attention", dropped))
+    engine.tidy()
+    return low_precision
+
+
+def _compile_together(device: Device, contest: Contest, kinds: Kinds) -> None:
+    """One after another, compiling our kernels would take most of the trial."""
+
+    def first_call(pick: KernelConfig) -> None:
+        with suppress(Exception), device.using(None):  # It fails again when it is timed, and is judged there.
+            contest.work(pick)()
+
+    list(mapped(first_call, [pick for picks in kinds.values() for pick in picks if pick.tile is not None]))
+
+
+def _best(
+    contest: Contest,
+    kinds: Kinds,
+    seconds: Callable[[Callable[[], object]], float],
+    least: float,
+) -> tuple[KernelConfig | None, dict[str, Rejected]]:
+    """The fastest pick that is right and gains enough, and why each kind that fails that does."""
+    usual = seconds(contest.work(None))
+
+    def with_gain(pick: KernelConfig) -> KernelConfig:
+        return replace(pick, gain=usual / seconds(contest.work(pick)))
+
+    def best_of(picks: Sequence[KernelConfig]) -> KernelConfig:
+        timed = []
+        for pick in picks:
+            try:
+                timed.append(_guarded(partial(with_gain, pick)))
+            except Rejected:
+                if pick is picks[-1] and not timed:
+                    raise
+        best = max(timed, key=lambda pick: pick.gain)
+        if best.gain < least:
+            raise Rejected(f"gains too little here ({1 / best.gain:.2f} times the usual time)")
+        found, expected = _guarded(partial(contest.results, best))
+        error = float(torch.dist(found.float(), expected.float()) / expected.float().norm())
+        if not error <= LARGEST_ERROR:
+            raise Wrong(f"gives wrong results here (off by {error:.0%})")
+        return best
+
+    kept, dropped = [], {}
+    for kind, picks in kinds.items():
+        try:
+            kept.append(best_of(picks))
+        except Rejected as why:
+            dropped[kind] = type(why)(str(why))  # Without the frames, which hold tensors.
+    return max(kept, key=lambda pick: pick.gain, default=None), dropped
+
+
+class _Matmul:
+    """A norm and the product that it feeds, on inputs with an outlier channel."""
+
+    def __init__(self, engine: Engine, noise: Noise, side: int) -> None:
+        self._engine, self._noise = engine, noise
+        self._x, self._weight, self._out = noise(2 * side, side), noise(side, side) / side**0.5, noise(2 * side, side)
+        self._bias, scale = noise(side) / 10, 1 + noise(side).float() / 10
+        scale[side // 3] = 50
+        self._norm = scale, self._bias.float(), 1e-6
+
+    def work(self, pick: KernelConfig | None) -> Callable[[], object]:
+        kernels, x, out = self._engine.kernels, self._x, self._out
+        if pick is None:
+            return lambda: torch.mm(kernels.norm_modulate(x, *self._norm), self._weight.T, out=out)
+        products = make_matmul(pick, kernels, self._engine.device)
+        weight = products.round(self._weight)
+        return lambda: products.multiply(products.norm_modulate(x, *self._norm), weight, out, Finish())
+
+    def results(self, pick: KernelConfig) -> tuple[Tensor, Tensor]:
+        """With every part of a finish, and a last tile that is not full."""
+        products, x = make_matmul(pick, self._engine.kernels, self._engine.device), self._x[: len(self._x) // 8 - 3]
+        start, gate = self._noise(*x.shape) / 2, self._noise(x.shape[1]).float()
+        low, up = self._noise(len(x), 48) / 4, self._noise(x.shape[1], 48) / 4
+        rounded = products.norm_modulate(x, *self._norm), products.round(self._weight)
+        found = products.multiply(*rounded, start.clone(), Finish(self._bias, 0.5, (low, up), gate, adds=True))
+        exact = Kernels().norm_modulate(x, *self._norm) @ self._weight.T
+        return found, start + (exact + low @ up.T + self._bias) * gate / 2
+
+
+class _Attention:
+    """With lengths that fill no tile, two query heads to each key head, and keys whose mean is not zero."""
+
+    def __init__(self, engine: Engine, noise: Noise, tokens: int) -> None:
+        width = SAGE_HEADS * HEAD_DIM
+        self._query, self._key, self._value = noise(tokens - 5, 2 * width), *noise(2, tokens + 3, width)
+        self._key += noise(width)
+        self._usual = usual_attention(engine.attention_backend(self._query.dtype, HEAD_DIM))
+
+    def work(self, pick: KernelConfig | None) -> Callable[[], Tensor]:
+        over: AttentionOver = make_attention(pick) if pick else self._usual
+        return lambda: over(self._key.clone(), self._value, SAGE_HEADS)(self._query)
+
+    def results(self, pick: KernelConfig) -> tuple[Tensor, Tensor]:
+        return self.work(pick)(), self.work(None)()
+
+
+def _guarded(work: Callable[[], Result]) -> Result:
+    try:
+        return work()
+    except Exception as error:  # Triton, cuBLAS and other people's packages each fail in ways of their own.
+        if short_of(error):
+            raise
+        raise Rejected(f"does not run here ({first_line(error)})") from error
+
+
+def _notice(use: str, dropped: Mapping[str, Rejected]) -> str:
+    return f"Not used for {use}: {'; '.join(f'{kind} {why}' for kind, why in dropped.items())}." if dropped else ""

@@ -1,0 +1,128 @@
+"""Attention through the fastest backend that works, found by trying each."""
+
+import math
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from backends.engine.devices.device import Device
+from backends.engine.devices.shortage import short_of
+from backends.engine.kernels.limits import CAUSAL_QUERIES, SCORE_BYTES
+from backends.errors import BadInput
+from backends.files import digest, read_json_object, write_json
+
+FORMAT_VERSION = 1
+SLICED = "sliced"
+# torch's "math" backend is left out: it builds the whole score matrix.
+BACKENDS = {
+    "cudnn": SDPBackend.CUDNN_ATTENTION,
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+    "vendor": SDPBackend.OVERRIDEABLE,
+}
+TAKE_GROUPS = ("cudnn", "flash")
+TAKE_MASKS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.OVERRIDEABLE, SDPBackend.MATH]
+
+
+def attend(backend: str, query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
+    """Takes and returns [tokens, heads * head width]."""
+    q, k, v = (tensor.view(1, len(tensor), heads, -1).transpose(1, 2) for tensor in (query, key, value))
+    if backend == SLICED or len(key) == 1:  # Some fused kernels refuse a single key.
+        return _sliced(q[0], k[0], v[0]).view_as(query)
+    with sdpa_kernel(BACKENDS[backend]):
+        return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(query.shape)
+
+
+def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_heads: int) -> Tensor:
+    """For several query heads to each key head. Where a backend has no such mode, they go in as extra rows."""
+    if backend in TAKE_GROUPS and len(key) > 1:
+        width = key.shape[1] // key_heads
+        q, k, v = (tensor.view(1, len(tensor), -1, width).transpose(1, 2) for tensor in (query, key, value))
+        with _if_supported(), sdpa_kernel(BACKENDS[backend]):  # Not every build of them has it.
+            return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2).reshape(query.shape)
+    shape = (len(query), key_heads, query.shape[1] // key.shape[1], -1)
+    attended = attend(backend, query.view(shape).transpose(1, 2).reshape(-1, key.shape[1]), key, value, key_heads)
+    return attended.view(shape[0], shape[2], key_heads, -1).transpose(1, 2).reshape(query.shape)
+
+
+def attend_causally(query: Tensor, key: Tensor, value: Tensor, key_heads: int) -> Tensor:
+    """For queries that are the last of the keys' tokens. The result takes their place.
+
+    cuDNN is left out: it builds a plan for each new length, and its sums do not repeat.
+    """
+    width, before = key.shape[1] // key_heads, len(key) - len(query)
+    q = query.view(len(query), key_heads, -1, width).permute(1, 2, 0, 3)
+    k, v = (tensor.view(len(key), key_heads, 1, width).permute(1, 2, 0, 3) for tensor in (key, value))
+    with sdpa_kernel(TAKE_MASKS):
+        for start in range(0, len(query), CAUSAL_QUERIES):
+            part = q[:, :, start : start + CAUSAL_QUERIES]
+            seen = before + start + part.shape[2]
+            mask = query.new_full((part.shape[2], seen + -seen % 16), -math.inf).triu_(before + start + 1)[:, :seen]
+            keys, values = (tensor[:, :, :seen].expand(-1, q.shape[1], -1, -1) for tensor in (k, v))
+            part.copy_(F.scaled_dot_product_attention(part, keys, values, mask))
+    return query
+
+
+@contextmanager
+def _if_supported() -> Iterator[None]:
+    """A backend that only lacked memory must not be taken for one that declines."""
+    try:
+        yield
+    except RuntimeError as error:
+        if short_of(error):
+            raise
+
+
+def _sliced(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """One head and a bounded number of queries at a time."""
+    heads, queries, width = q.shape
+    out = q.new_empty(queries, heads, width)
+    step = max(1, SCORE_BYTES // (8 * k.shape[1]))
+    for head in range(heads):
+        keys = k[head].float().T  # 16-bit scores would be coarser than the fused kernels' and can overflow.
+        for start in range(0, queries, step):
+            scaled = q[head, start : start + step].float() * width**-0.5
+            out[start : start + step, head] = (scaled @ keys).softmax(dim=-1).to(v.dtype) @ v[head]
+    return out
+
+
+def fastest_backend(device: Device, dtype: torch.dtype, head_dim: int, cache: Path) -> str:
+    """The choice is kept on disk: a close race must not change a seed's result from one day to the next."""
+    key = digest(FORMAT_VERSION, device.name, torch.__version__, str(dtype), head_dim)
+    path = cache / "attention" / f"{key}.json"
+    generator = torch.Generator().manual_seed(0)
+    heads, tokens = (max(1, 1024 // head_dim), 4096) if device.is_gpu else (1, 128)
+    q, k, v = torch.randn(3, tokens, heads * head_dim, generator=generator).to(dtype).to(device.torch)
+    expected = attend(SLICED, q[:64], k, v, heads).float()
+
+    def seconds(backend: str) -> float | None:
+        found = None
+        with _if_supported(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch explains at length why a backend declines.
+            found = attend(backend, q, k, v, heads)[:64].float()
+        if found is None or not (found - expected).norm() <= 0.02 * expected.norm():
+            return None
+        device.synchronize()
+        start = time.perf_counter()
+        for _ in range(8):
+            attend(backend, q, k, v, heads)
+        device.synchronize()
+        return time.perf_counter() - start
+
+    try:
+        kept = read_json_object(path).get("backend")
+    except BadInput:
+        kept = None
+    if isinstance(kept, str) and kept in BACKENDS and seconds(kept) is not None:
+        return kept
+    times = {backend: taken for backend in BACKENDS if (taken := seconds(backend)) is not None}
+    best = min(times, key=times.__getitem__, default=SLICED)
+    write_json(path, {"version": FORMAT_VERSION, "backend": best, "seconds": times})
+    return best

@@ -1,0 +1,128 @@
+"""Attention with int8 queries and keys and, on cards that have it, FP8 weights and values.
+
+It follows the SageAttention papers (Zhang et al., 2024): the keys lose their mean, which softmax ignores, and have one
+scale for each block; each block's FP8 sums are made apart and added up in float32.
+"""
+
+import triton
+import triton.language as tl
+
+from backends.engine.kernels.matmul.triton_quantize import largest, to_int8
+
+
+@triton.jit
+def _in_operand_order(x: tl.tensor) -> tl.tensor:
+    """Reorders the columns so that a product's result is an FP8 operand with no exchange between threads."""
+    parts = tl.reshape(x, (x.shape[0], x.shape[1] // 16, 2, 4, 2))
+    return tl.reshape(tl.permute(parts, (0, 1, 3, 2, 4)), x.shape)
+
+
+@triton.jit(do_not_specialize=["keys"])
+def quantize_block(
+    key: tl.tensor,
+    value: tl.tensor,
+    key_mean: tl.tensor,
+    value_scales: tl.tensor,
+    key_codes: tl.tensor,
+    key_scales: tl.tensor,
+    value_codes: tl.tensor,
+    keys: tl.tensor,
+    STRIDE: tl.constexpr,
+    HEAD: tl.constexpr,
+    KEYS: tl.constexpr,
+) -> None:
+    """One block of one head. Its codes lie together, the values' transposed."""
+    block, head = tl.program_id(0), tl.program_id(1)
+    row, channel = tl.arange(0, KEYS), head * HEAD + tl.arange(0, HEAD)
+    at, inside = (
+        (block * KEYS + row).to(tl.int64)[:, None] * STRIDE + channel[None, :],
+        (block * KEYS + row < keys)[:, None],
+    )
+    number = head * tl.num_programs(0) + block
+    tile = tl.where(inside, tl.load(key + at, inside).to(tl.float32) - tl.load(key_mean + channel)[None, :], 0.0)
+    scale = largest(tile, None) / 127
+    tl.store(key_scales + number, scale)
+    start = number.to(tl.int64) * KEYS * HEAD
+    tl.store(key_codes + start + row[:, None] * HEAD + tl.arange(0, HEAD)[None, :], to_int8(tile * (1.0 / scale)))
+    tile = tl.load(value + at, inside, 0.0).T
+    if value_scales is not None:
+        tile = _in_operand_order(tile.to(tl.float32) * (1.0 / tl.load(value_scales + channel))[:, None])
+    tl.store(
+        value_codes + start + tl.arange(0, HEAD)[:, None] * KEYS + row[None, :], tile.to(value_codes.dtype.element_ty)
+    )
+
+
+@triton.jit
+def _load(
+    codes: tl.tensor, number: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr, HAS_DESCRIPTORS: tl.constexpr
+) -> tl.tensor:
+    if HAS_DESCRIPTORS:
+        tile = codes.load([number * ROWS, 0])
+    else:
+        tile = tl.load(
+            codes + number * ROWS * COLUMNS + tl.arange(0, ROWS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+        )
+    return tile.T
+
+
+@triton.jit
+def _take_in(
+    scores: tl.tensor, scale: tl.tensor, values: tl.tensor, highest: tl.tensor, total: tl.tensor, sums: tl.tensor
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """One block of a running softmax. The largest weight is 256, so that FP8 keeps the small ones."""
+    higher = tl.maximum(highest, tl.max(scores, 1) * scale - 8.0)
+    weights, kept = tl.exp2(scores * scale[:, None] - higher[:, None]), tl.exp2(highest - higher)
+    if values.dtype == tl.float8e4nv:
+        sums = sums * kept[:, None] + tl.dot(_in_operand_order(weights).to(values.dtype), values)
+    else:
+        sums = tl.dot(weights.to(values.dtype), values, sums * kept[:, None])
+    return higher, total * kept + tl.sum(weights, 1), sums
+
+
+@triton.jit(do_not_specialize=["queries", "keys"])
+def attend(
+    query: tl.tensor,
+    key_codes: tl.tensor,
+    value_codes: tl.tensor,
+    key_scales: tl.tensor,
+    value_scales: tl.tensor,
+    out: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    STRIDE: tl.constexpr,
+    GROUPS: tl.constexpr,
+    HEAD: tl.constexpr,
+    QUERIES: tl.constexpr,
+    KEYS: tl.constexpr,
+    HAS_DESCRIPTORS: tl.constexpr,
+) -> None:
+    """Some queries of one head. `GROUPS` heads in a row share their keys and values."""
+    row, head = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES), tl.program_id(1)
+    at = row.to(tl.int64)[:, None] * STRIDE + head * HEAD + tl.arange(0, HEAD)[None, :]
+    tile = tl.load(query + at, (row < queries)[:, None], 0.0).to(tl.float32)
+    scale = largest(tile, 1) / 127
+    codes = to_int8(tile * (1.0 / scale)[:, None])
+    scale *= 1.4426950408889634 / HEAD**0.5
+
+    blocks = tl.cdiv(keys, KEYS)
+    first = head // GROUPS * blocks
+    last = first + blocks - 1
+    highest, total = tl.full((QUERIES,), -1e30, tl.float32), tl.zeros((QUERIES,), tl.float32)
+    sums = tl.zeros((QUERIES, HEAD), tl.float32)
+    for number in range(first, last):
+        scores = tl.dot(codes, _load(key_codes, number, KEYS, HEAD, HAS_DESCRIPTORS), out_dtype=tl.int32).to(tl.float32)
+        values = _load(value_codes, number, HEAD, KEYS, HAS_DESCRIPTORS)
+        highest, total, sums = _take_in(scores, scale * tl.load(key_scales + number), values, highest, total, sums)
+    scores = tl.dot(codes, _load(key_codes, last, KEYS, HEAD, HAS_DESCRIPTORS), out_dtype=tl.int32).to(tl.float32)
+    scores = tl.where(
+        (tl.arange(0, KEYS) < keys - (blocks - 1) * KEYS)[None, :],
+        scores * (scale * tl.load(key_scales + last))[:, None],
+        -1e30,
+    )
+    values = _load(value_codes, last, HEAD, KEYS, HAS_DESCRIPTORS)
+    highest, total, sums = _take_in(scores, tl.full((QUERIES,), 1.0, tl.float32), values, highest, total, sums)
+
+    sums *= (1.0 / total)[:, None]
+    if value_scales is not None:
+        sums *= tl.load(value_scales + head // GROUPS * HEAD + tl.arange(0, HEAD))[None, :]
+    tl.store(out + at, sums, (row < queries)[:, None])

@@ -1,1 +1,0 @@
-"""Arithmetic below 16 bits, for the `fast` and `fastest` speeds."""

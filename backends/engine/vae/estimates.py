@@ -1,0 +1,155 @@
+"""The autoencoder's memory and work, counted from its structure."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from backends.engine.kernels.limits import scratch_bytes
+from backends.engine.planning.demand import PhaseDemand, Setup, Source
+from backends.engine.planning.work import Work
+from backends.engine.vae.config import Stage, VaeConfig, is_enlarging
+from backends.engine.weights.costs import source_of
+from backends.engine.weights.stored import Shape, Weights, bytes_of
+from backends.units import MIB
+
+BAND_BYTES = (1024 * MIB, 256 * MIB, 64 * MIB, 16 * MIB)
+SPILL_STEPS = 16
+STEADY_FRAMES = 20
+"""The encoder skips a repeated frame once it has filled the layers' memory, which takes about this many."""
+CLIP_HOLES, PICTURE_HOLES = 1.4, {"decode": 1.13, "encode": 1.0}
+"""What the allocator reserves for a frame's passing tensors, over their size. Remembered frames pin the holes."""
+SMALL_BAND_BYTES, CAPPED_HOLES = 64 * MIB, 1.13
+"""A clip's decode in such bands gets by with fewer holes at the cap, which is far cheaper than spilling."""
+
+
+@dataclass
+class _Tally:
+    """Counts in values, not bytes."""
+
+    history: int = 0
+    largest_history: int = 0
+    largest_frame: int = 0
+    turns: set[tuple[int, int, int, int]] = field(default_factory=set)
+    """For each convolution: what is alive beside its output, its window, the copy it makes of that, and its output."""
+    work: Work = field(default_factory=Work)
+
+    def convolve(
+        self, pixels: int, frames: int, inputs: int, outputs: int, alive: int, taps: int = 3, area: int = 9
+    ) -> None:
+        """One tap is a resampler, which pads its input, or holds its output a second time."""
+        seen, remembered = min(taps, frames), (taps - 1) * (frames > 1) * pixels * inputs
+        self.history += remembered
+        self.largest_history = max(self.largest_history, remembered)
+        self.largest_frame = max(self.largest_frame, pixels * inputs)
+        window = seen * pixels * inputs
+        self.turns.add((alive, window, window * (seen > 1 or taps == 1), pixels * outputs))
+        # The norm, the window's copy and its reading, the bias and the residual.
+        traffic = 2 * pixels * inputs + 3 * window + 6 * pixels * outputs
+        self.work += Work(convolutions=2 * window * outputs * area, traffic=traffic, launches=10) * frames
+
+    def resnets(self, stage: Stage, pixels: int, frames: int, waiting: int) -> None:
+        """A convolution runs while the stage's input, its block's input and its own are alive."""
+        inputs, width = stage.in_channels, stage.channels
+        self.convolve(pixels, frames, inputs, width, waiting + 2 * pixels * inputs)
+        for _ in range(2 * len(stage.resnets) - 1):
+            self.convolve(pixels, frames, width, width, waiting + pixels * (inputs + 2 * width))
+
+    def middle(self, pixels: int, frames: int, width: int, waiting: int = 0) -> None:
+        for _ in range(4):
+            self.convolve(pixels, frames, width, width, waiting + 9 * pixels * width)
+        self.work += Work(convolutions=frames * (4 * pixels**2 * width + 8 * pixels * width**2))
+
+    def peak(self, band: int) -> int:
+        """In bands, a convolution also holds the band of its output."""
+        cuts = ((turn, -(-(turn[1] + turn[3]) // band)) for turn in self.turns)
+        return max(alive + out + (copy + out * (bands > 1)) // bands for (alive, _, copy, out), bands in cuts)
+
+
+def decode_estimate(
+    vae: VaeConfig, weights: Weights, frames: int, height: int, width: int, type_name: str, is_saved: bool = True
+) -> PhaseDemand:
+    """`is_saved` says that the frames are compressed as they come."""
+    tally, stages = _Tally(), vae.decoder_stages()
+    pixels = latent_pixels = height * width // vae.space_stride**2
+    count = (frames - 1) // vae.time_stride + 1
+    tally.convolve(pixels, count, vae.latent_channels, stages[0].channels, 0)
+    tally.middle(pixels, count, stages[0].channels)
+    waiting = 3 * height * width  # The last frame, and then what the coarser stages hold while a finer one runs.
+    for stage in stages:
+        tally.resnets(stage, pixels, count, waiting)
+        waiting += pixels * (stage.in_channels + stage.channels)
+        if stage.resamples_time and frames > 1:
+            tally.convolve(pixels, count, stage.channels, 2 * stage.channels, waiting, area=1)
+            waiting += 2 * pixels * stage.channels
+            count = 2 * count - 1
+        if stage.resampler:
+            pixels *= 4
+            tally.convolve(pixels, count, stage.channels, stage.out_channels, waiting, taps=1, area=4)
+    # The finished frame passes through float32 on its way to eight bits.
+    tally.convolve(pixels, count, stages[-1].channels, vae.pixel_channels, waiting + 15 * height * width)
+    tally.work += Work(spilled=3 * frames * height * width, saved_pixels=frames * height * width * is_saved)
+    return _demand("decode", tally, vae.decoder_shapes(), weights, latent_pixels, frames, type_name)
+
+
+def encode_estimate(
+    vae: VaeConfig, weights: Weights, frames: int, height: int, width: int, type_name: str, is_still: bool = False
+) -> PhaseDemand:
+    """`is_still` says that most frames are the same one."""
+    tally, stages = _Tally(), vae.encoder_stages()
+    pixels, count = height * width // vae.patch**2, frames
+    # Each stage keeps its last output, to skip a repeat, and one more for its convolution in time.
+    kept = sum(pixels * stage.channels // 4 ** (depth + 1) for depth, stage in enumerate(stages)) * 2 * (frames > 1)
+    waiting = kept + 4 * pixels * vae.pixel_channels
+    tally.convolve(pixels, count, vae.pixel_channels, stages[0].in_channels, waiting)
+    for stage in stages:
+        tally.resnets(stage, pixels, count, waiting)
+        waiting += pixels * stage.in_channels
+        if stage.resampler:
+            tally.convolve(
+                pixels, count, stage.channels, stage.channels // 4, waiting + pixels * stage.channels, taps=1
+            )
+            pixels //= 4
+        if stage.resamples_time:
+            count = (count + 1) // 2
+    tally.middle(pixels, count, stages[-1].channels, waiting)
+    tally.convolve(pixels, count, stages[-1].channels, 2 * vae.latent_channels, waiting)
+    if is_still:
+        tally.work *= min(1, STEADY_FRAMES / frames)
+    return _demand("encode", tally, vae.encoder_shapes(), weights, pixels, frames, type_name)
+
+
+def _demand(
+    name: str, tally: _Tally, shapes: dict[str, Shape], weights: Weights, latent_pixels: int, frames: int,
+    type_name: str,
+) -> PhaseDemand:  # fmt: skip
+    size = bytes_of(type_name, 1)
+    counts = [math.prod(shape) for shape in shapes.values()]
+    history, whole = tally.history * size, max(window + out for _, window, _, out in tally.turns) * size
+    # A convolution's weight is copied when it runs on a short window, and the middle attention needs room too.
+    scratch = max(counts) * size + scratch_bytes(tally.largest_frame, latent_pixels**2)
+    work = replace(tally.work, traffic=tally.work.traffic * size, plain_traffic=1.5 * tally.work.traffic * size)
+    is_clip_decode = name == "decode" and frames > 1
+    # It has reserved this much more after another phase than in an empty allocator.
+    unlucky = 2 * max(counts) * size * is_clip_decode
+    setups = []
+    for band in sorted({min(limit, whole) for limit in BAND_BYTES}, reverse=True):
+        passing = tally.peak(band // size) * size
+        peak = int(passing * (CLIP_HOLES if frames > 1 else PICTURE_HOLES[name])) + unlucky
+        yields = is_clip_decode and band <= SMALL_BAND_BYTES < whole
+        for step in range(SPILL_STEPS + 1 if history else 1):
+            spill = history * step // SPILL_STEPS
+            setups.append(
+                Setup(
+                    vram_bytes=history - spill + peak + scratch,
+                    settings={"band_bytes": band, "spill_bytes": spill},
+                    ram_bytes=spill and spill + 2 * tally.largest_history * size,
+                    slowdown=1 if band == whole else 1.05 + 4 * MIB / band,
+                    lean_bytes=history - spill + peak,
+                    yielding_bytes=int(passing * (CLIP_HOLES - CAPPED_HOLES)) if yields and not spill else 0,
+                    work=replace(work, spilled=work.spilled + 3 * spill * frames // 2),
+                )
+            )
+    enlarging = sum(math.prod(shape) for name, shape in shapes.items() if is_enlarging(name))
+    held = (sum(counts) + enlarging * 7 // 9) * size  # Their nine taps are held as sixteen.
+    stored = {name: weights[name].held_as(type_name) for name in shapes if name in weights}
+    source = source_of(stored) if stored else Source(held)
+    return PhaseDemand(name, tuple(setups), fixed_bytes=held, source=source, prelude_bytes=held + 4 * max(counts))

@@ -1,0 +1,1 @@
+"""The page's jobs: their database, the worker that runs them, and their history."""
