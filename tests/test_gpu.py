@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from backends.engine.kernels.attention import sdpa
 from backends.engine.sampling import solver
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import FIVE_B, I2V, SMALL, Recorder, Shoehorn, error
@@ -40,7 +41,7 @@ def test_quantizing_on_the_gpu_equals_the_cpu(shoehorn, on_gpu, ask, method):
 
 def test_float16_with_sliced_attention(shoehorn, on_gpu, ask, monkeypatch):
     expected = shoehorn.run(ask()).latents
-    monkeypatch.setattr(attention, "BACKENDS", {})
+    monkeypatch.setattr(sdpa, "BACKENDS", {})
     job = on_gpu.run(ask(), dtype="float16")
     assert set(job.result["plan"]["attention"].values()) == {"sliced"}
     assert error(job.latents, expected) < 0.02

@@ -1,4 +1,4 @@
-"""What a family's `reference.py` gives `compare`, and what those modules share. Only `load` and `generate` need torch."""
+"""What a family's `reference.py` gives `compare`. Only `load` and `generate` need torch."""
 
 import importlib
 import importlib.util

@@ -58,7 +58,7 @@ FolderOrHubId = Annotated[str, BeforeValidator(_folder_or_hub_id)]
 Whole = Annotated[int, BeforeValidator(_not_bool)]
 Number = Annotated[float, BeforeValidator(_not_bool)]
 AnyCase = BeforeValidator(_word)
-Speed = Literal["exact", "fast", "fastest"]
+Speed = Literal["exact", "fast", "fastest", "draft"]
 
 
 class Fields(BaseModel):

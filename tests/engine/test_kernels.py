@@ -115,7 +115,7 @@ def test_kernels_of_a_qwen_block(kernels, heads, width):
 
 
 def test_sliced_attention_equals_the_whole_score_matrix(monkeypatch):
-    monkeypatch.setattr(attention, "SCORE_BYTES", 8 * 50 * 7)
+    monkeypatch.setattr(sdpa, "SCORE_BYTES", 8 * 50 * 7)
     q, k, v = normal(30, 64), normal(50, 64), normal(51, 64)[:50]
     heads = [tensor.double().view(len(tensor), 2, 32).transpose(0, 1) for tensor in (q, k, v)]
     expected = ((heads[0] @ heads[1].mT / 32**0.5).softmax(-1) @ heads[2]).transpose(0, 1).flatten(1)

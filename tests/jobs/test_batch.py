@@ -23,7 +23,7 @@ from backends.jobs.batch.execution import Assignment
 from backends.jobs.batch.items import Item, folder_name, read_items
 from backends.jobs.batch.manifest import Manifest
 from backends.jobs.batch.ray_workers import ray_workers
-from backends.jobs.batch.workers import WorkerLost
+from backends.jobs.batch.workers import WorkerLost, WorkerUnavailable
 from backends.media.video import write_frames
 from tests.support.processes import APP, wait_until
 from tests.support.transfer import moving_blocks, save_frames, transfer_request
@@ -161,7 +161,7 @@ def test_an_item_that_keeps_killing_its_worker_fails_alone(tmp_path):
 
 def test_a_lane_that_is_gone_leaves_its_items_to_the_others(tmp_path):
     def refuse(*_):
-        raise WorkerLost("no GPU")
+        raise WorkerUnavailable("no GPU")
 
     gone = ScriptedWorker("gone", [])
     gone.call = refuse
@@ -264,7 +264,7 @@ def test_an_actor_that_cannot_start_loses_its_lane_and_says_why(ray_double):
     worker._actor = mock.Mock(__ray_ready__=mock.Mock())
     cause = "File x, line 1\n" * 50 + "No module named 'torch'"
     ray_double.get.side_effect = ray_double.exceptions.RayActorError(None, cause, actor_init_failed=True)
-    with pytest.raises(WorkerLost, match="No module named 'torch'"):
+    with pytest.raises(WorkerUnavailable, match="No module named 'torch'"):
         worker.call("run", None)
 
 

@@ -90,7 +90,7 @@ def try_with(shoehorn, monkeypatch):
 
     def run(*seconds):
         clock = iter(seconds)
-        monkeypatch.setattr(trial, "seconds_each", lambda _, work, __: (work(), next(clock))[1])
+        monkeypatch.setattr(autotune, "seconds_each", lambda _, work, __: (work(), next(clock))[1])
         return autotune.autotune_kernels(shoehorn.runner.engine, "float32", side=128)
 
     return run
@@ -191,7 +191,7 @@ def test_a_verdict_from_when_triton_worked_is_made_anew(shoehorn, monkeypatch):
         low_precision.LowPrecision(tried_with="torch"),
     )
     verdicts = iter([fused, plain])
-    monkeypatch.setattr(trial, "try_kernels", lambda *_: next(verdicts))
+    monkeypatch.setattr(autotune, "autotune_kernels", lambda *_: next(verdicts))
     Timings(shoehorn.home).autotune_kernels(runner.engine, runner.machine(options))
     assert [runner.machine(options, "fast").low_precision for _ in range(2)] == [plain, plain]
 
@@ -201,7 +201,7 @@ def test_a_verdict_is_kept_until_its_conditions_change(shoehorn, monkeypatch):
         nominal_machine(MemoryOptions(preset="12gb")),
         low_precision.LowPrecision(low_precision.KernelConfig("fp8", 2, 1.8), None, "Hm."),
     )
-    monkeypatch.setattr(trial, "try_kernels", lambda *_: verdict)
+    monkeypatch.setattr(autotune, "autotune_kernels", lambda *_: verdict)
     Timings(shoehorn.home).autotune_kernels(shoehorn.runner.engine, card)
     assert Timings(shoehorn.home).applied_to(card).low_precision == verdict
     assert not Timings(shoehorn.home).applied_to(replace(card, name="another")).low_precision.is_tried

@@ -72,7 +72,7 @@ class LowPrecision:
         """The part of it that a speed allows."""
         if speed == "exact":
             return LowPrecision()
-        return self if speed == "fastest" else replace(self, attention=None, attention_notice="")
+        return self if speed in ("fastest", "draft") else replace(self, attention=None, attention_notice="")
 
     def within(self, phase: Roundable | None) -> "LowPrecision":
         """The part of it that a phase uses."""

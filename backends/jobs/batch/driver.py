@@ -14,7 +14,7 @@ from backends.jobs.batch.execution import Assignment
 from backends.jobs.batch.items import Item
 from backends.jobs.batch.manifest import Manifest
 from backends.jobs.batch.ray_workers import ray_workers
-from backends.jobs.batch.workers import Worker, WorkerLost, local_workers
+from backends.jobs.batch.workers import Worker, WorkerLost, WorkerUnavailable, local_workers
 from backends.jobs.queue.database import MAX_CRASHES
 
 Say = Callable[[str], object]
@@ -95,7 +95,7 @@ class Driver:
                     preparing = helper.submit(_prepare, worker, ahead)
                 try:
                     is_fit = self._run(worker, item)
-                except WorkerLost as error:
+                except WorkerUnavailable as error:
                     self._put_back(item, f"{worker.name} is gone ({error}), so the others take its share.")
                     break
                 with self._lock:
@@ -126,7 +126,7 @@ class Driver:
         start = time.monotonic()
         try:
             outcome = worker.call("run", item)
-        except WorkerLost:
+        except WorkerUnavailable:
             raise
         except WorkerLost as error:
             if self._stopping.is_set():

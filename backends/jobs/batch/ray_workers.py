@@ -14,7 +14,7 @@ from typing import Any
 from backends.errors import BadInput, JobFailed
 from backends.jobs.batch.execution import Assignment, BatchWorker
 from backends.jobs.batch.items import Item
-from backends.jobs.batch.workers import Method, Worker, WorkerLost
+from backends.jobs.batch.workers import Method, Worker, WorkerLost, WorkerUnavailable
 
 ROOT = Path(__file__).resolve().parents[3]
 START_SECONDS = 600
@@ -92,12 +92,12 @@ class RayWorker:
             self._ray.get(actor.__ray_ready__.remote(), timeout=START_SECONDS)
             return self._ray.get(getattr(actor, method).remote(item))
         except errors.GetTimeoutError as error:
-            raise WorkerLost(f"it got no GPU within {START_SECONDS} s") from error
+            raise WorkerUnavailable(f"it got no GPU within {START_SECONDS} s") from error
         except (errors.RayError, ConnectionError) as error:
             # Another actor would fare no better, as on a machine that lacks a dependency.
             cannot_start = isinstance(error, errors.RuntimeEnvSetupError | errors.ActorUnschedulableError)
             is_hopeless = cannot_start or getattr(error, "actor_init_failed", False)
-            raise (WorkerLost if is_hopeless else WorkerLost)(_gist(error)) from error
+            raise (WorkerUnavailable if is_hopeless else WorkerLost)(_gist(error)) from error
 
     def stop(self) -> None:
         with suppress(self._ray.exceptions.RayError, ConnectionError):  # The cluster has gone, and the actor with it.

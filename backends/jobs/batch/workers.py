@@ -21,8 +21,8 @@ class WorkerLost(Exception):
     """A new one may take its place."""
 
 
-class WorkerLost(WorkerLost):
-    """No worker can be started in it, as when its machine has left the cluster."""
+class WorkerUnavailable(WorkerLost):
+    """It cannot be started again, as when its machine has left the cluster."""
 
 
 class Worker(Protocol):

@@ -30,9 +30,9 @@ IN_BLOCKS = {
     "mlp.layer1": "ff.net.0.proj", "mlp.layer2": "ff.net.2", "before_proj": "before_proj", "after_proj": "after_proj",
     **{f"adaln_modulation_{part}.{layer}": f"norm{number}.linear_{layer}"
        for number, part in enumerate(("self_attn", "cross_attn", "mlp"), 1) for layer in (1, 2)},
-    **{f"{part}.{theirs}": f"attn{number}.{reference}"
+    **{f"{part}.{theirs}": f"attn{number}.{ours}"
        for number, part in enumerate(("self_attn", "cross_attn"), 1)
-       for theirs, reference in (("q_proj", "to_q"), ("k_proj", "to_k"), ("v_proj", "to_v"), ("output_proj", "to_out.0"),
+       for theirs, ours in (("q_proj", "to_q"), ("k_proj", "to_k"), ("v_proj", "to_v"), ("output_proj", "to_out.0"),
                              ("q_norm", "norm_q"), ("k_norm", "norm_k"))},
 }  # fmt: skip
 

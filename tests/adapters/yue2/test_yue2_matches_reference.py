@@ -6,8 +6,9 @@ import pytest
 import soundfile
 import torch
 
-from backends.adapters.yue2 import writer
+from backends.adapters.yue2 import estimates, writer
 from backends.engine.devices.device import Device
+from backends.engine.kernels.attention import sdpa
 from backends.engine.sampling import solver
 from backends.errors import Cancelled
 from backends.jobs import runner
@@ -32,8 +33,8 @@ def noise_of(request, frames):
 )
 def test_a_greedy_song(shoehorn, ask, yue2, monkeypatch, cot, guidance, offload):
     monkeypatch.setattr(writer, "READING_TOKENS", 50)
-    monkeypatch.setattr(attention, "CAUSAL_QUERIES", 24)
-    monkeypatch.setattr(demand, "SPAN_TOKENS", 8)
+    monkeypatch.setattr(sdpa, "CAUSAL_QUERIES", 24)
+    monkeypatch.setattr(estimates, "SPAN_TOKENS", 8)
     request = ask(cot=cot, cfg_scale=guidance, abc_sampling=GREEDY, semantic_sampling=GREEDY)
     job = shoehorn.run(request, offload=offload, quantization="none", tight_phase=None if offload == "none" else "*")
     prompts, score, codes = written(shoehorn, request)
