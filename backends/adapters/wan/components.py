@@ -111,9 +111,9 @@ def find_components(request: WanRequest, context: Context) -> Components:
     else:
         text = Component(variant.text, catalogue.stand_ins(variant.text.shapes(), type_name))
     for expert in experts.values():
-        if expert.config.text_dim != text.config.width:
+        if expert.config.text_dim != text.config.hidden_size:
             raise BadInput(
-                f"{text.file.path if text.file else 'The default text encoder'} is {text.config.width} wide, but "
+                f"{text.file.path if text.file else 'The default text encoder'} is {text.config.hidden_size} wide, but "
                 f'the transformer needs {expert.config.text_dim}. Name its own in "files.text_encoder".'
             )
 

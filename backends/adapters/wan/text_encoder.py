@@ -15,7 +15,7 @@ from backends.engine.weights.stored import Weights
 
 
 def encode_prompts(phase: Phase, config: TextConfig, weights: Weights, prompts: Sequence[list[int]]) -> list[Tensor]:
-    """Each prompt's [tokens, width] on the host. The prompts share one pass over the weights."""
+    """Each prompt's [tokens, hidden_size] on the host. The prompts share one pass over the weights."""
     x = phase.rows(weights["shared.weight"], [token for ids in prompts for token in ids], torch.float32)
     lengths = [len(ids) for ids in prompts]
     buckets = [position_buckets(length, config).to(x.device) for length in lengths]
@@ -24,12 +24,12 @@ def encode_prompts(phase: Phase, config: TextConfig, weights: Weights, prompts: 
             x += _attention(block, _norm(block, "0", x, config), buckets, config)
             x += _feed_forward(block, _norm(block, "1", x, config), lengths)
             phase.report(done)
-    x = F.rms_norm(x, (config.width,), phase.tensor(weights["encoder.final_layer_norm.weight"]), config.eps)
+    x = F.rms_norm(x, (config.hidden_size,), phase.tensor(weights["encoder.final_layer_norm.weight"]), config.eps)
     return list(x.cpu().split(lengths))
 
 
 def _norm(block: Block, layer: str, x: Tensor, config: TextConfig) -> Tensor:
-    return F.rms_norm(x, (config.width,), block.tensor(f"{layer}.layer_norm.weight", x.dtype), config.eps)
+    return F.rms_norm(x, (config.hidden_size,), block.tensor(f"{layer}.layer_norm.weight", x.dtype), config.eps)
 
 
 def _linear(block: Block, name: str, x: Tensor, lengths: list[int]) -> Tensor:

@@ -42,17 +42,17 @@ class Variant:
         return self.needs_image or self.boundary is None
 
 
-_A14B = TransformerConfig(width=5120, ffn_dim=13824, layers=40, in_channels=16, out_channels=16)
-_5B = TransformerConfig(width=3072, ffn_dim=14336, layers=30, in_channels=48, out_channels=48)
+_A14B = TransformerConfig(hidden_size=5120, ffn_dim=13824, layers=40, in_channels=16, out_channels=16)
+_5B = TransformerConfig(hidden_size=3072, ffn_dim=14336, layers=30, in_channels=48, out_channels=48)
 _A14B_SIZES = ((1280, 720), (832, 480))
 STARTER = Variant(
     "starter", "Starter (tiny, moving shapes)",
     TransformerConfig(
-        width=192, ffn_dim=512, layers=6, in_channels=16, out_channels=16, head_dim=32, text_dim=64,
+        hidden_size=192, ffn_dim=512, layers=6, in_channels=16, out_channels=16, head_dim=32, text_dim=64,
         freq_dim=128,
     ),
     "starter's VAE", None, ((64, 64),), 17,
-    text=TextConfig(width=64, ffn_dim=128, layers=2, heads=4, head_dim=16, vocabulary=30),
+    text=TextConfig(hidden_size=64, ffn_dim=128, layers=2, heads=4, head_dim=16, vocabulary=30),
     folder=presets.FOLDER / "starter",
     example_prompts=(
         "a red circle moving left", "a blue square moving up", "a yellow triangle moving right",
