@@ -2,19 +2,34 @@
 
 import difflib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
+from backends.adapters.description import Shown, describe, described, holds_weights
 from backends.adapters.paths import folder_or_hub_id, locate
 from backends.errors import BadInput
 from backends.files import plain_text
 
 TAG_VERSION = 1
 MAX_SEED = 2**63 - 1
-
+RULES = {
+    "int_from_float": "It must be a whole number",
+    "int_parsing": "It must be a whole number",
+    "int_type": "It must be a whole number",
+    "float_parsing": "It must be a number",
+    "float_type": "It must be a number",
+    "finite_number": "It must be a finite number",
+    "greater_than": "It must be above {gt}",
+    "greater_than_equal": "It must be at least {ge}",
+    "less_than": "It must be below {lt}",
+    "less_than_equal": "It must be at most {le}",
+    "literal_error": "Use {expected}",
+    "string_type": "It must be text",
+}
+"""By pydantic's type of error."""
 
 Value = TypeVar("Value")
 
@@ -26,12 +41,14 @@ def given(value: Value | None) -> Value:
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the known word closest to a mistyped one, or else lists them."""
     known = list(known)
     close = difflib.get_close_matches(word.lower()[:200], known, n=1, cutoff=0.55)
     return f'Did you mean "{close[0]}"?' if close else f"Use one of: {', '.join(known)}."
 
 
 def base_of(info: ValidationInfo) -> Path:
+    """The folder that a request's relative paths start from."""
     return Path((info.context or {}).get("base", "."))
 
 
@@ -59,9 +76,17 @@ Whole = Annotated[int, BeforeValidator(_not_bool)]
 Number = Annotated[float, BeforeValidator(_not_bool)]
 AnyCase = BeforeValidator(_word)
 Speed = Literal["exact", "fast", "fastest", "draft"]
+SPEEDS = {
+    "exact": "Exact: the model as it was published",
+    "fast": "Fast: 8-bit arithmetic, nearly the same picture",
+    "fastest": "Fastest: also skips work, so details differ",
+    "draft": "Draft: a rough look, soonest",
+}
 
 
 class Fields(BaseModel):
+    """A checked JSON object. Messages name its fields in double quotes, which the page turns into their labels."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -82,28 +107,46 @@ class Fields(BaseModel):
 
     @classmethod
     def checked(cls, data: object, base: Path = Path()) -> Self:
+        """Raises `BadInput` for anything wrong. Relative paths start from `base`."""
         try:
             return cls.model_validate(data, context={"base": base})
         except ValidationError as error:
-            raise BadInput(" ".join(_explain(problem) for problem in error.errors()[:5])) from error
+            raise BadInput(" ".join(_explain(cls, problem) for problem in error.errors()[:5])) from error
 
     def inputs(self) -> list[Path]:
-        """The pictures, videos and other files that it reads, but not weights."""
-        values = [value for name, value in self if name != "files"]
-        nested = [path for value in values if isinstance(value, Fields) for path in value.inputs()]
-        return [value for value in values if isinstance(value, Path)] + nested
+        """The pictures, videos and other files that it reads, at any depth, but not weights."""
+        return [path for path, is_weights in _paths(self) if not is_weights]
+
+    def weight_files(self) -> list[Path]:
+        """The weights and LoRAs that it names by their paths, at any depth."""
+        return [path for path, is_weights in _paths(self) if is_weights]
+
+
+def _paths(value: object, is_weights: bool = False) -> Iterator[tuple[Path, bool]]:
+    if isinstance(value, Path):
+        yield value, is_weights
+    elif isinstance(value, Fields):
+        # Its own files come before those of its parts: stored keys depend on the order.
+        for name, inner in sorted(value, key=lambda pair: not isinstance(pair[1], Path)):
+            yield from _paths(inner, is_weights or holds_weights(type(value), name))
+    elif isinstance(value, list | tuple | dict):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _paths(inner, is_weights)
 
 
 class Request(Fields):
+    """What every model is asked for."""
+
     size_fields: ClassVar[str] = '"width", "height" or "frames"'
     """What to lower when a job does not fit."""
 
-    model: Annotated[str, AnyCase] = Field(title="Model")
-    checkpoint: FolderOrHubId | None = Field(
-        None, title="Checkpoint", description="A diffusers folder or a hub id. Empty: the default weights."
-    )
-    seed: Whole | None = Field(None, ge=0, le=MAX_SEED, title="Seed", description="Empty: a random one.")
-    speed: Annotated[Speed, AnyCase] = Field(default="exact", title="Speed")
+    model: Annotated[str, AnyCase, Shown("Model", "main")]
+    checkpoint: Annotated[
+        FolderOrHubId | None,
+        Shown("Checkpoint", "weights", "weights", help="A model's folder or its Hugging Face name."),
+    ] = None
+    seed: Annotated[Whole | None, Shown("Seed", "main", "seed")] = Field(default=None, ge=0, le=MAX_SEED)
+    speed: Annotated[Speed, AnyCase, Shown("Speed", "main", choices=SPEEDS)] = "exact"
 
     @property
     def used_speed(self) -> Speed:
@@ -121,7 +164,7 @@ class Request(Fields):
         return cls.checked(data, base)
 
 
-def _explain(problem: Any) -> str:
+def _explain(fields: type[Fields], problem: Any) -> str:
     name = ".".join(str(part) for part in problem["loc"])
     subject = f'The field "{name}"' if name else "The request"
     if problem["type"] == "missing":
@@ -132,5 +175,13 @@ def _explain(problem: Any) -> str:
     if problem["type"] == "string_too_long":
         length, limit = len(problem["input"]), problem["ctx"]["max_length"]
         return f"{subject} has {length} characters, over the limit of {limit}. Shorten it."
-    given = ascii(problem["input"])[:60] if isinstance(problem["input"], str | int | float) else "not valid"
-    return f"{subject} is {given}. {problem['msg']}."
+    value = ascii(problem["input"])[:60] if isinstance(problem["input"], str | int | float) else "not valid"
+    if problem["type"] == "string_pattern_mismatch":
+        rule = "".join(each.shown.help for each in described(describe(fields), name)[-1:])
+        return f"{subject} is {value}, which has characters that it cannot take. {rule}".strip()
+    if problem["type"] in RULES:
+        limits = {
+            key: f"{limit:.15g}" if isinstance(limit, float) else limit for key, limit in problem.get("ctx", {}).items()
+        }
+        return f"{subject} is {value}. {RULES[problem['type']].format(**limits)}."
+    return f"{subject} is {value}. {problem['msg']}."
