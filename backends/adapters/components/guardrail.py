@@ -7,21 +7,35 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub import constants
 from packaging.version import Version
 
+from backends.adapters.contract import Download, HubFolders
 from backends.engine.devices.torch_build import PYTORCH_INDEX
 from backends.engine.planning.demand import PhaseDemand, Setup, Source
+from backends.engine.planning.work import Work
 from backends.errors import BadInput, DeadEnd, JobFailed
 from backends.media.spool import Spool
 from backends.media.video import Frame
+from backends.threads import THREADS
 from backends.units import GIB
 
 VERSION = "0.3.2"
 PACKAGE = f"cosmos_guardrail=={VERSION}"
 WEIGHTS = "nvidia/Cosmos-1.0-Guardrail"
+DOWNLOADS = (
+    HubFolders(WEIGHTS, ("face_blur_filter/Resnet50_Final.pth", "blocklist/*"), 150_000_000),
+    HubFolders("Qwen/Qwen3Guard-Gen-0.6B", ("config.json", "*.safetensors", "*"), 1_520_000_000),
+)
+"""What the package reads. The sizes are estimates, from the networks' parameters."""
+FRAME_WORK = 31
+"""To search a pixel for faces, in pixels that a core compresses meanwhile: 3.6 core-seconds for a 720p frame."""
+START_WORK = 8e7
+"""In the same unit: about 10 seconds to start the checker."""
 SLICE_FRAMES = 8
 """The checker makes a float32 copy of all that it is given."""
 RAM_BYTES = 2 * GIB
@@ -49,6 +63,29 @@ def require_package(double: Callable[[], Any] | None, licence: str) -> None:
     with suppress(importlib.metadata.PackageNotFoundError):  # A copy of its source states no version.
         if Version(found := importlib.metadata.version("cosmos_guardrail")) < Version(VERSION):
             raise BadInput(f"The guardrail is on, but its version {found} is too old. {how_to_get()} {licence}")
+
+
+def downloads(find: Callable[[Download], Path | None], double: Callable[[], Any] | None = None) -> list[Download]:
+    """Its files that are still to be fetched. The package reads only the hub's cache, and no added folder."""
+    if double is not None:
+        return []
+    folders = {download: find(download) for download in DOWNLOADS}
+    return [each for each, folder in folders.items() if not (folder and folder.is_relative_to(constants.HF_HUB_CACHE))]
+
+
+def text_estimate() -> PhaseDemand:
+    """The phase "check_text"."""
+    return _estimate("check_text", Work(host_pixels=START_WORK))
+
+
+def frames_estimate(frames: int, height: int, width: int, calls: int = 1) -> PhaseDemand:
+    """The phase "check_frames", for this many frames in all, over this many calls of `check_frames`."""
+    searching = FRAME_WORK * frames * height * width / THREADS
+    return _estimate("check_frames", Work(host_pixels=searching + calls * START_WORK))
+
+
+def _estimate(name: str, work: Work) -> PhaseDemand:
+    return PhaseDemand(name, (Setup(vram_bytes=0, ram_bytes=RAM_BYTES, work=work),), source=Source(RAM_BYTES))
 
 
 def demand(name: str) -> PhaseDemand:
