@@ -4,6 +4,11 @@
 class BadInput(Exception):
     """A request or a file is wrong. The message names the cause and the fix."""
 
+    def __init__(self, *message: object, field: str | None = None) -> None:
+        super().__init__(*message)
+        self.field = field
+        """The request's field that is at fault, such as "loras.0.path", where one is."""
+
 
 class JobFailed(Exception):
     """A valid job could not finish, for a reason that the message explains to the user."""
