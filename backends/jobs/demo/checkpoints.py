@@ -27,7 +27,7 @@ def write_wan(folder: Path, variant: Variant) -> None:
     _write_video_parts(folder, variant.vae, "tokenizer")
     text = TextConfig(WIDTH, 2 * WIDTH, layers=2, heads=2, head_dim=HEAD_DIM, vocabulary=VOCABULARY)
     write_network(folder / "text_encoder", text.shapes(), {})
-    config = replace(variant.transformer, width=WIDTH, ffn_dim=2 * WIDTH, layers=LAYERS, text_dim=WIDTH)
+    config = replace(variant.transformer, hidden_size=WIDTH, ffn_dim=2 * WIDTH, layers=LAYERS, text_dim=WIDTH)
     for expert in variant.experts:
         write_network(folder / expert, config.shapes(), {"attention_head_dim": HEAD_DIM})
 
