@@ -39,7 +39,8 @@ def brightness(frame: Frame) -> float:
 def with_brightness(frame: Frame, target: float) -> Frame:
     """Through a gamma curve, so that nothing clips and black stays black."""
     counts = np.stack([np.bincount(frame[::2, ::2, channel].ravel(), minlength=256) for channel in range(3)])
-    shares, levels = LUMA @ counts / counts[0].sum(), np.arange(256) / 255
+    shares = LUMA @ counts / counts[0].sum()  # [256]: each level's part in the mean luma
+    levels = np.arange(256) / 255
     gammas = np.geomspace(1 / LARGEST_GAMMA, LARGEST_GAMMA, 1001)
     curves = levels ** gammas[:, None]
     best = curves[np.abs(curves @ shares - target).argmin()]
@@ -56,7 +57,8 @@ class Deflicker:
         height, width = frame.shape[:2]
         shrink = min(1.0, FLOW_WIDTH / max(width, height))
         small = resize(source, (max(1, round(width * shrink)), max(1, round(height * shrink))))
-        grey, blended = np.asarray(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), np.uint8), frame.astype(np.float32)
+        grey = np.asarray(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), np.uint8)
+        blended = frame.astype(np.float32)
         if self._last is not None:
             last_grey, last_frame = self._last
             flow = cv2.calcOpticalFlowFarneback(

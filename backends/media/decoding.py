@@ -16,8 +16,10 @@ import numpy as np
 from PIL import Image
 
 from backends.errors import BadInput
+from backends.media.ffmpeg import VIDEO_CONTAINERS, ffmpeg_path, only_files
 from backends.media.images import on_backdrop
-from backends.media.video import AAC, ONLY_MEDIA_FILES, Frame, ffmpeg_path
+from backends.media.sound import AAC, IN_STEP
+from backends.media.video import Frame
 from backends.units import MIB
 
 MAX_PIXELS = 40_000_000
@@ -58,7 +60,9 @@ class Stream:
             yield self.claimed_seconds, self.claimed_seconds * self.claimed_rate
             return
         with _running(self.path, ["-c", "copy", "-flush_packets", "0", "-f", "framecrc"]) as (pipe, _):
-            unit, first, count = 0.0, None, 0
+            unit = 0.0
+            first = None
+            count = 0
             for line in pipe:
                 if stated := re.match(rb"#tb 0: (\d+)/([1-9]\d*)", line):
                     unit = int(stated[1]) / int(stated[2])
@@ -69,17 +73,21 @@ class Stream:
                     count += 1
 
     def check_length(self) -> None:
+        """Refuses a video of too many frames, without decoding it."""
         with closing(self.lengths()) as lengths:
             for _, frames in lengths:
                 check_frames(self.path, frames)
 
     def frames(self, backdrop: str = "white", seek: Sequence[str] = (), count: int | None = None) -> Iterator[Frame]:
+        """Decodes them in order. `seek` is ffmpeg's arguments for where to start."""
         width, height = self.size
-        filters = [f"scale={width}:{height}", *[TONE_MAPPING.format(self.transfer)] * (self.transfer in HDR_TRANSFERS)]
+        filters = [f"scale={width}:{height}"]
+        if self.transfer in HDR_TRANSFERS:
+            filters.append(TONE_MAPPING.format(self.transfer))
         output = ["-vf", ",".join(filters), "-pix_fmt", "rgba" if self.has_alpha else "rgb24"]
         output += ["-frames:v", str(count)] if count else []
         with _running(self.path, [*output, "-f", "rawvideo"], seek) as (pipe, complaint):
-            frame_bytes = height * width * (3 + self.has_alpha)
+            frame_bytes = height * width * (4 if self.has_alpha else 3)
             while len(raw := pipe.read(frame_bytes)) == frame_bytes:
                 frame = np.frombuffer(raw, np.uint8).reshape(height, width, -1)
                 yield np.array(on_backdrop(Image.fromarray(frame), backdrop) if self.has_alpha else frame)
@@ -99,14 +107,15 @@ class Stream:
         check_frames(self.path, len(rows))
         if changed := next((number for number, row in enumerate(rows, 1) if row[2] != rows[0][2]), None):
             raise BadInput(f"{self.path} changes its size at frame {changed}. Re-encode it at one size.")
-        starts, seconds = sorted(int(row[0]) for row in rows), Fraction(unit[1])
+        starts = sorted(int(row[0]) for row in rows)
+        seconds = Fraction(unit[1])
         gaps = [later - earlier for earlier, later in itertools.pairwise(starts)]
         last = max(1, statistics.median(gaps[-9:] or [int(rows[0][1])]))
         return tuple(float(tick * seconds) for tick in (*starts, starts[-1] + last))
 
     def has_usable_sound(self) -> bool:
         """A moment of it is encoded as the result's will be, so that no job fails over it at the end."""
-        trial = [*_reading(self.path, "error"), "-map", "0:a:0", "-t", "0.1", *AAC, "-f", "null", "-"]
+        trial = [*_reading(self.path, "error"), "-map", "0:a:0", "-t", "0.1", "-af", IN_STEP, *AAC, "-f", "null", "-"]
         return self.lists_sound and subprocess.run(trial, capture_output=True).returncode == 0
 
 
@@ -121,6 +130,8 @@ def open_stream(path: Path) -> Stream:
 
 
 def stream_from(path: Path, log: str) -> Stream:
+    """What ffmpeg's log of the first frame says."""
+
     def found(pattern: str) -> tuple[str, ...]:
         match = re.search(pattern, log, re.MULTILINE)
         return match.groups() if match else ()
@@ -145,15 +156,18 @@ def stream_from(path: Path, log: str) -> Stream:
 
 
 def too_large(path: Path) -> BadInput:
+    """The refusal of frames over `MAX_PIXELS`."""
     return BadInput(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels a frame. Scale it down.")
 
 
 def check_size(path: Path, size: tuple[int, int]) -> None:
+    """Refuses frames over `MAX_PIXELS`."""
     if size[0] * size[1] > MAX_PIXELS:
         raise too_large(path)
 
 
 def check_frames(path: Path, count: float) -> None:
+    """Refuses more than `MAX_FRAMES`."""
     if count > MAX_FRAMES:
         raise BadInput(f"{path} is over the limit of {MAX_FRAMES:,} frames. Cut it into parts.")
 
@@ -164,7 +178,7 @@ def _damaged(path: Path, where: str, complaint: str) -> BadInput:
 
 def _reading(path: Path, level: str, seek: Sequence[str] = ()) -> list[str]:
     # Decoders count their padding as pixels.
-    source = (*ONLY_MEDIA_FILES, "-max_pixels", str(MAX_PIXELS * 11 // 10), *seek, "-i", f"file:{path}")
+    source = (*only_files(*VIDEO_CONTAINERS), "-max_pixels", str(MAX_PIXELS * 11 // 10), *seek, "-i", f"file:{path}")
     return [ffmpeg_path(), "-nostdin", "-hide_banner", "-nostats", "-v", level, *source]
 
 

@@ -31,7 +31,8 @@ VIDEO_SUFFIXES = (
     ".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".gif", ".apng", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg",
     ".wmv", ".flv", ".ogv", ".mxf", ".y4m", ".h264", ".h265", ".hevc",
 )  # fmt: skip
-MAX_FPS, FOLDER_FPS = 240, 16
+MAX_FPS = 240
+FOLDER_FPS = 16
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Footage:
 
     @property
     def rate(self) -> float | None:
+        """The mean number of frames a second. Pictures have none."""
         return len(self) / (self.times[-1] - self.times[0]) if self.times else None
 
     def resampled(self, fps: int, start: float, end: float | None) -> list[int]:
@@ -75,10 +77,12 @@ class Footage:
             )
             return
         with closing(self._all_frames()) as decoded:
-            frame, position = None, -1
+            frame = None
+            position = -1
             for index in indices:
                 if index > position:
-                    frame, position = next(itertools.islice(decoded, index - position - 1, None), None), index
+                    frame = next(itertools.islice(decoded, index - position - 1, None), None)
+                    position = index
                 if frame is None:
                     raise JobFailed(f"{self.path} changed while it was being read. Run the job again.")
                 yield frame.copy()
@@ -113,11 +117,13 @@ class Excerpt:
     limit: int
 
     def check_length(self, path: Path, seconds: float, rate: float) -> None:
+        """Refuses footage of this length and rate if the excerpt comes to too many frames."""
         if round((min(seconds, self.end or seconds) - self.start) * (self.fps or round(rate))) > self.limit:
             raise too_long(path, self.limit)
 
 
 def too_long(path: Path, limit: int) -> BadInput:
+    """The refusal of an excerpt of over `limit` frames."""
     return BadInput(f'{path} gives over {limit:,} frames. Use "start" and "end" to take a part.')
 
 

@@ -13,6 +13,7 @@ FILTERS = {"linear": cv2.INTER_LINEAR, "area": cv2.INTER_AREA, "nearest": cv2.IN
 
 
 def resize(frame: Frame, size: tuple[int, int], how: str = "smooth") -> Frame:
+    """To (width, height). `how` is a key of `FILTERS`, "lanczos", or "smooth" for area down and cubic up."""
     if frame.shape[1::-1] == size:
         return frame
     if how == "lanczos":
@@ -30,12 +31,14 @@ class Framing:
 
     @property
     def scaled(self) -> tuple[int, int]:
+        """The source's size once it covers the working size, or fits inside it."""
         scale = (min if self.pads else max)(self.size[0] / self.source[0], self.size[1] / self.source[1])
         return max(1, round(self.source[0] * scale)), max(1, round(self.source[1] * scale))
 
     def enter(self, frame: Frame, how: str = "smooth") -> Frame:
         """Padding mirrors the picture, because a model would take the edge of a black bar for an object."""
-        frame, margins = resize(frame, self.scaled, how), self._margins()
+        frame = resize(frame, self.scaled, how)
+        margins = self._margins()
         if self.pads:
             return np.pad(frame, (*margins, (0, 0)), "symmetric")
         return np.ascontiguousarray(_inside(frame, margins))

@@ -1,7 +1,9 @@
 """Pictures as people have them, in; PNG, out."""
 
 import io
+import struct
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -19,6 +21,8 @@ MAX_PROPORTION = 20
 READING_THREADS = 4
 """Few, since each holds a picture of any size."""
 PNG_ENDING = b"IEND\xaeB`\x82"
+PNG_HEADER_BYTES = 33
+"""The signature and the IHDR chunk."""
 COMMENT_KEY = "Comment"
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
 ANIMATED_FORMATS = ("PNG", "WEBP", "GIF", "AVIF")
@@ -49,7 +53,7 @@ def _checked_size(path: Path, _fingerprint: str) -> tuple[int, int]:
 
 
 def check_proportions(path: Path, size: tuple[int, int]) -> None:
-    """A sliver that is scaled to cover a frame would take gigabytes."""
+    """Refuses a sliver, which would take gigabytes when scaled to cover a frame."""
     if max(size) > MAX_PROPORTION * min(size):
         raise BadInput(f"{path} is {size[0]}x{size[1]}, over the limit of {MAX_PROPORTION} to 1. Crop it.")
 
@@ -57,11 +61,9 @@ def check_proportions(path: Path, size: tuple[int, int]) -> None:
 def load_image(path: Path, size: tuple[int, int], crop: bool) -> Image.Image:
     """RGB at `size`: scaled to cover it and cropped in the centre, or stretched."""
     picture = open_image(path)
-    return (
-        ImageOps.fit(picture, size, Image.Resampling.LANCZOS)
-        if crop
-        else picture.resize(size, Image.Resampling.LANCZOS)
-    )
+    if crop:
+        return ImageOps.fit(picture, size, Image.Resampling.LANCZOS)
+    return picture.resize(size, Image.Resampling.LANCZOS)
 
 
 def open_image(path: Path, backdrop: str = "white") -> Image.Image:
@@ -74,8 +76,10 @@ def animation_frames(path: Path, backdrop: str = "white") -> Iterator[tuple[Imag
     """Each with the seconds that it is shown for."""
     with _opened(path) as file:
         for frame in ImageSequence.Iterator(file):
-            picture, delay = _as_shown(frame, backdrop), frame.info.get("duration", 0)
-            yield picture, (delay if delay > 10 or (delay and file.format != "GIF") else UNSTATED_DELAY_MS) / 1000
+            picture = _as_shown(frame, backdrop)
+            delay = frame.info.get("duration", 0)
+            is_stated = delay > 10 or (delay and file.format != "GIF")
+            yield picture, (delay if is_stated else UNSTATED_DELAY_MS) / 1000
 
 
 def is_picture(path: Path) -> bool:
@@ -95,8 +99,9 @@ def picture_facts(path: Path) -> tuple[tuple[int, int], int]:
 
 
 def on_backdrop(picture: Image.Image, backdrop: str) -> Image.Image:
-    """What lies under a transparent pixel is arbitrary."""
-    flat, layer = Image.new("RGB", picture.size, backdrop), picture.convert("RGBA")
+    """The picture laid on a plain colour, since what is stored under a transparent pixel is arbitrary."""
+    flat = Image.new("RGB", picture.size, backdrop)
+    layer = picture.convert("RGBA")
     flat.paste(layer, mask=layer)
     return flat
 
@@ -134,7 +139,8 @@ def _in_8_bits(picture: Image.Image) -> Image.Image:
     """Pillow would clip deeper greys, not scale them."""
     if picture.mode[0] not in "IF":
         return picture
-    values, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
+    values = np.asarray(picture)
+    white = 1 if picture.mode == "F" else 65535
     if not -0.01 * white <= values.min() <= values.max() <= 1.01 * white:
         raise ValueError(f"its values run from {values.min():g} to {values.max():g}, where 0 to {white} is understood")
     levels = (values.clip(0, 1) * 255).round() if picture.mode == "F" else values.clip(0, white) >> 8
@@ -146,24 +152,36 @@ def _in_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
     if not profile or picture.mode not in ("RGB", "RGBA", "CMYK"):
         return picture
     with suppress(ImageCms.PyCMSError, OSError):  # Viewers ignore a damaged profile too.
-        own, mode = ImageCms.ImageCmsProfile(io.BytesIO(profile)), "RGBA" if picture.mode == "RGBA" else "RGB"
+        own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        mode = "RGBA" if picture.mode == "RGBA" else "RGB"
         if not ImageCms.getProfileDescription(own).startswith("sRGB"):
             return ImageCms.profileToProfile(picture, own, ImageCms.createProfile("sRGB"), outputMode=mode) or picture
     return picture
 
 
 def save_image(pixels: NDArray[np.uint8], path: Path, comment: str = "") -> Path:
+    """Writes a PNG, whole or not at all."""
     with replacing(path) as partial:
         write_png(pixels, partial, comment)
     return path
 
 
 def write_png(pixels: NDArray[np.uint8], path: Path, comment: str) -> None:
+    """Writes straight to `path`, for a folder that is published whole."""
     texts = PngImagePlugin.PngInfo()
     if comment:
         texts.add_text(COMMENT_KEY, comment)
     with path.open("wb") as file:
         Image.fromarray(pixels).save(file, "PNG", compress_level=3, pnginfo=texts)
+
+
+def with_comment(png: bytes, comment: str) -> bytes:
+    """A PNG file with an ASCII comment added, and its pixels not compressed again."""
+    if not comment:
+        return png
+    text = f"{COMMENT_KEY}\0{comment}".encode("ascii")
+    chunk = struct.pack(">I", len(text)) + b"tEXt" + text + struct.pack(">I", zlib.crc32(b"tEXt" + text))
+    return png[:PNG_HEADER_BYTES] + chunk + png[PNG_HEADER_BYTES:]
 
 
 def is_whole_png(path: Path) -> bool:

@@ -21,10 +21,13 @@ class Spool:
             self.append(array)
 
     def append(self, array: NDArray[Any]) -> None:
+        """Writes one more to the end."""
         with naming_full_disk(Path(tempfile.gettempdir())):
             self._file.write(np.ascontiguousarray(array).data)
             self._file.flush()
-        self.count, self._shape, self._dtype = self.count + 1, array.shape, array.dtype
+        self.count += 1
+        self._shape = array.shape
+        self._dtype = array.dtype
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         with self._file as file:

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from PIL import Image
 
+from backends.media.ffmpeg import ffmpeg_path, only_files
 from backends.media.images import COMMENT_KEY
-from backends.media.video import ffmpeg_path
 
-TAGGED_FILES = ("-protocol_whitelist", "file", "-format_whitelist", "mov,flac,mp3,wav")
+TAGGED_FILES = only_files("mov", "flac", "mp3", "wav")
 MAX_SECONDS = 30
 
 
 def read_comment(path: Path) -> str | None:
+    """Of a PNG, an MP4 or a sound file. None if it has none, or is of another kind."""
     try:
         with Image.open(path, formats=["PNG"]) as picture:
             return picture.info.get(COMMENT_KEY)

@@ -30,7 +30,8 @@ def _end_frames(path: Path, _fingerprint: str, count: int, end: str) -> list[Ima
     elif end == "first":
         frames = list(open_stream(path).frames(count=count))
     else:
-        stream, frames = open_stream(path), []
+        stream = open_stream(path)
+        frames = []
         with suppress(BadInput):  # Seeking spares a long video's decoding, but not every container can.
             frames = list(deque(stream.frames(seek=["-sseof", "-3"]), count))
         if len(frames) < count:

@@ -1,0 +1,118 @@
+"""A clip's frames on disk without loss, as the steps of a job hand them on, and their one final encode."""
+
+import itertools
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from backends.errors import BadInput, PlanOutdated
+from backends.files import make_folder, naming_full_disk, read_json_object, write_json
+from backends.media.images import is_whole_png, with_comment
+from backends.media.sound import Sound, extract_sound
+from backends.media.video import FRAMES_FOLDER, Frame, flush_frames, frame_path, pump, write_frames, write_png_folder
+from backends.threads import THREADS, mapped
+
+FORMAT_VERSION = 1
+MARKER = "complete.json"
+READING_THREADS = min(4, THREADS)
+
+
+class FrameStore:
+    """A folder of quickly compressed PNGs, and a marker once all are there. Its name must say what is in it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @property
+    def is_complete(self) -> bool:
+        return self._marked_count() is not None
+
+    def __len__(self) -> int:
+        """The frames that are whole, up to the first that is not."""
+        count = self._marked_count()
+        if count is not None:
+            return count
+        return next(index for index in itertools.count() if not is_whole_png(frame_path(self.folder, index)))
+
+    def fill(self, frames_from: Callable[[int], Iterable[Frame]]) -> None:
+        """Saves `frames_from(done)`, where `done` frames are left from an interrupted call. Then it is complete."""
+        if self.is_complete:
+            return
+        done = len(self)
+        with naming_full_disk(self.folder):
+            make_folder(self.folder)
+            added = pump(frames_from(done), lambda index, frame: self._write(done + index, frame), THREADS)
+            flush_frames(self.folder)
+            write_json(self.folder / MARKER, {"version": FORMAT_VERSION, "frames": done + added})
+
+    def frames(self, indices: Iterable[int] | None = None) -> Iterator[Frame]:
+        """All of them, or some in any order. A few are read ahead on other threads."""
+        return mapped(self.frame, range(len(self)) if indices is None else indices, READING_THREADS)
+
+    def frame(self, index: int) -> Frame:
+        """[height, width, 3] in RGB."""
+        pixels = None
+        with suppress(FileNotFoundError, cv2.error):
+            pixels = cv2.imdecode(np.fromfile(frame_path(self.folder, index), np.uint8), cv2.IMREAD_COLOR)
+        if pixels is None:
+            raise self._lost(index)
+        return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB), np.uint8)
+
+    def png(self, index: int) -> bytes:
+        """A frame's file as it is stored."""
+        if not is_whole_png(frame_path(self.folder, index)):
+            raise self._lost(index)
+        return frame_path(self.folder, index).read_bytes()
+
+    def remove(self) -> None:
+        """Deletes it, the marker first."""
+        (self.folder / MARKER).unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _write(self, index: int, frame: Frame) -> None:
+        # OpenCV's default is zlib's run-length mode, several times as fast as Pillow's.
+        _, encoded = cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+        frame_path(self.folder, index).write_bytes(encoded.data)
+
+    def _marked_count(self) -> int | None:
+        try:
+            marker = read_json_object(self.folder / MARKER)
+        except BadInput:
+            return None
+        count = marker.get("frames")
+        return count if marker.get("version") == FORMAT_VERSION and isinstance(count, int) else None
+
+    def _lost(self, index: int) -> PlanOutdated:
+        """Without its marker, the next try makes the frames again from the lost one on."""
+        (self.folder / MARKER).unlink(missing_ok=True)
+        return PlanOutdated(f"{frame_path(self.folder, index)} was removed or damaged. Run the job again.")
+
+
+def encode(
+    store: FrameStore,
+    out: Path,
+    video_format: str | None,
+    fps: float,
+    sound: Sound | None = None,
+    comment: str = "",
+    report: Callable[[float], None] = lambda _: None,
+) -> list[Path]:
+    """Writes the result into `out`, and returns its files with the main one first. PNGs are copied as they are."""
+    count = len(store)
+
+    def indices() -> Iterator[int]:
+        for index in range(count):
+            report(index / count)
+            yield index
+
+    def copy(index: int, path: Path) -> None:
+        path.write_bytes(with_comment(store.png(index), comment))
+
+    if video_format != "png":
+        return [write_frames(store.frames(indices()), out, video_format, fps, sound, comment=comment)]
+    folder = write_png_folder(indices(), copy, out / FRAMES_FOLDER)
+    return [folder, extract_sound(sound, out / "sound.wav")] if sound else [folder]
