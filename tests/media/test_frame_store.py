@@ -22,7 +22,8 @@ def store(tmp_path):
 
 
 def test_frames_come_back_as_they_went_in_and_in_any_order(store):
-    assert store.is_complete and len(store) == 12
+    assert store.is_complete
+    assert len(store) == 12
     assert np.array_equal(list(store.frames()), FRAMES)
     assert np.array_equal(list(store.frames([7, 0, 7])), FRAMES[[7, 0, 7]])
 
@@ -36,13 +37,15 @@ def test_an_interrupted_store_asks_only_for_what_is_not_whole(tmp_path):
 
     with pytest.raises(Cancelled):
         store.fill(interrupted)
-    assert not store.is_complete and len(store) == 7
+    assert not store.is_complete
+    assert len(store) == 7
     torn = store.folder / "00005.png"
     torn.write_bytes(torn.read_bytes()[:-20])
     asked = []
     store.fill(lambda done: asked.append(done) or FRAMES[done:])
     store.fill(lambda done: asked.append(done))
-    assert asked == [5] and np.array_equal(list(store.frames()), FRAMES)
+    assert asked == [5]
+    assert np.array_equal(list(store.frames()), FRAMES)
 
 
 @pytest.mark.parametrize("read", [FrameStore.frame, FrameStore.png])
@@ -52,7 +55,8 @@ def test_a_lost_frame_is_made_again(store, read, left):
     path.unlink() if left is None else path.write_bytes(path.read_bytes()[:left])
     with pytest.raises(PlanOutdated):
         read(store, 4)
-    assert not store.is_complete and len(store) == 4
+    assert not store.is_complete
+    assert len(store) == 4
 
 
 def test_the_final_pngs_are_the_stored_pixels_with_the_comment_and_the_sound_beside_them(store, tmp_path):
