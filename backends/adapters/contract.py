@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from backends.adapters.reductions import Ladder, fewer_frames, smaller_sizes
 from backends.adapters.request import Request
 from backends.engine.planning.demand import PhaseDemand
 
@@ -20,6 +21,8 @@ class HubFile:
     name: str
     nbytes: int = 0
     revision: str = "main"
+    is_optional: bool = field(default=False, compare=False, repr=False)
+    """The job can do without it, and is prepared again if it cannot be fetched."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Context:
     """Where a download already lies on this machine."""
     guardrail: Callable[[], Any] | None = None
     """Makes a stand-in for `cosmos_guardrail.CosmosSafetyChecker`. Only Python code can pass one."""
+    can_fetch: Callable[[Download], bool] = lambda _: True
+    """False where the hub is known to be out of reach."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class Output:
     """Called only if they are to be saved, since a long video's are not kept in RAM."""
     notices: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
-    """Further keys of `result.json`."""
+    """Further keys of `result.json`. A file under `out` is given as a `Path`."""
 
 
 class Task(Protocol):
@@ -85,6 +90,30 @@ class Task(Protocol):
 
 
 @dataclass(frozen=True)
+class Result:
+    """A finished job, as something to go on from."""
+
+    request: Mapping[str, Any]
+    """With its defaults filled in."""
+    path: Path
+    """Its main output."""
+    kind: Literal["image", "video", "sound"]
+    prompt: str
+    preset: Mapping[str, Any] = field(default_factory=dict)
+    """The fields that the user's preset gives the tab that the follow-up opens, its `model` among them."""
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """A job that a family can make of any family's result."""
+
+    label: str
+    tab: str
+    request: Callable[[Result], dict[str, Any] | None]
+    """The new request's fields. None if it cannot take this result."""
+
+
+@dataclass(frozen=True)
 class Adapter:
     models: Mapping[str, str]
     """Labels by the request's `model`."""
@@ -104,3 +133,13 @@ class Adapter:
     """The maker's own request files name no model. One that has this field is meant for this adapter's first."""
     work_ahead: Callable[[Task], None] | None = None
     """Caches what the CPU can make of a task while the GPU is busy with another."""
+    tab: str = "video"
+    """The page's tab that offers its models, and the table of a preset that holds their defaults."""
+    preset_fields: tuple[str, ...] = ()
+    """What a preset may set beside `model`. None may be a path or a text, so that a preset is safe to share."""
+    phase_labels: Mapping[str, str] = field(default_factory=dict)
+    """Words for the phases that only this family has."""
+    sizes: Ladder = smaller_sizes
+    lengths: Ladder = fewer_frames
+    """Both are tried for a job that does not fit."""
+    follow_ups: tuple[FollowUp, ...] = ()

@@ -1,6 +1,7 @@
 """Wan 2.2: text or images to an image or a video."""
 
 from backends.adapters.contract import Adapter
+from backends.adapters.wan.follow_ups import FOLLOW_UPS
 from backends.adapters.wan.request import WanRequest
 from backends.adapters.wan.settings import form_defaults
 from backends.adapters.wan.task import prepare
@@ -17,4 +18,7 @@ ADAPTER = Adapter(
     },
     hub_ids=tuple(f"Wan-AI/Wan2.2-{name}-Diffusers" for name in ("TI2V-5B", "T2V-A14B", "I2V-A14B")),
     defaults=form_defaults,
+    preset_fields=("recipe", "width", "height", "frames", "steps"),
+    phase_labels={"denoise_high": "Denoising, high noise", "denoise_low": "Denoising, low noise"},
+    follow_ups=FOLLOW_UPS,
 )

@@ -47,7 +47,7 @@ def denoise_estimate(
     steps, branches, values = len(passes), max(passes, default=1), tokens * PATCH**2 * config.out_channels
     weights = held_for_compute(weights, type_name)
     blocks = transformer_blocks(weights, config.layers)
-    width, size = config.width, bytes_of(type_name, 1)
+    hidden_size, size = config.hidden_size, bytes_of(type_name, 1)
 
     def expanded(chosen: Sequence[Weight]) -> int:
         # A weight with a delta passes through float32, one weight at a time.
@@ -61,26 +61,36 @@ def denoise_estimate(
     patches = tokens * PATCH**2 * (config.in_channels * size + config.out_channels * (2 * size + 4))
     steady = (
         held_bytes(ends) + expanded(list(ends.values())) + patches
-        + 2 * tokens * width * size  # Keys and values.
+        + 2 * tokens * hidden_size * size  # Keys and values.
         + 4 * tokens * config.head_dim  # Rotary angles.
-        + (branches + 2) * TEXT_TOKENS * width * size  # The prompts, and their keys and values.
+        + (branches + 2) * TEXT_TOKENS * hidden_size * size  # The prompts, and their keys and values.
     )  # fmt: skip
     one_pass = _layer_work(config, tokens, size) * config.layers + low_rank_work(held, tokens, size)
     work = one_pass * sum(passes) + solver_work(values, steps)
-    ram = 16 * 4 * tokens * PATCH**2 * config.in_channels + 4 * 14 * width * steps + reuse_bytes(values, 0 in passes)
+    ram = (
+        16 * 4 * tokens * PATCH**2 * config.in_channels
+        + 4 * 14 * hidden_size * steps
+        + reuse_bytes(values, 0 in passes)
+    )
     sweep = expansion_work(held) + Work(launches=LAUNCHES_PER_BLOCK * config.layers)
 
     setups = []
     for together in sorted({branches, 1}, reverse=True):
-        sweeps, states = sum(-(-count // together) for count in passes), together * tokens * width * size
+        sweeps, states = sum(-(-count // together) for count in passes), together * tokens * hidden_size * size
         for chunk in chunk_sizes(tokens):
             scratch = scratch_bytes(packed, chunk * max(tokens, TEXT_TOKENS)) + 4 * tokens * config.head_dim
-            stage = max(max(attention) + 2 * chunk * width * size, feeding + chunk * (width + config.ffn_dim) * size)
-            rounded = max(4 * width * width, config.ffn_dim * (2 * width + chunk))
+            stage = max(
+                max(attention) + 2 * chunk * hidden_size * size, feeding + chunk * (hidden_size + config.ffn_dim) * size
+            )
+            rounded = max(4 * hidden_size * hidden_size, config.ffn_dim * (2 * hidden_size + chunk))
             launches = LAUNCHES_PER_CHUNK * -(-tokens // chunk) * config.layers * sum(passes)
             setups.append(
                 Setup(
-                    steady + states + scratch + max(*attention, feeding) + chunk * (4 * width + config.ffn_dim) * size,
+                    steady
+                    + states
+                    + scratch
+                    + max(*attention, feeding)
+                    + chunk * (4 * hidden_size + config.ffn_dim) * size,
                     settings={"chunk_tokens": chunk, "branches_together": together},
                     ram_bytes=ram,
                     sweeps=sweeps,
@@ -96,16 +106,16 @@ def denoise_estimate(
     stem = [weight for key, weight in weights.items() if key.startswith("condition_embedder.")]
     prelude = max(held_bytes({"": weight}) + expanded([weight]) for weight in stem)
     prelude += scratch_bytes(max(weight.count for weight in stem), 0)
-    prelude += 4 * TEXT_TOKENS * branches * (config.text_dim + 2 * width) + 4 * 16 * width * (steps + 1)
+    prelude += 4 * TEXT_TOKENS * branches * (config.text_dim + 2 * hidden_size) + 4 * 16 * hidden_size * (steps + 1)
     block_bytes = tuple(map(held_bytes, blocks))
     return PhaseDemand(name, tuple(setups), block_bytes, source=source_of(weights), prelude_bytes=prelude)
 
 
 def _layer_work(config: TransformerConfig, tokens: int, size: int) -> Work:
-    width, traffic = config.width, tokens * (24 * config.width + 2 * config.ffn_dim) * size
+    hidden_size, traffic = config.hidden_size, tokens * (24 * config.hidden_size + 2 * config.ffn_dim) * size
     return Work(
-        products=tokens * width * (12 * width + 4 * config.ffn_dim) + 4 * TEXT_TOKENS * width**2,
-        attention=4 * tokens * width * (tokens + TEXT_TOKENS),
+        products=tokens * hidden_size * (12 * hidden_size + 4 * config.ffn_dim) + 4 * TEXT_TOKENS * hidden_size**2,
+        attention=4 * tokens * hidden_size * (tokens + TEXT_TOKENS),
         traffic=traffic,
         plain_traffic=2.2 * traffic,
     )
@@ -117,9 +127,9 @@ def text_estimate(config: TextConfig, weights: Weights, prompts: Sequence[str]) 
     largest, inner = max(weight.count for weight in blocks[0].values()), config.heads * config.head_dim
     lengths = [len(prompt.encode(errors="replace")) + 2 for prompt in prompts]
     most, typical = ([min(length // share, TEXT_TOKENS) for length in lengths] for share in (1, 4))
-    attention = config.width * inner + 3 * config.heads * max(most) ** 2 + 4 * sum(most) * inner
+    attention = config.hidden_size * inner + 3 * config.heads * max(most) ** 2 + 4 * sum(most) * inner
     feeding = largest + 2 * sum(most) * config.ffn_dim
-    lean = 4 * (max(attention, feeding) + 3 * sum(most) * config.width) + 16 * max(most) ** 2
+    lean = 4 * (max(attention, feeding) + 3 * sum(most) * config.hidden_size) + 16 * max(most) ** 2
     held = [weight for block in blocks for weight in block.values()]
     work = Work(float32=2 * sum(typical) * sum(weight.count for weight in held), launches=60 * len(blocks))
     setup = Setup(2 * lean + scratch_bytes(largest, 0), lean_bytes=lean, work=work + expansion_work(held) * 2)
