@@ -1,15 +1,19 @@
 """A page that others can reach: its login, its API, and the fence around its paths."""
 
+import json
 import re
 import urllib.error
 import urllib.request
 from pathlib import Path
 
+import httpx
+import numpy as np
 import pytest
 from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
 from PIL import Image
 from playwright.sync_api import expect
+from safetensors.numpy import save_file
 
 from backends.adapters.wan.variants import STARTER
 from backends.engine.planning.options import MemoryOptions
@@ -67,15 +71,25 @@ def test_the_api_plans_submits_follows_cancels_and_fetches(shared_server, login,
     request = ask(image=handle_file(pictures["image"]), frames=5, steps=1)
     with pytest.raises(AppError, match='"checkpoint" is not open to a shared page'):
         client.predict(request, api_name="/submit")
-    ModelStore(Home(shared_server.home).models).add(Path(request["checkpoint"]))
+    (lora := tmp_path / "loras/ink.safetensors").parent.mkdir()
+    hidden_size = json.loads(Path(request["checkpoint"], "transformer/config.json").read_text())
+    hidden_size = hidden_size["num_attention_heads"] * hidden_size["attention_head_dim"]
+    pair = {"lora_A": np.ones((2, hidden_size), "float32"), "lora_B": np.ones((hidden_size, 2), "float32")}
+    save_file({f"diffusion_model.blocks.0.self_attn.q.{name}.weight": each for name, each in pair.items()}, lora)
+    for folder in (Path(request["checkpoint"]), lora.parent):
+        ModelStore(Home(shared_server.home).models).add(folder)
+    request["loras"] = [{"path": str(lora)}]
     plan = client.predict(request, {"offload": "disk"}, api_name="/plan")
-    assert (plan["fits"], plan["offload"]) == (True, "disk")
+    assert (plan["fits"], plan["offload"], plan["request"]["loras"][0]["path"]) == (True, "disk", str(lora))
 
     job, unwanted = (client.predict(request, api_name="/submit") for _ in range(2))
     assert client.predict(unwanted, api_name="/cancel")["status"] == "cancelled"
     wait_until(lambda: client.predict(job, api_name="/status")["status"] == "done")
     result, files = client.predict(job, api_name="/result")
     assert (result["outputs"], [Image.open(file).size for file in files]) == (["frames"], [(96, 64)] * 5)
+    assert result["request"]["loras"][0]["path"] == str(lora)
+    address = f"{shared_server.address}gradio_api/file={lora}"
+    assert httpx.get(address, cookies=client.cookies, trust_env=False).status_code == 403
     refusals = [
         ((unwanted,), "/result", "is cancelled"), ((99,), "/status", "no job 99"), (([],), "/plan", "one JSON object"),
         ((request, {"device": "cpu"}), "/plan", 'unknown field "device"'),

@@ -52,6 +52,15 @@ def _refusing(endpoint: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def ask_clients_to_trust_marks(page: gr.Blocks) -> None:
+    """Call it once the page is launched.
+
+    gradio_client downloads every object with a "path", such as a LoRA in a request, unless the server names this
+    version of its protocol. Then it downloads only what is marked as a file. The messages are the same in both.
+    """
+    page.config["protocol"] = "sse_v2.1"
+
+
 def add_endpoints(studio: Studio) -> None:
     def parsed(fields: Any, memory: Any) -> tuple[Json, MemoryOptions]:
         if not isinstance(fields, dict):

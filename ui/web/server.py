@@ -23,6 +23,7 @@ def serve(studio: Studio, access: Access, port: int | None, open_browser: bool) 
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     os.environ["GRADIO_TEMP_DIR"] = str(home.uploads)
     with Supervisor(home, studio.queue, studio.options.device):
+        from ui.web.api import ask_clients_to_trust_marks
         from ui.web.page import STYLE, THEME, build_page
         from ui.web.tabs.music import NOTATION_SCRIPT
 
@@ -36,6 +37,7 @@ def serve(studio: Studio, access: Access, port: int | None, open_browser: bool) 
             )  # fmt: skip
         except OSError as error:
             raise BadInput(f"Port {port or 7860} is in use. Choose another with --port.") from error
+        ask_clients_to_trust_marks(page)
         opening = f"Shoehorn is at http://{HOST}:{page.server_port}/ (Ctrl+C stops it). Results go to {home.outputs}"
         print("\n".join([opening, *access.announcement(shared_address)]), file=sys.stderr, flush=True)
         _wait_for_stop()
