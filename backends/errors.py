@@ -22,5 +22,9 @@ class PlanOutdated(JobFailed):
     """A kept file that the plan counted on is gone or damaged. A new plan makes it again."""
 
 
+class SourceChanged(JobFailed):
+    """A file that the job reads was replaced while it ran."""
+
+
 class Cancelled(Exception):
     """The user stopped the job."""

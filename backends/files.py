@@ -1,4 +1,4 @@
-"""Reading text and JSON as people save it, and writing files whole or not at all."""
+"""Reading text and JSON as people save it, writing files whole or not at all, and telling when one has changed."""
 
 import errno
 import hashlib
@@ -8,8 +8,9 @@ import shutil
 import time
 import uuid
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,27 @@ PARTIAL_FILES = f".{'[0-9a-f]' * 8}.*"
 """A pattern for the names that `hidden_beside` gives."""
 FILE_IN_USE = (5, 32, 33)
 """Windows' error codes while a virus scanner, an indexer or a reader has a file open."""
+BINARY_MARKS = {
+    b"MThd\0": "a MIDI file",
+    b"fLaC": "a FLAC recording",
+    b"OggS\0": "an Ogg recording",
+    b"ID3\3": "an MP3 recording",
+    b"ID3\4": "an MP3 recording",
+    b"\x89PNG": "a picture",
+    b"\xff\xd8\xff": "a picture",
+    b"PK\3\4": "an archive or an office document",
+    b"%PDF-": "a PDF",
+}
+"""The first bytes of files that people give in place of text, and that no other encoding would mend."""
 RENAME_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 1.0, 2.0)
+
+_reads: ContextVar[set[Path] | None] = ContextVar("reads", default=None)
+_before_rename: ContextVar[Callable[[], None] | None] = ContextVar("before_rename", default=None)
 
 
 class DiskFull(OSError, JobFailed):
+    """Names the file that did not fit."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
 
@@ -32,7 +50,36 @@ class DiskFull(OSError, JobFailed):
         return f"The disk is full, so {self.filename} could not be written. Free some space and run the job again."
 
 
+@contextmanager
+def noting_reads() -> Iterator[set[Path]]:
+    """Gathers each path that this thread reads or fingerprints in the block. An inner block keeps its own."""
+    paths: set[Path] = set()
+    token = _reads.set(paths)
+    try:
+        yield paths
+    finally:
+        _reads.reset(token)
+
+
+def note_reads(paths: Iterable[Path]) -> None:
+    """Adds to what `noting_reads` gathers."""
+    if (noted := _reads.get()) is not None:
+        noted.update(paths)
+
+
+@contextmanager
+def checking_before_rename(check: Callable[[], None]) -> Iterator[None]:
+    """In the block, no file that this thread has written takes its name if `check` raises."""
+    token = _before_rename.set(check)
+    try:
+        yield
+    finally:
+        _before_rename.reset(token)
+
+
 def read_bytes(path: Path, limit_bytes: int) -> bytes:
+    """A whole file, unless it is over the limit."""
+    note_reads([path])
     try:
         with path.open("rb") as file:
             is_over = os.fstat(file.fileno()).st_size > limit_bytes
@@ -46,7 +93,11 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
 
 def read_text(path: Path, limit_bytes: int) -> str:
     """UTF-8, UTF-16 or UTF-32, with any line ending."""
-    raw, not_text = read_bytes(path, limit_bytes), BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    raw = read_bytes(path, limit_bytes)
+    if raw.startswith(tuple(BINARY_MARKS)):
+        kind = next(kind for mark, kind in BINARY_MARKS.items() if raw.startswith(mark))
+        raise BadInput(f"{path} is {kind}, where a text file is needed. Check the path.")
+    not_text = BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.")
     try:
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
@@ -74,7 +125,9 @@ def parse_json(text: str, subject: object, allows_nan: bool = True) -> Any:
     except ValueError as error:
         hint = " Write paths with / or \\\\." if "escape" in str(error) else ""
         at = getattr(error, "pos", None)
-        near = "" if at is None else f", at {text[at : at + 20]!r}" if text[at:].strip() else ", where it ends"
+        near = ""
+        if at is not None:
+            near = f", at {text[at : at + 20]!r}" if text[at:].strip() else ", where it ends"
         raise BadInput(f"{subject} is not valid JSON: {error}{near}. Correct or replace it.{hint}") from error
     level = [value]
     for _ in range(MAX_JSON_DEPTH + 1):
@@ -98,6 +151,7 @@ def _no_nan(word: str) -> None:
 
 
 def read_json_object(path: Path, limit_bytes: int = 16 * MIB) -> dict[str, Any]:
+    """A file that holds one JSON object."""
     value = parse_json(read_text(path, limit_bytes), path)
     if not isinstance(value, dict):
         raise BadInput(f"{path} must hold one JSON object, written {{...}}.")
@@ -106,6 +160,7 @@ def read_json_object(path: Path, limit_bytes: int = 16 * MIB) -> dict[str, Any]:
 
 @contextmanager
 def naming_full_disk(path: Path) -> Iterator[None]:
+    """Turns the system's error for a full disk into `DiskFull`."""
     try:
         yield
     except DiskFull:
@@ -133,10 +188,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def hidden_beside(path: Path) -> Path:
+    """A new name in the same folder, for a file that is not whole yet."""
     return path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
 
 
 def make_folder(folder: Path) -> None:
+    """With its parents, so that all of them outlast a power cut."""
     missing = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     for each in missing:
@@ -144,6 +201,7 @@ def make_folder(folder: Path) -> None:
 
 
 def flush_file(path: Path) -> None:
+    """Waits until the file's bytes are on the disk."""
     with path.open("r+b") as file:  # Windows flushes only what is open for writing.
         try:
             os.fsync(file.fileno())
@@ -153,6 +211,7 @@ def flush_file(path: Path) -> None:
 
 
 def flush_folder(folder: Path) -> None:
+    """Waits until the folder's names are on the disk, where the system can say."""
     with suppress(OSError):  # Windows cannot open a folder.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -163,6 +222,8 @@ def flush_folder(folder: Path) -> None:
 
 def rename(source: Path, target: Path) -> None:
     """Waits a few seconds if Windows says that either is in use."""
+    if check := _before_rename.get():
+        check()
     for pause in (*RENAME_PAUSES, None):
         try:
             os.replace(source, target)
@@ -177,6 +238,7 @@ def rename(source: Path, target: Path) -> None:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Whole or not at all, and indented for people to read."""
     with replacing(path) as partial:
         partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
 
@@ -188,12 +250,15 @@ def digest(*values: object) -> str:
 
 def fingerprint(paths: Iterable[Path]) -> str:
     """Changes when any of the files, or of a folder's files, is replaced, without reading gigabytes."""
-    files = (file for path in set(paths) for file in (_visible_files(path) if path.is_dir() else [path]))
+    named = set(paths)
+    note_reads(named)
+    files = (file for path in named for file in (visible_files(path) if path.is_dir() else [path]))
     stats = ((str(path.resolve()), path.stat()) for path in sorted(files))
     return digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
 
 
-def _visible_files(folder: Path) -> Iterator[Path]:
+def visible_files(folder: Path) -> Iterator[Path]:
+    """Those that lie in the folder itself and are not hidden."""
     return filter(Path.is_file, folder.glob("[!.]*"))
 
 

@@ -1,4 +1,4 @@
-"""Paths as people type them, and the fence that keeps a remote visitor's inside a few folders."""
+"""Paths as people type them, and the allowlist that keeps a remote visitor's inside a few folders."""
 
 import errno
 import os
@@ -15,6 +15,8 @@ MAX_PATH_CHARACTERS = 4096
 
 @dataclass(frozen=True)
 class PathAllowlist:
+    """The folders and hub ids that a request may name."""
+
     folders: Sequence[Path]
     hub_ids: Collection[str]
 
@@ -26,7 +28,7 @@ class PathAllowlist:
         )
 
 
-_allowlist: ContextVar[PathAllowlist | None] = ContextVar("fence", default=None)
+_allowlist: ContextVar[PathAllowlist | None] = ContextVar("allowlist", default=None)
 
 
 @contextmanager
@@ -41,7 +43,8 @@ def restricted_to(allowlist: PathAllowlist | None) -> Iterator[None]:
 
 def locate(text: str, base: Path) -> Path:
     """A path as someone typed or pasted it, made absolute."""
-    text, allowlist = text.strip().strip('"'), _allowlist.get()
+    text = text.strip().strip('"')
+    allowlist = _allowlist.get()
     if not text or "\0" in text or len(text) > MAX_PATH_CHARACTERS:
         raise ValueError("is not a path")
     if re.search(r"[\b\f\n\r\t]", text):
@@ -92,7 +95,8 @@ def folder_or_hub_id(text: str, base: Path) -> str:
     """An absolute path, or a hub id as it was given."""
     if allowlist := _allowlist.get():
         return text.strip() if text.strip() in allowlist.hub_ids else str(locate(text, base))
-    path, parts = locate(text, base), text.strip().split("/")
+    path = locate(text, base)
+    parts = text.strip().split("/")
     may_be_hub_id = len(parts) == 2 and all(part[:1].isalnum() and part.isascii() and " " not in part for part in parts)
     is_local = os.path.exists(path) or os.path.isdir(path.parent) or ":" in text
     return text.strip() if may_be_hub_id and not is_local else str(path)

@@ -20,7 +20,8 @@ class NotSaved(OSError):
 
     def __init__(self, error: OSError, path: Path, tensors: Mapping[str, Tensor]) -> None:
         super().__init__(error.errno, error.strerror, str(path))
-        self.path, self.tensors = path, tensors
+        self.path = path
+        self.tensors = tensors
 
 
 def save_state(path: Path, tensors: Mapping[str, Tensor]) -> None:

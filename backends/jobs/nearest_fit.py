@@ -1,24 +1,25 @@
 """The smallest change that makes a job fit: first its memory settings, then its size or its length."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from backends.adapters.transfer.settings import SIZES, TIME_STRIDE
+from backends.adapters import adapter_for
+from backends.adapters.reductions import Ladder
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.plan import Plan
 from backends.errors import BadInput
 from backends.jobs.planning import FIXES, PlannedJob
 
-SIDE_STEP, LEAST_SIDE, LEAST_FRAMES = 32, 192, 17
-MINUTES_STEP = 0.25
 Fields = Mapping[str, Any]
 Planner = Callable[[dict[str, Any], MemoryOptions], Plan]
 
 
 @dataclass(frozen=True)
 class Fix:
+    """Changes to a job's memory settings and to its request."""
+
     memory: Fields = field(default_factory=dict)
     fields: Fields = field(default_factory=dict)
     """A field set to None is to be left out."""
@@ -27,7 +28,8 @@ class Fix:
     """The share of the job's area times length that is left."""
 
     def __add__(self, other: "Fix") -> "Fix":
-        memory, fields = {**self.memory, **other.memory}, {**self.fields, **other.fields}
+        memory = {**self.memory, **other.memory}
+        fields = {**self.fields, **other.fields}
         return Fix(memory, fields, self.words + other.words, self.kept * other.kept)
 
     @property
@@ -55,7 +57,9 @@ def nearest_fit(job: PlannedJob, fields: Fields, options: MemoryOptions, plan: P
         return base + ladder[bisect_left(ladder, True, hi=len(ladder) - 1, key=lambda rung: fits(base + rung))]
 
     filled = {**fields, **job.task.request.model_dump(exclude_none=True)}
-    sizes, lengths = list(_sizes(filled)), list(_lengths(filled))
+    adapter = adapter_for(job.task.request.model)
+    sizes = _fixes(adapter.sizes, filled)
+    lengths = _fixes(adapter.lengths, filled)
     bases = {base.words: base for base in (_memory(changes, options) for changes in FIXES.values())}
     for base in bases.values():
         found = [fix for ladder in (lengths, sizes) if (fix := first(ladder, base))]
@@ -69,34 +73,8 @@ def _memory(changes: Fields, options: MemoryOptions) -> Fix:
     return Fix(changed, words=tuple(f"{name} {value}" for name, value in changed.items()))
 
 
-def _sizes(request: Fields) -> Iterator[Fix]:
-    if "width" not in request:
-        return
-    width, height = request["width"], request["height"]
-    if "resolution" in request:
-        areas = {name: wide[0] * wide[1] for name, (wide, *_) in SIZES.items()}
-        for name in sorted(areas, key=lambda name: -areas[name]):
-            if areas[name] < width * height:
-                fields = {"resolution": name, "width": None, "height": None}
-                yield Fix(fields=fields, words=(f"resolution {name}",), kept=areas[name] / (width * height))
-        return
-    longer = max(width, height)
-    for side in range((longer - 1) // SIDE_STEP * SIDE_STEP, 0, -SIDE_STEP):
-        new = [round(each * side / longer / SIDE_STEP) * SIDE_STEP for each in (width, height)]
-        if min(new) >= LEAST_SIDE and new[0] <= width and new[1] <= height:
-            fields = {"width": new[0], "height": new[1]}
-            yield Fix(fields=fields, words=(f"{new[0]}x{new[1]}",), kept=new[0] * new[1] / (width * height))
-
-
-def _lengths(request: Fields) -> Iterator[Fix]:
-    for name, words in (("frames", "{} frames"), ("chunk_frames", "chunks of {} frames")):
-        least = max(LEAST_FRAMES, request.get("overlap", 0) + 1)
-        for frames in range(request.get(name, 0) - TIME_STRIDE, least - 1, -TIME_STRIDE):
-            yield Fix(fields={name: frames}, words=(words.format(frames),), kept=frames / request[name])
-    longest = float(request.get("max_minutes", 0))
-    for step in range(-int(-longest // MINUTES_STEP) - 1, 0, -1):
-        minutes = step * MINUTES_STEP
-        yield Fix(fields={"max_minutes": minutes}, words=(f"at most {minutes:g} minutes",), kept=minutes / longest)
+def _fixes(ladder: Ladder, request: Fields) -> list[Fix]:
+    return [Fix(fields=rung.fields, words=(rung.words,), kept=rung.kept) for rung in ladder(request)]
 
 
 def _both(sizes: Sequence[Fix], lengths: Sequence[Fix]) -> list[Fix]:

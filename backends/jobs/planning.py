@@ -1,13 +1,16 @@
 """Checks a request and plans it. Nothing here loads a weight."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import constants
+
 from backends.adapters import adapter_for, parse_request
-from backends.adapters.contract import Context, Task
+from backends.adapters.chain import SCOPE_MARK
+from backends.adapters.contract import Context, Download, Task
 from backends.adapters.request import Request
 from backends.engine.devices.survey import survey
 from backends.engine.planning.duration import corrected
@@ -16,13 +19,14 @@ from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.plan import Plan
 from backends.engine.planning.planner import Demands, make_plan
 from backends.errors import BadInput
-from backends.files import read_json_object
+from backends.files import note_reads, noting_reads, read_json_object
 from backends.store.home import Home
 from backends.store.model_store import ModelStore
 from backends.store.timings import Timings
 from backends.units import MIB, gib
 
 MAX_REQUEST_BYTES = MIB
+VARY = "vary"
 FIXES = {
     "set offload to auto": {"offload": "auto"},
     "set offload and quantization to auto": {"offload": "auto", "quantization": "auto"},
@@ -31,6 +35,8 @@ FIXES = {
 
 @dataclass(frozen=True)
 class PlannedJob:
+    """A task with its plan, whether or not that fits."""
+
     task: Task
     plan: Plan
     notices: tuple[str, ...]
@@ -42,6 +48,7 @@ class PlannedJob:
     """The key of `FIXES` that would make it fit."""
 
     def require_runnable(self) -> None:
+        """Refuses a job that does not fit, or needs something that is not installed."""
         self.task.require_tools()
         if self.problem:
             raise BadInput(self.problem)
@@ -51,6 +58,7 @@ class PlannedJob:
         return sum(download.nbytes for download in self.task.downloads)
 
     def to_json(self) -> dict[str, Any]:
+        """As `plan --json` prints it."""
         return self.plan.to_json() | {
             "problem": self.problem,
             "download_gib": gib(self.download_bytes),
@@ -60,7 +68,18 @@ class PlannedJob:
 
 
 def read_request(path: Path, overrides: Mapping[str, Any] | None = None) -> Request:
-    return parse_request(overlaid(read_json_object(path, MAX_REQUEST_BYTES), overrides or {}), path.absolute().parent)
+    """A request's file, with paths relative to it."""
+    fields = overlaid(read_json_object(path, MAX_REQUEST_BYTES), overrides or {})
+    return parse_single(fields, path.absolute().parent)
+
+
+def parse_single(fields: dict[str, Any], base: Path) -> Request:
+    """As `parse_request`, with advice for a batch's template that is given as one job."""
+    if any(name.strip().lower() == VARY for name in fields):
+        raise BadInput(
+            f'"{VARY}" makes many jobs of one request. Give the file to `batch`, or leave it out.', field=VARY
+        )
+    return parse_request(fields, base)
 
 
 def overlaid(fields: Any, overrides: Any, depth: int = 3) -> Any:
@@ -72,10 +91,31 @@ def overlaid(fields: Any, overrides: Any, depth: int = 3) -> Any:
     return fields | {name: overlaid(fields.get(name), value, depth - 1) for name, value in named}
 
 
-def prepare(request: Request, options: MemoryOptions, home: Home, guardrail: Callable[[], Any] | None = None) -> Task:
-    return adapter_for(request.model).prepare(
-        request, Context(home.cache, options.wanted_quantization, ModelStore(home.models).find, guardrail)
-    )
+def prepare(
+    request: Request,
+    options: MemoryOptions,
+    home: Home,
+    guardrail: Callable[[], Any] | None = None,
+    unreachable: Collection[str] = (),
+) -> Task:
+    """Checks the request and its files' headers, and fills in its defaults.
+
+    The task does without any optional download from the `unreachable` repositories.
+    """
+    store = ModelStore(home.models)
+
+    def find(download: Download) -> Path | None:
+        with noting_reads():  # What the store reads on its way shapes no result.
+            path = store.find(download)
+        if path and path.is_file():
+            note_reads([path])
+        return path
+
+    def can_fetch(download: Download) -> bool:
+        return not constants.HF_HUB_OFFLINE and download.repo not in unreachable
+
+    context = Context(home.cache, options.wanted_quantization, find, guardrail, can_fetch=can_fetch)
+    return adapter_for(request.model).prepare(request, context)
 
 
 def machine_to_plan_for(options: MemoryOptions, home: Home) -> Machine:
@@ -90,22 +130,31 @@ def machine_to_plan_for(options: MemoryOptions, home: Home) -> Machine:
     return Timings(home).applied_to(this_machine(card, options))
 
 
+def unscoped(phase: str) -> str:
+    """A phase's own name: "decode" for "shot 2/decode"."""
+    return phase.rpartition(SCOPE_MARK)[2]
+
+
 def plan_with(task: Task, machine: Machine, offload: str, quantization: str) -> Plan:
+    """A bare plan, for searches and tables."""
     machine = machine.at(task.request.used_speed)
     return make_plan(lambda method: task.demands(method, machine.dtype), machine, offload, quantization)
 
 
 def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJob:
-    request, machine = task.request, machine.at(task.request.used_speed)
-    wanted, demands = options.wanted_quantization, cache(lambda method: task.demands(method, machine.dtype))
+    """The plan under the user's options, corrected by past jobs, with its notices and what would make it fit."""
+    request = task.request
+    machine = machine.at(request.used_speed)
+    wanted = options.wanted_quantization
+    demands = cache(lambda method: task.demands(method, machine.dtype))
     plan = make_plan(demands, machine, options.wanted_offload, wanted)
     decoding = _decoding_notices(demands, plan, machine)  # Its ratios need both sides uncorrected.
     counted = {phase.name: phase.seconds for phase in plan.phases}
-    past = {name: machine.past.get(past_name(request.model, request.speed, name), ()) for name in counted}
+    past = {name: machine.past.get(past_name(request.model, request.speed, unscoped(name)), ()) for name in counted}
     phases = tuple(replace(phase, seconds=corrected(phase.seconds, past[phase.name])) for phase in plan.phases)
     weights = task.lossy(plan.quantization)
-    rounding = machine.low_precision.lossy([phase.roundable for phase in phases if phase.roundable])
-    plan = replace(plan, phases=phases, lossy=(*weights, *rounding))
+    low_precision = machine.low_precision.lossy([phase.roundable for phase in phases if phase.roundable])
+    plan = replace(plan, phases=phases, lossy=(*weights, *low_precision))
     notices = [*machine.notices, *machine.low_precision.notices, *task.notices]
     if plan.quantization != "none" and wanted == "auto":
         notices.append(f"Weights are quantized to {plan.quantization}: unquantized they would not fit, or would crawl.")
@@ -122,7 +171,7 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
 
 
 def _slower_speed(demands: Demands, machine: Machine, offload: str, quantization: str) -> str | None:
-    """Rounded copies take memory, so a job may fit without them."""
+    """Quantized copies take memory, so a job may fit without them."""
     for speed in ("fast", "exact"):
         slower = machine.at(speed)
         if slower != machine and make_plan(demands, slower, offload, quantization).fits:
@@ -155,18 +204,14 @@ def _decoding_notices(demands: Demands, plan: Plan, machine: Machine) -> list[st
 def _explain(task: Task, plan: Plan, fix: str | None) -> str:
     if plan.vram_bytes > plan.budget_bytes:
         phase = max(plan.phases, key=lambda phase: phase.vram_bytes)
-        needs, has, flag = (
-            f"{gib(phase.vram_bytes):.2f} GiB of device memory",
-            plan.budget_bytes,
-            "the budget (--budget)",
-        )
+        needs = f"{gib(phase.vram_bytes):.2f} GiB of device memory"
+        has = plan.budget_bytes
+        flag = "the budget (--budget)"
     else:
         phase = max(plan.phases, key=lambda phase: phase.ram_bytes)
-        needs, has, flag = (
-            f"{gib(phase.ram_bytes):.2f} GiB of system RAM",
-            plan.ram_budget_bytes,
-            "the RAM budget (--ram-budget)",
-        )
+        needs = f"{gib(phase.ram_bytes):.2f} GiB of system RAM"
+        has = plan.ram_budget_bytes
+        flag = "the RAM budget (--ram-budget)"
     fix = fix or f"lower {task.request.size_fields}, or free some memory and raise {flag}"
     return (
         f"This job does not fit: with offload {plan.offload}, its {phase.name} phase needs {needs}, "

@@ -10,7 +10,7 @@ from backends.engine.planning.demand import PhaseDemand
 from backends.engine.planning.machine import Machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.plan import PhasePlan
-from backends.jobs.planning import PlannedJob, plan_task
+from backends.jobs.planning import PlannedJob, plan_task, unscoped
 from backends.jobs.resume import Choices
 from backends.units import gib
 
@@ -22,17 +22,22 @@ PLACING_SETTINGS = ("spill_bytes", "table_on_card", "branches_together")
 
 @dataclass(frozen=True)
 class Shortage:
+    """A memory that ran out, and the phase as it was planned then."""
+
     memory: Memory
     phase: PhasePlan
 
     def size_of(self, phase: PhasePlan) -> int:
+        """What a phase takes of the memory that ran out."""
         return phase.vram_bytes if self.memory == "card" else phase.ram_bytes
 
     def is_no_smaller_than(self, earlier: "Shortage") -> bool:
+        """Whether stepping down after the earlier one gained nothing."""
         is_alike = (self.memory, self.phase.name) == (earlier.memory, earlier.phase.name)
         return is_alike and self.size_of(self.phase) >= self.size_of(earlier.phase)
 
     def reduced(self, machine: Machine) -> Machine:
+        """The machine to plan the phase for next."""
         limit = int(STEP_DOWN * self.size_of(self.phase))
         if self.memory == "card":
             return replace(machine, budget_bytes=min(machine.budget_bytes, limit))
@@ -43,6 +48,7 @@ class Shortage:
         return f"The {'card' if self.memory == 'card' else 'system'} ran out of memory in the {self.phase.name} phase"
 
     def notice(self, job: PlannedJob) -> str:
+        """What happened, and how the job went on."""
         sizes = [gib(self.size_of(phase)) for phase in job.plan.phases if phase.name == self.phase.name]
         before = gib(self.size_of(self.phase))
         how = "".join(f", in {size:g} GiB where it had {before:g}" for size in sizes if size < before)
@@ -62,7 +68,9 @@ def plan_again(
     options = replace(options, offload=job.plan.offload)
 
     def settled(phase: PhasePlan) -> PhasePlan:
-        own, limits = [shortage for shortage in shortages if shortage.phase.name == phase.name], machine
+        # What one shot ran out in, the later ones would too.
+        own = [shortage for shortage in shortages if unscoped(shortage.phase.name) == unscoped(phase.name)]
+        limits = machine
         for shortage in own:
             limits = shortage.reduced(limits)
         if own:
@@ -82,7 +90,8 @@ class _AsBefore:
     """A task that offers each phase only the setups that round as its earlier one did."""
 
     def __init__(self, task: Task, settings: Mapping[str, Mapping[str, int]]) -> None:
-        self._task, self._settings = task, settings
+        self._task = task
+        self._settings = settings
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._task, name)

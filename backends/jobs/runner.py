@@ -1,14 +1,15 @@
-"""Runs one job from its request to `result.json`. The command line and the worker both come through here."""
+"""Runs one job from its request to `result.json`. The Python API, batches and the page's worker all come here."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from backends.adapters.contract import Output
+from backends.adapters.contract import Download, HubFile, Output
 from backends.adapters.request import Request
 from backends.engine.devices.device import open_device
 from backends.engine.devices.ram import PeakMeter
@@ -21,66 +22,98 @@ from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Listener, Progress
 from backends.engine.runtime import Engine, Run
 from backends.engine.savepoint import NotSaved, save_state, save_tensors
-from backends.errors import BadInput, DeadEnd, JobFailed, PlanOutdated
-from backends.files import DiskFull, naming_full_disk, write_json
-from backends.jobs.planning import PlannedJob, plan_task, prepare
+from backends.errors import BadInput, DeadEnd, JobFailed, PlanOutdated, SourceChanged
+from backends.files import DiskFull, naming_full_disk
+from backends.jobs.output_folder import holding
+from backends.jobs.planning import PlannedJob, plan_task
+from backends.jobs.publishing import publish, publish_record
 from backends.jobs.replanning import Shortage, plan_again
-from backends.jobs.resume import Resume, remove_abandoned_files
+from backends.jobs.results import RESULT_FILE, RESULT_VERSION, check_output_folder, claims_of_result
+from backends.jobs.resume import Resume, remove_abandoned_files, remove_state
+from backends.jobs.sources import Sources, Watch, prepare_with_sources
 from backends.store import hub
 from backends.store.home import Home
 from backends.store.timings import Timings
 from backends.units import gib
 
-RESULT_VERSION = 1
-RESULT_FILE = "result.json"
+__all__ = ["RESULT_FILE", "Runner"]
+
+LATENTS_FILE = "latents.safetensors"
 MAX_OUTDATED_PLANS = 4
 PATIENCE_SECONDS = 60
 """How long a job waits for another program to give back the least memory that it can run in."""
 GOING_ON = "Run the job again: it goes on from where it stopped."
 
 
+@dataclass
+class _Attempts:
+    """One job's tries, each under a plan of its own."""
+
+    resume: Resume
+    options: MemoryOptions
+    listener: Listener
+    runs: list[Run] = field(default_factory=list)
+    shortages: list[Shortage] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Unsaved:
+    """A state that a full disk refused."""
+
+    place: Path
+    """Relative to the hidden folder, which the queue moves to the job's next number."""
+    tensors: Mapping[str, torch.Tensor]
+    sources: Sources
+
+
 class Runner:
+    """Holds one device's engine, and runs one job at a time on it."""
+
     def __init__(self, home: Home, device: str | None = None, guardrail: Callable[[], Any] | None = None) -> None:
-        self._home, self._guardrail, self._timings = home, guardrail, Timings(home)
+        home.require_writable()
+        self._home = home
+        self._guardrail = guardrail
+        self._timings = Timings(home)
+        self._unsaved: _Unsaved | None = None
         self.engine = Engine(open_device(device), home.cache)
         self.planned_bytes = 0
-        self._unsaved: dict[Path, Mapping[str, torch.Tensor]] = {}
-        """The last state that a full disk refused, by its place in the job's resume folder."""
+        self.sources = Sources({})
+        """The files that shaped the latest job."""
+        self._model_sources = self.sources
         if device is None and not self.engine.device.is_gpu and (notice := mismatch_notice(installed_build())):
             self.engine.notices.append(notice)
 
     def run(
         self, request: Request, options: MemoryOptions, out: Path, listener: Listener, save_latents: bool = False
     ) -> dict[str, Any]:
+        """Plans, downloads and runs the job, or goes on with it. Returns what it wrote to `result.json` in `out`."""
+        out = Path(os.path.abspath(out))
+        check_output_folder(out, request)
         remove_abandoned_files(self._home.cache)
-        resume = Resume(out, request)
-        try:
-            job, runs = self._first_plan(resume, options, listener), list[Run]()
-            with PeakMeter(lambda: self.engine.uploader.pinned_bytes) as ram:
-                job, output = self._persist(job, runs, resume, options, listener)
-            files = list(output.files)
-            if save_latents and (latents := output.latents()):
-                files.append(out / "latents.safetensors")
-                save_tensors(files[-1], latents)
-            result = self._result(job, runs, [path.relative_to(out).as_posix() for path in files], ram.peak_bytes)
-            notices = [*job.notices, *self.engine.notices, *resume.notices, *output.notices]
-            result |= {"warnings": notices, **output.facts}
-            write_json(out / RESULT_FILE, result)
-        except DeadEnd:
-            resume.forget_seed()
-            raise
-        except OSError as error:
-            if isinstance(error, NotSaved):
-                self._unsaved = {error.path.relative_to(resume.folder): error.tensors}
-            with naming_full_disk(error.filename or out):
+        with holding(out) as folder:
+            resume = Resume(folder, request)
+            attempts = _Attempts(resume, options, listener)
+            try:
+                job, result = self._make(attempts, save_latents)
+            except DeadEnd:
+                resume.forget_seed()
                 raise
-        resume.finish()
-        if len(runs) == 1 and not resume.has_begun:
-            self._timings.learn(self.machine(options), job.task.request, job.counted_seconds, runs[0].seconds)
+            except SourceChanged:
+                resume.forget_state()  # Its last steps may have read the new file at the old one's offsets.
+                self.engine.drop()
+                raise
+            except OSError as error:
+                if isinstance(error, NotSaved):
+                    self._unsaved = _Unsaved(error.path.relative_to(folder.hidden), error.tensors, self.sources)
+                with naming_full_disk(error.filename or out):
+                    raise
+            remove_state(folder)
+        if len(attempts.runs) == 1 and not resume.has_begun:
+            self._timings.learn(self.machine(options), job.task.request, job.counted_seconds, attempts.runs[0].seconds)
         return result
 
     def machine(self, options: MemoryOptions, speed: str = "exact", listener: Listener | None = None) -> Machine:
-        """As it is now. The first call on a card calibrates it, and the first for a lossy speed tries its kernels."""
+        """As it is now. The first call on a card calibrates it, and the first for a lossy speed autotunes it."""
         machine = this_machine(self.engine.device.card(), options)
         if self._timings.wants_calibration(machine):
             self.engine.drop()
@@ -90,8 +123,8 @@ class Runner:
                 if not short_of(error):  # On a card that is too full, the nominal speeds serve until next time.
                     raise
         machine = self._timings.applied_to(machine)
-        holds = machine.low_precision.is_tried and machine.low_precision.tried_with in (None, self.engine.kernels.name)
-        if speed == "exact" or holds:
+        tuned = machine.low_precision
+        if speed == "exact" or (tuned.is_tried and tuned.tried_with in (None, self.engine.kernels.name)):
             return machine
         if listener:
             listener.progress(Progress("trial"))
@@ -105,86 +138,107 @@ class Runner:
             machine, low_precision=LowPrecision(products_notice="The card was too full to try its 8-bit kernels.")
         )
 
-    def _first_plan(self, resume: Resume, options: MemoryOptions, listener: Listener) -> PlannedJob:
-        job = self._plan(resume, options, listener)
+    def _make(self, attempts: _Attempts, save_latents: bool) -> tuple[PlannedJob, dict[str, Any]]:
+        folder = attempts.resume.out
+        if self._model_sources.first_changed():
+            self.engine.drop()  # The weights that are kept may hold a LoRA's old scale.
+        job, self.sources = self._first_plan(attempts)
+        self._model_sources = self.sources.without(job.task.request.inputs())
+        attempts.listener = watch = Watch(self.sources, attempts.listener)
+        with watch.guarding():
+            with PeakMeter(lambda: self.engine.uploader.pinned_bytes) as ram:
+                job, output = self._persist(job, attempts)
+            files = list(output.files)
+            if save_latents and (latents := output.latents()):
+                files.append(folder.staging / LATENTS_FILE)
+                save_tensors(files[-1], latents)
+
+        published = publish(folder, claims_of_result(folder.path), self.sources.paths)
+        notices = [*job.notices, *self.engine.notices, *attempts.resume.notices, *output.notices, *published.notices]
+        result = self._result(job, attempts.runs, published.relative(files), ram.peak_bytes)
+        result |= {"warnings": notices, **published.relative(output.facts), "sha256": published.hashes}
+        publish_record(folder, RESULT_FILE, result)
+        return job, result
+
+    def _first_plan(self, attempts: _Attempts) -> tuple[PlannedJob, Sources]:
+        job, sources = self._plan(attempts)
         job.require_runnable()
         while downloads := job.task.downloads:  # One file can show that another is needed, such as a tokenizer.
-            hub.fetch(downloads, listener)
-            job = self._plan(resume, options, listener)
+            _fetch(downloads, attempts)
+            job, sources = self._plan(attempts)
             job.require_runnable()
             if set(job.task.downloads) & set(downloads):
                 raise JobFailed(f"{downloads[0].repo} is still incomplete after downloading. Run the job again.")
-        return job
+        return job, sources
 
-    def _plan(
-        self, resume: Resume, options: MemoryOptions, listener: Listener, shortages: Sequence[Shortage] = ()
-    ) -> PlannedJob:
-        task = prepare(resume.request, options, self._home, self._guardrail)
-        machine = self.machine(options, task.request.used_speed, listener)
+    def _plan(self, attempts: _Attempts) -> tuple[PlannedJob, Sources]:
+        options = attempts.options
+        resume = attempts.resume
+        task, sources = prepare_with_sources(resume.request, options, self._home, self._guardrail, resume.unreachable)
+        machine = self.machine(options, task.request.used_speed, attempts.listener)
         machine = replace(machine, held=self.engine.held(task.weights_key(), machine.dtype))
         if choices := resume.choices(options.wanted_quantization, machine.dtype):
-            return plan_again(task, options, machine, choices, shortages)
-        return plan_task(task, options, machine)
+            return plan_again(task, options, machine, choices, attempts.shortages), sources
+        return plan_task(task, options, machine), sources
 
-    def _persist(
-        self, job: PlannedJob, runs: list[Run], resume: Resume, options: MemoryOptions, listener: Listener
-    ) -> tuple[PlannedJob, Output]:
-        """Runs the job, and again under a new plan for as long as that may help. Each try is added to `runs`."""
-        shortages: list[Shortage] = []
+    def _persist(self, job: PlannedJob, attempts: _Attempts) -> tuple[PlannedJob, Output]:
+        """Runs the job, and again under a new plan for as long as that may help."""
         while True:
-            scratch, shortage = self._begin(job, resume, options), None
+            scratch = self._begin(job, attempts)
+            staging = attempts.resume.out.empty_staging()
+            shortage = None
             try:
-                with self.engine.run(job.plan, listener, job.task.weights_key()) as run:
-                    runs.append(run)
-                    run.remark = "after running out of memory" * bool(shortages)
-                    return job, job.task.run(run, resume.folder.parent, scratch)
+                with self.engine.run(job.plan, attempts.listener, job.task.weights_key()) as run:
+                    attempts.runs.append(run)
+                    if attempts.shortages:
+                        run.remark = "after running out of memory"
+                    return job, job.task.run(run, staging, scratch)
             except PlanOutdated:
-                if len(runs) - len(shortages) > MAX_OUTDATED_PLANS:
+                if len(attempts.runs) - len(attempts.shortages) > MAX_OUTDATED_PLANS:
                     raise
             except Exception as error:
                 if not (memory := short_of(error)):
                     raise
-                shortage = Shortage(memory, runs[-1].latest_phase)
-                if any(map(shortage.is_no_smaller_than, shortages)):
+                shortage = Shortage(memory, attempts.runs[-1].latest_phase)
+                if any(map(shortage.is_no_smaller_than, attempts.shortages)):
                     if isinstance(error, JobFailed):
                         raise
                     raise JobFailed(
                         f"{shortage.cause}, even at its smallest. Lower {job.task.request.size_fields}, or close "
                         f"other programs. {GOING_ON}"
                     ) from error
-                shortages.append(shortage)
+                attempts.shortages.append(shortage)
             self.engine.drop()  # Only now is the error gone, and with it the tensors in its frames.
-            job = self._plan_when_there_is_room(resume, options, shortages, listener)
-            resume.notices.extend([shortage.notice(job)] if shortage else [])
+            job = self._plan_when_there_is_room(attempts)
+            if shortage:
+                attempts.resume.notices.append(shortage.notice(job))
 
-    def _begin(self, job: PlannedJob, resume: Resume, options: MemoryOptions) -> Path:
+    def _begin(self, job: PlannedJob, attempts: _Attempts) -> Path:
         """Records the plan, and returns the job's scratch folder."""
-        self.planned_bytes, scratch = job.plan.vram_bytes, resume.scratch(job.task, job.plan)
-        try:
-            resume.keep(job.plan, options.wanted_quantization)
-        except DiskFull:
-            raise
-        except OSError as error:
-            out = resume.folder.parent
-            raise BadInput(f"Cannot write to {out}: {error.strerror}. Choose another output folder.") from error
-        for place in [place for place in self._unsaved if place.parts[0] == scratch.name]:
-            save_state(resume.folder / place, self._unsaved.pop(place))
+        self.planned_bytes = job.plan.vram_bytes
+        scratch = attempts.resume.begin(job.task, job.plan, self.sources, attempts.options.wanted_quantization)
+        unsaved = self._unsaved
+        if unsaved and unsaved.place.parts[0] == scratch.name:
+            self._unsaved = None
+            if not unsaved.sources.first_changed():
+                save_state(scratch.parent / unsaved.place, unsaved.tensors)
         return scratch
 
-    def _plan_when_there_is_room(
-        self, resume: Resume, options: MemoryOptions, shortages: Sequence[Shortage], listener: Listener
-    ) -> PlannedJob:
+    def _plan_when_there_is_room(self, attempts: _Attempts) -> PlannedJob:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while (job := self._plan(resume, options, listener, shortages)).problem:
-            if not shortages:
+        while True:
+            job, _ = self._plan(attempts)
+            if not job.problem:
+                return job
+            if not attempts.shortages:
                 raise BadInput(job.problem)
+            shortage = attempts.shortages[-1]
             if time.monotonic() >= deadline:
-                raise JobFailed(f"{shortages[-1].cause}, and too little is free. Close other programs. {GOING_ON}")
-            listener.progress(Progress(shortages[-1].phase.name, "waiting for other programs to free memory"))
+                raise JobFailed(f"{shortage.cause}, and too little is free. Close other programs. {GOING_ON}")
+            attempts.listener.progress(Progress(shortage.phase.name, "waiting for other programs to free memory"))
             time.sleep(1)
-        return job
 
-    def _result(self, job: PlannedJob, runs: Sequence[Run], outputs: list[str], ram_bytes: int) -> dict[str, Any]:
+    def _result(self, job: PlannedJob, runs: list[Run], outputs: list[str], ram_bytes: int) -> dict[str, Any]:
         phases = dict.fromkeys(name for run in runs for name in run.seconds)
         peaks = {name: max(run.peak_vram_bytes.get(name, 0) for run in runs) for name in phases}
         attention = {name: backend for run in runs for name, backend in run.attention.items()}
@@ -202,3 +256,17 @@ class Runner:
             "peak_ram_gib": gib(ram_bytes),
             "lossy": list(job.plan.lossy),
         }
+
+
+def _fetch(downloads: Sequence[Download], attempts: _Attempts) -> None:
+    """The required ones go together, so that every gate is met before a byte moves."""
+    optional = [each for each in downloads if isinstance(each, HubFile) and each.is_optional]
+    if required := [each for each in downloads if each not in optional]:
+        hub.fetch(required, attempts.listener)
+    for download in optional:
+        try:
+            hub.fetch([download], attempts.listener)
+        except DiskFull:
+            raise
+        except (BadInput, JobFailed):
+            attempts.resume.unreachable.append(download.repo)

@@ -1,4 +1,4 @@
-"""What this machine has shown of its speed: each card's calibration and trial, and how long its past jobs took."""
+"""What this machine has shown of its speed: each card's calibration and autotuning, and how long its past jobs took."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from backends.adapters.chain import SCOPE_MARK
 from backends.adapters.request import Request
 from backends.engine.planning.low_precision import LowPrecision, autotune_conditions
 from backends.engine.planning.machine import Machine, past_name
@@ -32,13 +33,11 @@ class _Record(BaseModel):
     past: dict[str, list[tuple[Seconds, Seconds]]] = {}
     """Counted and measured seconds, by model and phase."""
     trials: dict[str, LowPrecision] = {}
-    """By the conditions that they were made under."""
+    """The autotuner's choices, by the conditions that they were made under."""
 
     def applied_to(self, machine: Machine) -> Machine:
-        speeds, low_precision = (
-            self.speeds or machine.speeds,
-            self.trials.get(autotune_conditions(), machine.low_precision),
-        )
+        speeds = self.speeds or machine.speeds
+        low_precision = self.trials.get(autotune_conditions(), machine.low_precision)
         return replace(
             machine, speeds=speeds, is_calibrated=bool(self.speeds), past=self.past, low_precision=low_precision
         )
@@ -59,6 +58,7 @@ class Timings:
         self._folder = home.cache / "timings"
 
     def applied_to(self, machine: Machine) -> Machine:
+        """The machine with what is known of its card."""
         return _read(self._path(machine)).applied_to(machine)
 
     def newest_applied_to(self, machine: Machine) -> Machine:
@@ -71,6 +71,7 @@ class Timings:
         return machine.is_gpu and _read(self._path(machine)).speeds is None
 
     def calibrate(self, engine: "Engine", machine: Machine) -> None:
+        """Measures the card's speeds, and forgets the past jobs that corrected the earlier ones."""
         from backends.engine.calibration import measure_speeds  # Imports torch.
 
         trials = _read(self._path(machine)).trials
@@ -90,10 +91,11 @@ class Timings:
     ) -> None:
         """From the `planned` and measured `seconds` of each phase, for a job that ran from start to end."""
         record = _read(self._path(machine))
+        known = set(record.past)
         for phase, counted in planned.items():
             if counted > 0 and seconds.get(phase, 0) > 0:
-                name = past_name(request.model, request.speed, phase)
-                is_skewed = machine.has_fused_kernels and name not in record.past and seconds[phase] < SHORT_SECONDS
+                name = past_name(request.model, request.speed, phase.rpartition(SCOPE_MARK)[2])
+                is_skewed = machine.has_fused_kernels and name not in known and seconds[phase] < SHORT_SECONDS
                 learnt = [] if is_skewed else [(counted, seconds[phase])]
                 record.past[name] = [*record.past.get(name, []), *learnt][-KEPT_JOBS:]
         self._write(machine, record)

@@ -96,7 +96,9 @@ def test_a_resumed_job_keeps_the_settings_that_it_began_with(shoehorn, ask, tmp_
     assert tight != shoehorn.plan(request).plan.phase("denoise").settings
     with pytest.raises(KeyboardInterrupt):
         shoehorn.run(request, Recorder(stop), out, tight_phase="denoise")
-    (out / ".0123abcd.image.png").touch()
+    (out / ".resume/.0123abcd.job.json").touch()  # As a kill leaves them.
+    (out / ".resume/shoehorn/out").mkdir()
+    (out / ".resume/shoehorn/out/.0123abcd.image.png").touch()
     job = shoehorn.run(request, out=out)
     assert job.phase("denoise")["settings"] == tight
     assert "Resumed after step 1 of 2." in job.result["warnings"]

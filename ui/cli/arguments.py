@@ -45,6 +45,7 @@ def _port(text: str) -> int:
 
 
 def parse_arguments(argv: list[str], program: str = "python app.py") -> argparse.Namespace:
+    """With no command, `command` is None and the page is served."""
     if argv[:1] == ["test"]:
         return argparse.Namespace(command="test", pytest=argv[1:])
     parser = _Parser(
@@ -77,7 +78,7 @@ def parse_arguments(argv: list[str], program: str = "python app.py") -> argparse
     batch.add_argument("--template", type=Path, metavar="REQUEST.json", help="fields that every request starts from")
     batch.add_argument("--ray", nargs="?", const="", metavar="ADDRESS", help="run on a Ray cluster, or start one here")
 
-    compare = commands.add_parser("compare", parents=[_shared_flags()], help="run a request beside stock diffusers")
+    compare = commands.add_parser("compare", parents=[_shared_flags()], help="run a request beside diffusers")
     compare.add_argument("request", type=Path, metavar="REQUEST.json")
     compare.add_argument("--out", type=Path, metavar="DIR", help="for both results; default: REQUEST-compared")
     compare.add_argument("--json", action="store_true", help="print the report as JSON")
@@ -92,6 +93,9 @@ def parse_arguments(argv: list[str], program: str = "python app.py") -> argparse
     ):
         actions.add_parser(action, parents=[_shared_flags()], help=meaning).add_argument("name", metavar=name)
 
+    commands.add_parser(
+        "guardrail", parents=[_shared_flags()], help="install NVIDIA's guardrail, which the Cosmos models use"
+    )
     commands.add_parser("doctor", parents=[_shared_flags()], help="check this machine, and say how to mend it")
     commands.add_parser("test", help="run the tests; further arguments go to pytest").set_defaults(pytest=[])
     return parser.parse_args(argv)

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import errno
 import json
 import os
 import subprocess
@@ -9,17 +10,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PIL.Image import Image
-
 from backends.engine.planning.low_precision import wanted_matmul
 from backends.engine.planning.options import MemoryOptions
-from backends.engine.progress import Progress, Throttle
 from backends.errors import BadInput, JobFailed
 from backends.files import read_json_object
 from backends.store.home import Home
 from backends.store.user_presets import Presets
-from backends.store.versions import refuse_newer
 from ui.cli.arguments import parse_arguments
+from ui.cli.console import Console, answer, is_closed_pipe, say, set_up_streams, silence, stopping_as_ctrl_c, warn
 from ui.cli.environment import ROOT
 from ui.wording import plan_text, progress_text
 
@@ -31,15 +29,14 @@ def installed_main() -> int:
     """The `shoehorn` command. pip has already installed the dependencies."""
     arguments = parse_arguments(sys.argv[1:], "shoehorn")
     if arguments.command == "test" and not (ROOT / "app.py").exists():
-        print("error: The tests are not installed. Run `python app.py test` in a checkout.", file=sys.stderr)
+        say("error: The tests are not installed. Run `python app.py test` in a checkout.")
         return 2
     return main(arguments)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # A Windows pipe cannot encode most file names.
-            stream.reconfigure(errors="backslashreplace")
+    """Runs the command, and returns its exit status."""
+    set_up_streams()
     if arguments.command == "test":
         # The test models are too small to gain from threads, so the cores go to whole files.
         command = [sys.executable, "-m", "pytest", "-n", "2", "--dist", "loadfile", *arguments.pytest]
@@ -51,13 +48,30 @@ def main(arguments: argparse.Namespace) -> int:
         home = Home.find(getattr(arguments, "home", None))
         options = Presets(home.root).options(getattr(arguments, "preset", None), given)
         COMMANDS[arguments.command](arguments, options, home)
-    except (BadInput, JobFailed, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        sys.stdout.flush()
+    except (BadInput, JobFailed) as error:
+        say(f"error: {error}")
         return 2 if isinstance(error, BadInput) else 1
+    except OSError as error:
+        if is_closed_pipe(error):
+            silence(sys.stdout)
+        else:
+            say(f"error: {_explained(error)}")
+        return 1
     except KeyboardInterrupt:
-        print("Stopped. The same command goes on from the last saved step.", file=sys.stderr)
+        say("Stopped. The same command goes on from the last saved step.")
         return 1
     return 0
+
+
+def _explained(error: OSError) -> str:
+    """The system's words, without Python's number before them."""
+    if not error.strerror:
+        return str(error)
+    text = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return f"{text} Check that your account may read and write there."
+    return text
 
 
 def _request(arguments: argparse.Namespace) -> "Request":
@@ -70,29 +84,24 @@ def _request(arguments: argparse.Namespace) -> "Request":
 
 
 def _plan(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
-    from backends.jobs.planning import machine_to_plan_for, plan_task, prepare
+    from backends.jobs.workbench import Workbench
 
-    task = prepare(_request(arguments), options, home)
-    job = plan_task(task, options, machine_to_plan_for(options, home))
-    print(json.dumps(job.to_json(), indent=2) if arguments.json else plan_text(job))
+    job = Workbench(home, options).plan(_request(arguments))
+    answer(json.dumps(job.to_json(), indent=2) if arguments.json else plan_text(job))
 
 
+@stopping_as_ctrl_c()
 def _run(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
-    from backends.jobs.planning import prepare
+    from backends.jobs.workbench import Workbench
 
-    request = _request(arguments)
-    task = prepare(request, options, home)  # Bad input is refused before the seconds that torch takes to import.
-    _warn(*task.notices)
-    from backends.jobs.runner import RESULT_FILE, RESULT_VERSION, Runner
-
-    out = arguments.out.absolute()
-    refuse_newer(out / RESULT_FILE, RESULT_VERSION, "choose another --out")
-    result = Runner(home, options.device).run(request, options, out, _Console(), arguments.save_latents)
-    _warn(*(warning for warning in result["warnings"] if warning not in task.notices))
-    _warn(*(f"Lossy: {entry}." for entry in result["lossy"]))
-    print(out / result["outputs"][0])
+    out = Path(os.path.abspath(arguments.out))
+    result = Workbench(home, options).run(_request(arguments), out, Console(), arguments.save_latents, warn)
+    for entry in result["lossy"]:
+        warn(f"Lossy: {entry}.")
+    answer(out / result["outputs"][0])
 
 
+@stopping_as_ctrl_c()
 def _batch(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
     from backends.jobs.batch.driver import run_batch
     from backends.jobs.batch.execution import Assignment
@@ -100,31 +109,38 @@ def _batch(arguments: argparse.Namespace, options: MemoryOptions, home: Home) ->
     from backends.jobs.batch.manifest import FILE_NAME
 
     items, out = read_items(arguments.source, arguments.template), arguments.out.absolute()
-    outcomes = run_batch(items, Assignment(home, options, out, progress_text), _say, arguments.ray)
-    print(out / FILE_NAME)
+    outcomes = run_batch(items, Assignment(home, options, out, progress_text), say, arguments.ray)
+    answer(out / FILE_NAME)
     summary = ", ".join(f"{count} {status}" for status, count in sorted(outcomes.items()))
     if outcomes.keys() - {"done", "skipped"}:
         raise (BadInput if outcomes.keys() == {"refused"} else JobFailed)(
             f"{summary}. The same command tries those again."
         )
-    _say(f"{summary}.")
+    say(f"{summary}.")
 
 
+@stopping_as_ctrl_c()
 def _compare(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
     from backends.jobs.compare.driver import compare
     from backends.jobs.compare.report import markdown
     from backends.jobs.compare.sides import Job
 
     out = (arguments.out or Path(f"{arguments.request.stem}-compared")).absolute()
-    facts = compare(Job(_request(arguments), options, home), out, _Console(), _say)
-    _say(f"Both results and the report are in {out}.")
-    print(json.dumps(facts, indent=2) if arguments.json else markdown(facts))
+    facts = compare(Job(_request(arguments), options, home), out, Console(), say)
+    say(f"Both results and the report are in {out}.")
+    answer(json.dumps(facts, indent=2) if arguments.json else markdown(facts))
 
 
 def _models(arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
     from ui.cli.maintenance import models
 
-    models(arguments, options, home, _Console())
+    models(arguments, options, home, Console())
+
+
+def _guardrail(_: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from ui.cli.maintenance import guardrail
+
+    guardrail(Console())
 
 
 def _doctor(_: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
@@ -138,37 +154,19 @@ def _serve(arguments: argparse.Namespace, options: MemoryOptions, home: Home) ->
     from ui.web.access import Access
     from ui.web.server import serve
 
+    home.require_writable()
     access = Access.of(arguments.listen, arguments.share, arguments.auth)
     studio = Studio(home, options, access.is_remote, getattr(arguments, "preset", None), arguments.demo)
     serve(studio, access, arguments.port, open_browser=not arguments.no_browser)
 
 
 COMMANDS = {
-    "run": _run, "plan": _plan, "batch": _batch, "compare": _compare, "models": _models, "doctor": _doctor,
+    "run": _run,
+    "plan": _plan,
+    "batch": _batch,
+    "compare": _compare,
+    "models": _models,
+    "guardrail": _guardrail,
+    "doctor": _doctor,
     None: _serve,
-}  # fmt: skip
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def _warn(*warnings: str) -> None:
-    for warning in warnings:
-        _say(f"warning: {warning}")
-
-
-class _Console:
-    """A line on standard error for each phase, and every few seconds within one."""
-
-    INTERVAL_SECONDS = 5.0
-
-    def __init__(self) -> None:
-        self._throttle = Throttle(self.INTERVAL_SECONDS)
-
-    def progress(self, progress: Progress) -> None:
-        if self._throttle.passes(progress):
-            _say(f"{progress.fraction:4.0%}  {progress_text(progress)}")
-
-    def preview(self, picture: Image) -> None:
-        """A terminal has nowhere to show it."""
+}

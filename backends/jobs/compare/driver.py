@@ -8,18 +8,23 @@ from typing import Any
 
 from backends.adapters.reference import reference_for, refuse_any
 from backends.engine.progress import Listener
-from backends.files import replacing, write_json
-from backends.jobs import resume
+from backends.files import make_folder, rename, replacing
 from backends.jobs.compare import report, sides
 from backends.jobs.compare.difference import latent_error, psnr
 from backends.jobs.compare.isolation import ProcessLost, in_own_process
 from backends.jobs.compare.sides import Job, ReferenceRun
+from backends.jobs.output_folder import OutputFolder, holding
+from backends.jobs.publishing import claims_in, publish, publish_record
+from backends.jobs.results import read_record
+from backends.jobs.resume import request_key, unfinished_request
 from backends.media.footage import Footage, open_footage
 from backends.media.video import CODECS, Sound, check_format, write_frames
-from backends.store.versions import refuse_newer
 from backends.units import MIB
 
-OURS, STOCK = "shoehorn", "stock"
+OURS = "shoehorn"
+REFERENCE = "stock"
+REPORT_FILE = "report.json"
+REPORT_KEYS = {"version", "machine", "request", OURS, REFERENCE}
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
 """Our side has fetched every file. Online, importing bitsandbytes may download a kernel and run it."""
 LEAST_FREE_BYTES = 256 * MIB
@@ -27,35 +32,56 @@ LEAST_FREE_BYTES = 256 * MIB
 
 def compare(job: Job, out: Path, listener: Listener, say: Callable[[str], None]) -> dict[str, Any]:
     """Leaves each side's media in a folder of `out`, beside the report, which it returns."""
-    reference, asked = reference_for(job.request), dict(job.request)
+    reference = reference_for(job.request)
+    asked = dict(job.request)
     recipe = asked["recipe"]
     refuse_any([(recipe not in ("official", "diffusers"), f'It has no recipe "{recipe}". Leave out "recipe".')])
-    refuse_newer(out / "report.json", report.FORMAT_VERSION, "choose another --out")
+    read_record(out / REPORT_FILE, report.FORMAT_VERSION, REPORT_KEYS)
     check_format(asked["format"])
     job = _with(job, recipe="diffusers", format="png")  # A codec's loss would hide the difference.
     reference.check(job.task())
 
-    say(f"Running Shoehorn{', with the recipe diffusers' * (recipe != 'diffusers')}.")
-    is_resumed = resume.Resume(out / OURS, job.request).has_begun
-    ours = in_own_process(partial(sides.run_ours, job, out / OURS, listener), {})
+    with holding(out) as folder:
+        say("Running Shoehorn." if recipe == "diffusers" else "Running Shoehorn, with the recipe diffusers.")
+        facts = _run_both(job, folder, asked["format"], listener, say)
+        with replacing(folder.staging / "report.md") as path:
+            path.write_text(report.markdown(facts) + "\n", "utf-8", "backslashreplace")
+        earlier = read_record(out / REPORT_FILE, report.FORMAT_VERSION, REPORT_KEYS)
+        published = publish(folder, claims_in(earlier or {}), job.request.inputs())
+        for notice in published.notices:
+            say(f"warning: {notice}")
+        facts["sha256"] = published.hashes
+        publish_record(folder, REPORT_FILE, facts)
+        folder.clear_private()
+    return facts
+
+
+def _run_both(
+    job: Job, folder: OutputFolder, video_format: str, listener: Listener, say: Callable[[str], None]
+) -> dict[str, Any]:
+    """Leaves each side's media in the staging folder, and returns the report's facts."""
+    out = folder.empty_staging()
+    unfinished = folder.private / OURS  # It outlasts an interruption, which the staging folder does not.
+    if unfinished_request(folder.path / OURS) == request_key(job.request) and not unfinished.exists():
+        make_folder(unfinished)
+        rename(OutputFolder(folder.path / OURS).hidden, OutputFolder(unfinished).hidden)  # Version 0.1 kept it there.
+    is_resumed = unfinished_request(unfinished) == request_key(job.request)
+    ours = in_own_process(partial(sides.run_ours, job, unfinished, listener), {})
+    rename(unfinished, out / OURS)
     for warning in ours["warnings"]:
         say(f"warning: {warning}")
     job = _with(job, seed=ours["request"]["seed"])
-    runs = _reference_runs(job, out / STOCK, ours["plan"], say)
+    runs = _reference_runs(job, out / REFERENCE, ours["plan"], say)
 
-    made = {OURS: ours["outputs"][0], STOCK: runs[-1].output}
+    made = {OURS: ours["outputs"][0], REFERENCE: runs[-1].output}
     footage = {side: open_footage(out / side / name, "outputs") for side, name in made.items() if name}
     for side, frames in footage.items():
-        _write_video(frames, out / side, asked["format"], ours["request"]["fps"])
+        _write_video(frames, out / side, video_format, ours["request"]["fps"])
     difference = None
-    if STOCK in footage:
-        error = latent_error(*(out / side / sides.LATENTS_FILE for side in (OURS, STOCK)))
-        difference = {"latent_error": error, "psnr_db": psnr(footage[OURS], footage[STOCK])}
-    facts = report.gather(ours, is_resumed, [asdict(run) for run in runs], difference)
-    write_json(out / "report.json", facts)
-    with replacing(out / "report.md") as path:
-        path.write_text(report.markdown(facts) + "\n", "utf-8", "backslashreplace")
-    return facts
+    if REFERENCE in footage:
+        error = latent_error(*(out / side / sides.LATENTS_FILE for side in (OURS, REFERENCE)))
+        difference = {"latent_error": error, "psnr_db": psnr(footage[OURS], footage[REFERENCE])}
+    return report.gather(ours, is_resumed, [asdict(run) for run in runs], difference)
 
 
 def _with(job: Job, **fields: object) -> Job:

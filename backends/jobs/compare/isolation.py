@@ -22,7 +22,8 @@ class ProcessLost(JobFailed):
 
 def in_own_process(work: Callable[[], Value], environment: Mapping[str, str], least_free_bytes: int = 0) -> Value:
     """The process is ended if it leaves less RAM free than `least_free_bytes`, before the desktop freezes."""
-    context, before = multiprocessing.get_context("spawn"), dict(os.environ)
+    context = multiprocessing.get_context("spawn")
+    before = dict(os.environ)
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_answer, args=(work, theirs), daemon=True)
     os.environ.update(environment)  # Libraries read it as they are imported, which is before `_answer` starts.

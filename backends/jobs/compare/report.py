@@ -66,8 +66,14 @@ def _shareable(value: Any) -> Any:
 
 
 def markdown(facts: dict[str, Any]) -> str:
-    machine, ours, reference = facts["machine"], facts["shoehorn"], facts["stock"]
-    plan, sides = ours["plan"], (ours, reference)
+    """The report for people, ready to paste into an issue."""
+    machine = facts["machine"]
+    ours = facts["shoehorn"]
+    reference = facts["stock"]
+    plan = ours["plan"]
+    sides = (ours, reference)
+    budget = f", within {plan['budget_gib']:.1f} GiB" if machine["card_gib"] else ""
+    resumed = ", after going on from an interrupted run" if ours["resumed"] else ""
     card = [machine["card"], machine["card_gib"] and f"{machine['card_gib']:.1f} GiB"]
     card += [machine["driver"] and f"driver {machine['driver']}"]
     rows = {
@@ -84,9 +90,9 @@ def markdown(facts: dict[str, Any]) -> str:
         f"- Card: {', '.join(filter(None, card))}",
         f"- System: {machine['system']}, {machine['ram_gib']:.0f} GiB of RAM",
         f"- Versions: {', '.join(f'{name} {version}' for name, version in machine['versions'].items())}",
-        f"- Both sides: {plan['dtype']}" + f", within {plan['budget_gib']:.1f} GiB" * bool(machine["card_gib"]),
+        f"- Both sides: {plan['dtype']}{budget}",
         f"- Shoehorn's plan: {plan['peak_vram_gib']:.1f} GiB and {duration(plan['seconds'])}, with {plan['kernels']} "
-        f"kernels. It took: {phases}" + ", after going on from an interrupted run" * ours["resumed"],
+        f"kernels. It took: {phases}{resumed}",
         *(f"- Stock did not fit with {mode}" for mode in reference["did_not_fit"]),
         "",
         "| | Shoehorn | Stock diffusers |",
@@ -107,7 +113,8 @@ def _size(gibibytes: float | None) -> str:
 def _verdict(difference: dict[str, Any] | None, problem: str | None) -> str:
     if difference is None:
         return f"**Stock diffusers gave no result.** {problem}"
-    error, psnr = difference["latent_error"], difference["psnr_db"]
+    error = difference["latent_error"]
+    psnr = difference["psnr_db"]
     latents = "not a number, as one side overflowed" if error is None else f"{error:.2g}"
     frames = "infinite, as they are identical" if psnr is None else f"{psnr} dB"
     return f"**Relative error of the final latents: {latents}. PSNR of the frames: {frames}.**\n\n{READING}"

@@ -20,25 +20,34 @@ from backends.media.video import write_frames
 from backends.store.home import Home
 from backends.units import GIB, gib
 
-LATENTS_FILE, SOUND_FILE = "latents.safetensors", "sound.wav"
-RESIDENT, MODEL_OFFLOAD, GROUP_OFFLOAD = MODES = ("everything resident", "model offload", "group offload")
+LATENTS_FILE = "latents.safetensors"
+SOUND_FILE = "sound.wav"
+RESIDENT = "everything resident"
+MODEL_OFFLOAD = "model offload"
+GROUP_OFFLOAD = "group offload"
+MODES = (RESIDENT, MODEL_OFFLOAD, GROUP_OFFLOAD)
 """diffusers' own, the fastest first."""
 OUT_OF = {"card": "It ran out of the card's memory.", "ram": "It ran out of RAM."}
 
 
 @dataclass(frozen=True)
 class Job:
+    """What both sides are given."""
+
     request: Request
     options: MemoryOptions
     home: Home
     guardrail: Callable[[], Any] | None = None
 
     def task(self) -> Task:
+        """Prepared anew, since a task is not sent between processes."""
         return prepare(self.request, self.options, self.home, self.guardrail)
 
 
 @dataclass(frozen=True)
 class ReferenceRun:
+    """How diffusers fared in one of its modes."""
+
     mode: str | None = None
     """None if it did not get past loading."""
     problem: str | None = None
@@ -56,7 +65,8 @@ def run_ours(job: Job, out: Path, listener: Listener) -> dict[str, Any]:
 
     runner = Runner(job.home, job.options.device, job.guardrail)
     try:
-        result, card = runner.run(job.request, job.options, out, listener, True), runner.engine.device.card()
+        result = runner.run(job.request, job.options, out, listener, save_latents=True)
+        card = runner.engine.device.card()
     finally:
         runner.engine.close()
     return result | {"card_gib": gib(card.total_bytes) if card.is_gpu else None}
@@ -70,13 +80,12 @@ def run_reference(job: Job, out: Path, plan: dict[str, Any], modes: Sequence[str
     from backends.engine.devices.device import open_device
     from backends.engine.devices.shortage import short_of
 
-    task, reference, device, run = (
-        job.task(),
-        reference_for(job.request),
-        open_device(job.options.device),
-        ReferenceRun(),
-    )
-    budget_bytes, started = int(plan["budget_gib"] * GIB), time.perf_counter()
+    task = job.task()
+    reference = reference_for(job.request)
+    device = open_device(job.options.device)
+    run = ReferenceRun()
+    budget_bytes = int(plan["budget_gib"] * GIB)
+    started = time.perf_counter()
     device.limit_memory(budget_bytes)
     try:
         with PeakMeter(lambda: 0) as ram:
@@ -94,11 +103,13 @@ def run_reference(job: Job, out: Path, plan: dict[str, Any], modes: Sequence[str
             return replace(run, problem=OUT_OF[memory])
         traceback.print_exc()
         return replace(run, problem=f"It failed with {type(error).__name__}.")
-    seconds, vram = round(time.perf_counter() - started, 3), gib(device.take_peak_bytes())
+    seconds = round(time.perf_counter() - started, 3)
+    vram = gib(device.take_peak_bytes())
     return ReferenceRun(run.mode, None, output.name, pipeline.vae.use_tiling, seconds, vram, gib(ram.peak_bytes))
 
 
 def first_with_room(modes: Sequence[str], weight_bytes: Sequence[int], budget_bytes: int) -> str:
+    """The first mode whose share of the networks' weights is within the budget."""
     on_card = {RESIDENT: sum(weight_bytes), MODEL_OFFLOAD: max(weight_bytes), GROUP_OFFLOAD: 0}
     return next(mode for mode in modes if on_card[mode] < budget_bytes)
 
