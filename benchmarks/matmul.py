@@ -40,7 +40,7 @@ def measure(rows: int, columns: int) -> None:
 
 def main() -> None:
     config = VARIANTS["wan22-t2v-a14b"].transformer
-    width, wide = config.width, config.ffn_dim
+    width, wide = config.hidden_size, config.ffn_dim
     for shape in ((width, width), (wide, width), (width, wide)):
         measure(*shape)
 

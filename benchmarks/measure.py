@@ -47,6 +47,14 @@ def seconds_of(work: Callable[[], object], repeats: int = 1) -> float:
     return round(statistics.median(times), 5)
 
 
+def print_profile(work: Callable[[], object]) -> None:
+    """The kernels that take longest."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        seconds_of(work)
+    for event in sorted(profiler.key_averages(), key=lambda event: -event.device_time_total)[:12]:
+        print(f"    {event.device_time_total / 1e3:9.1f} ms {event.count:6d}  {event.key[:70]}")
+
+
 @contextmanager
 def sampling(row: dict[str, Any], name: str, read_bytes: Callable[[], int]) -> Iterator[None]:
     """Puts the highest reading, in GiB, into `row`."""

@@ -25,7 +25,15 @@ from backends.jobs.runner import Runner
 from backends.store.home import Home
 from backends.units import gib
 from benchmarks.cases import ACCURACY_CLIP, SUITES, TIMESTEP, Suite
-from benchmarks.measure import AS_ON_WINDOWS, Silent, call_in_own_process, in_own_process, recorded, seconds_of
+from benchmarks.measure import (
+    AS_ON_WINDOWS,
+    Silent,
+    call_in_own_process,
+    in_own_process,
+    print_profile,
+    recorded,
+    seconds_of,
+)
 from benchmarks.weights import write_transformer
 
 CAP_GIB = 7
@@ -76,13 +84,6 @@ def shoehorn(suite: Suite, path: Path, speeds: Sequence[str], profile: bool) -> 
             if is_timed and profile:
                 print_profile(forward)
     runner.engine.close()
-
-
-def print_profile(work: Callable[[], object]) -> None:
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        seconds_of(work)
-    for event in sorted(profiler.key_averages(), key=lambda event: -event.device_time_total)[:18]:
-        print(f"    {event.device_time_total / 1e3:9.1f} ms {event.count:6d}  {event.key[:70]}")
 
 
 def main() -> None:

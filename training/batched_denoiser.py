@@ -27,7 +27,7 @@ class BatchedTextEncoder:
         config, table = self._config, weights["shared.weight"]
 
         def norm(name: str, x: Tensor) -> Tensor:
-            return F.rms_norm(x, (config.width,), weights[f"{name}.weight"], config.eps)
+            return F.rms_norm(x, (config.hidden_size,), weights[f"{name}.weight"], config.eps)
 
         def linear(name: str, x: Tensor) -> Tensor:
             return F.linear(x, weights[f"{name}.weight"])
@@ -66,7 +66,7 @@ class BatchedTransformer:
         so that one batch holds clips of every length.
         """
         config, dtype = self._config, text.dtype
-        width, eps, (cos, sin) = (config.width,), config.eps, self._turns.to(dtype)
+        width, eps, (cos, sin) = (config.hidden_size,), config.eps, self._turns.to(dtype)
 
         def linear(name: str, x: Tensor) -> Tensor:
             return F.linear(x, weights[f"{name}.weight"].flatten(1), weights[f"{name}.bias"])

@@ -42,7 +42,7 @@ def new_vae() -> AutoencoderKLWan:
 
 def new_text_encoder() -> UMT5EncoderModel:
     text = STARTER.text
-    sizes = {"d_model": text.width, "d_kv": text.head_dim, "d_ff": text.ffn_dim, "num_heads": text.heads}
+    sizes = {"d_model": text.hidden_size, "d_kv": text.head_dim, "d_ff": text.ffn_dim, "num_heads": text.heads}
     encoder = UMT5EncoderModel(
         UMT5Config(vocab_size=text.vocabulary, num_layers=text.layers, dropout_rate=0.0, **sizes)
     )

@@ -4,7 +4,6 @@ import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Protocol, TypeVar
 
 import torch
@@ -13,7 +12,8 @@ from torch import Tensor
 from backends.engine.calibration import seconds_each
 from backends.engine.devices.device import Device
 from backends.engine.devices.shortage import short_of
-from backends.engine.kernels.choice import first_line
+from backends.engine.kernels.choice import LARGEST_ERROR, first_line
+from backends.engine.kernels.crashes import CrashLog
 from backends.engine.kernels.low_precision import (
     AttentionOver,
     fused_configs,
@@ -23,14 +23,13 @@ from backends.engine.kernels.low_precision import (
 )
 from backends.engine.kernels.matmul.plain import Finish
 from backends.engine.kernels.plain import Kernels
-from backends.engine.planning.low_precision import MATMULS, SAGE_HEADS, KernelConfig, LowPrecision, wanted_matmul
+from backends.engine.planning.attention import BACKENDS, SAGE_HEADS
+from backends.engine.planning.low_precision import MATMULS, KernelConfig, LowPrecision, wanted_matmul
 from backends.engine.runtime import Engine
 from backends.threads import mapped
 
 LEAST_GAIN = 1.05
-"""Low, since attention gains more at a clip's length than at the trial's."""
-LARGEST_ERROR = 0.06
-"""FP8 is off by up to 0.04 when it works."""
+"""Low, since attention gains more at a clip's length than at the autotuner's."""
 BURST_SECONDS = 0.15
 HEAD_DIM = 128
 Result = TypeVar("Result")
@@ -46,16 +45,18 @@ class Wrong(Rejected): ...
 
 
 class Contest(Protocol):
-    def work(self, pick: KernelConfig | None) -> Callable[[], object]:
+    def work(self, config: KernelConfig | None) -> Callable[[], object]:
         """What is timed. None is the usual way."""
 
-    def results(self, pick: KernelConfig) -> tuple[Tensor, Tensor]:
-        """The pick's, and the plain path's."""
+    def results(self, config: KernelConfig) -> tuple[Tensor, Tensor]:
+        """The config's, and the plain path's."""
 
 
 def autotune_kernels(engine: Engine, dtype_name: str, side: int = 4096) -> LowPrecision:
-    """`side` is that of the matrices."""
-    generator, kernels, wanted = torch.Generator(engine.device.torch).manual_seed(0), engine.kernels, wanted_matmul()
+    """The fastest low-precision kernels that are right on this card. `side` is that of the matrices."""
+    generator = torch.Generator(engine.device.torch).manual_seed(0)
+    kernels = engine.kernels
+    wanted = wanted_matmul()
 
     def noise(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, dtype=getattr(torch, dtype_name), device=engine.device.torch)
@@ -64,17 +65,18 @@ def autotune_kernels(engine: Engine, dtype_name: str, side: int = 4096) -> LowPr
         return seconds_each(engine.device, work, BURST_SECONDS * side / 4096)
 
     def best(contest: Contest, kinds: Kinds, least: float) -> tuple[KernelConfig | None, dict[str, Rejected]]:
-        _compile_together(engine.device, contest, kinds)
-        return _best(contest, kinds, seconds, least)
+        with CrashLog(engine.cache, engine.device) as crashes:
+            _compile_together(engine.device, contest, kinds, crashes)
+            return _best(contest, kinds, seconds, least, crashes)
 
     kinds = {kind: [*fused_configs(kind, kernels), KernelConfig(kind)] for kind in MATMULS if wanted in (None, kind)}
     # A kind that the user has asked for need only be right.
-    products, dropped = best(_Matmul(engine, noise, side), kinds, 0.0 if wanted else LEAST_GAIN)
-    if products:  # That another kind lost the race is no news.
+    matmul, dropped = best(_Matmul(engine, noise, side), kinds, 0.0 if wanted else LEAST_GAIN)
+    if matmul:  # That another kind lost the race is no news.
         dropped = {kind: why for kind, why in dropped.items() if isinstance(why, Wrong)}
-    low_precision = LowPrecision(products, products_notice=_notice("matrix products", dropped), tried_with=kernels.name)
+    low_precision = LowPrecision(matmul, products_notice=_notice("matrix products", dropped), tried_with=kernels.name)
 
-    kinds = {"8-bit": picks} if (picks := fused_configs("8-bit", kernels)) else {}
+    kinds = {"8-bit": configs} if (configs := fused_configs("8-bit", kernels)) else {}
     kinds |= {"SageAttention": [KernelConfig("sage")]} if importlib.util.find_spec("sageattention") else {}
     if kinds:
         attention, dropped = best(_Attention(engine, noise, 2 * side), kinds, LEAST_GAIN)
@@ -83,52 +85,66 @@ def autotune_kernels(engine: Engine, dtype_name: str, side: int = 4096) -> LowPr
     return low_precision
 
 
-def _compile_together(device: Device, contest: Contest, kinds: Kinds) -> None:
-    """One after another, compiling our kernels would take most of the trial."""
+def _compile_together(device: Device, contest: Contest, kinds: Kinds, crashes: CrashLog) -> None:
+    """One after another, compiling our kernels would take most of the autotuning."""
 
-    def first_call(pick: KernelConfig) -> None:
+    def first_call(config: KernelConfig) -> None:
         with suppress(Exception), device.using(None):  # It fails again when it is timed, and is judged there.
-            contest.work(pick)()
+            contest.work(config)()
 
-    list(mapped(first_call, [pick for picks in kinds.values() for pick in picks if pick.tile is not None]))
+    ours = [config for configs in kinds.values() for config in configs if config.tile is not None]
+    if ours and crashes.allows_several:
+        with crashes.watching(*map(_name, ours)):
+            list(mapped(first_call, ours))
 
 
 def _best(
-    contest: Contest,
-    kinds: Kinds,
-    seconds: Callable[[Callable[[], object]], float],
-    least: float,
+    contest: Contest, kinds: Kinds, seconds: Callable[[Callable[[], object]], float], least: float, crashes: CrashLog
 ) -> tuple[KernelConfig | None, dict[str, Rejected]]:
-    """The fastest pick that is right and gains enough, and why each kind that fails that does."""
+    """The fastest config that is right and gains enough, and why each kind that fails that does."""
     usual = seconds(contest.work(None))
 
-    def with_gain(pick: KernelConfig) -> KernelConfig:
-        return replace(pick, gain=usual / seconds(contest.work(pick)))
+    def with_gain(config: KernelConfig) -> KernelConfig:
+        return replace(config, gain=usual / seconds(contest.work(config)))
 
-    def best_of(picks: Sequence[KernelConfig]) -> KernelConfig:
+    def guarded(work: Callable[[KernelConfig], Result], config: KernelConfig) -> Result:
+        try:
+            with crashes.watching(_name(config)):
+                return work(config)
+        except Exception as error:  # Triton, cuBLAS and other people's packages each fail in ways of their own.
+            if short_of(error):
+                raise
+            raise Rejected(f"does not run here ({first_line(error)})") from error
+
+    def best_of(configs: Sequence[KernelConfig]) -> KernelConfig:
         timed = []
-        for pick in picks:
+        for config in configs:
             try:
-                timed.append(_guarded(partial(with_gain, pick)))
+                timed.append(guarded(with_gain, config))
             except Rejected:
-                if pick is picks[-1] and not timed:
+                if config is configs[-1] and not timed:
                     raise
-        best = max(timed, key=lambda pick: pick.gain)
+        best = max(timed, key=lambda config: config.gain)
         if best.gain < least:
             raise Rejected(f"gains too little here ({1 / best.gain:.2f} times the usual time)")
-        found, expected = _guarded(partial(contest.results, best))
+        found, expected = guarded(contest.results, best)
         error = float(torch.dist(found.float(), expected.float()) / expected.float().norm())
         if not error <= LARGEST_ERROR:
             raise Wrong(f"gives wrong results here (off by {error:.0%})")
         return best
 
-    kept, dropped = [], {}
-    for kind, picks in kinds.items():
+    kept = []
+    dropped = {}
+    for kind, configs in kinds.items():
         try:
-            kept.append(best_of(picks))
+            kept.append(best_of(configs))
         except Rejected as why:
             dropped[kind] = type(why)(str(why))  # Without the frames, which hold tensors.
-    return max(kept, key=lambda pick: pick.gain, default=None), dropped
+    return max(kept, key=lambda config: config.gain, default=None), dropped
+
+
+def _name(config: KernelConfig) -> str:
+    return config.kind if config.tile is None else f"{config.kind}, tile {config.tile}"
 
 
 class _Matmul:
@@ -141,17 +157,17 @@ class _Matmul:
         scale[side // 3] = 50
         self._norm = scale, self._bias.float(), 1e-6
 
-    def work(self, pick: KernelConfig | None) -> Callable[[], object]:
+    def work(self, config: KernelConfig | None) -> Callable[[], object]:
         kernels, x, out = self._engine.kernels, self._x, self._out
-        if pick is None:
+        if config is None:
             return lambda: torch.mm(kernels.norm_modulate(x, *self._norm), self._weight.T, out=out)
-        products = make_matmul(pick, kernels, self._engine.device)
+        products = make_matmul(config, kernels, self._engine.device)
         weight = products.round(self._weight)
         return lambda: products.multiply(products.norm_modulate(x, *self._norm), weight, out, Finish())
 
-    def results(self, pick: KernelConfig) -> tuple[Tensor, Tensor]:
+    def results(self, config: KernelConfig) -> tuple[Tensor, Tensor]:
         """With every part of a finish, and a last tile that is not full."""
-        products, x = make_matmul(pick, self._engine.kernels, self._engine.device), self._x[: len(self._x) // 8 - 3]
+        products, x = make_matmul(config, self._engine.kernels, self._engine.device), self._x[: len(self._x) // 8 - 3]
         start, gate = self._noise(*x.shape) / 2, self._noise(x.shape[1]).float()
         low, up = self._noise(len(x), 48) / 4, self._noise(x.shape[1], 48) / 4
         rounded = products.norm_modulate(x, *self._norm), products.round(self._weight)
@@ -169,21 +185,13 @@ class _Attention:
         self._key += noise(width)
         self._usual = usual_attention(engine.attention_backend(self._query.dtype, HEAD_DIM))
 
-    def work(self, pick: KernelConfig | None) -> Callable[[], Tensor]:
-        over: AttentionOver = make_attention(pick) if pick else self._usual
+    def work(self, config: KernelConfig | None) -> Callable[[], Tensor]:
+        over: AttentionOver = make_attention(config) if config else self._usual
         return lambda: over(self._key.clone(), self._value, SAGE_HEADS)(self._query)
 
-    def results(self, pick: KernelConfig) -> tuple[Tensor, Tensor]:
-        return self.work(pick)(), self.work(None)()
-
-
-def _guarded(work: Callable[[], Result]) -> Result:
-    try:
-        return work()
-    except Exception as error:  # Triton, cuBLAS and other people's packages each fail in ways of their own.
-        if short_of(error):
-            raise
-        raise Rejected(f"does not run here ({first_line(error)})") from error
+    def results(self, config: KernelConfig) -> tuple[Tensor, Tensor]:
+        reference = BACKENDS[config.kind].reference
+        return self.work(config)(), self.work(KernelConfig(reference) if reference else None)()
 
 
 def _notice(use: str, dropped: Mapping[str, Rejected]) -> str:

@@ -13,15 +13,21 @@ import torch
 from backends.engine.devices import ram
 from backends.engine.devices.device import Device
 from backends.engine.kernels.attention.sdpa import fastest_backend
-from backends.engine.kernels.choice import choose_kernels
+from backends.engine.kernels.attention.sparse import PlainSparse, SparseBackend
+from backends.engine.kernels.attention.token_order import Grid
+from backends.engine.kernels.choice import choose_kernels, choose_sparse
+from backends.engine.kernels.crashes import CrashLog
 from backends.engine.kernels.low_precision import AttentionOver, make_attention, make_matmul, usual_attention
 from backends.engine.layers import Layers, LowPrecisionLayers
+from backends.engine.planning.attention import SparseOverrides
+from backends.engine.planning.low_precision import KernelConfig, LowPrecision
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
 from backends.engine.progress import Listener, Tracker
 from backends.engine.streaming.block import Block, Linear
 from backends.engine.streaming.repeat import Body, RepeatedPass
 from backends.engine.streaming.store import BlockStore
 from backends.engine.streaming.uploader import Uploader
+from backends.engine.video_attention import SparseVideoAttention, SparsityTally, VideoAttention
 from backends.engine.weights.layout import Layout
 from backends.engine.weights.quantize import write_quantized
 from backends.engine.weights.quantized import read_quantized
@@ -42,11 +48,24 @@ class Engine:
         self.kept: dict[tuple[str, Placement], Any] = {}
         self._kept_for: tuple[str, str, str, str] | None = None
         self._attention: dict[tuple[torch.dtype, int], str] = {}
+        self._sparse: dict[tuple[KernelConfig, torch.dtype, int], SparseBackend | None] = {}
 
     def attention_backend(self, dtype: torch.dtype, head_dim: int) -> str:
         if (dtype, head_dim) not in self._attention:
             self._attention[dtype, head_dim] = fastest_backend(self.device, dtype, head_dim, self.cache)
         return self._attention[dtype, head_dim]
+
+    def sparse_backend(self, low_precision: LowPrecision, dtype: torch.dtype, head_dim: int) -> SparseBackend:
+        """Our kernel where the plan counts on it and it agrees with the plain path, and else that path."""
+        plain = PlainSparse(self.attention_backend(dtype, head_dim), SparseOverrides.from_environment().block)
+        if low_precision.attention is None or low_precision.sparse_backend == plain.name:
+            return plain
+        key = (low_precision.attention, dtype, head_dim)
+        if key not in self._sparse:
+            with CrashLog(self.cache, self.device) as crashes:
+                self._sparse[key], notices = choose_sparse(*key, plain, self.device, crashes)
+            self.notices += notices
+        return self._sparse[key] or plain
 
     def held(self, weights_key: str, dtype: str) -> frozenset[tuple[str, str]]:
         """As `Machine.held`."""
@@ -102,9 +121,12 @@ class Run:
         self.latest_phase = plan.phases[0]
         self.remark = ""
         """Follows the detail of every report."""
+        self.scope = ""
+        """Leads the name of each phase that is asked for, while one step of a chain runs."""
+        self.sparsity = SparsityTally()
 
     def has_phase(self, name: str) -> bool:
-        return any(phase.name == name for phase in self.plan.phases)
+        return any(phase.name == self.scope + name for phase in self.plan.phases)
 
     def quantized(self, parts: Mapping[str, Weights]) -> dict[str, dict[str, Weight]]:
         """Each part's weights under the plan's quantization, made now unless they are cached."""
@@ -119,7 +141,9 @@ class Run:
     @contextmanager
     def phase(self, name: str, piece: int = 0, pieces: int = 1) -> Iterator["Phase"]:
         """A job that works in pieces may enter a phase once for each."""
-        device, plan = self.engine.device, self.plan.phase(name)
+        name = self.scope + name
+        device = self.engine.device
+        plan = self.plan.phase(name)
         self.latest_phase = plan
         if self.plan.offload != "none":
             self.engine.release(keep=[plan.holding])
@@ -149,12 +173,13 @@ class Phase:
             run.plan.low_precision.within(plan.roundable),
             Layers(self.kernels, self.dtype),
         )
-        if pick := self._low_precision.products:
-            self.layers = LowPrecisionLayers(self.kernels, self.dtype, make_matmul(pick, self.kernels, self.device))
+        if config := self._low_precision.products:
+            self.layers = LowPrecisionLayers(self.kernels, self.dtype, make_matmul(config, self.kernels, self.device))
 
     def report(self, fraction: float, detail: str = "") -> None:
         piece, pieces = self._piece
-        detail += f", part {piece + 1} of {pieces}" * (bool(detail) and pieces > 1)
+        if detail and pieces > 1:
+            detail += f", part {piece + 1} of {pieces}"
         detail = ", ".join(filter(None, (detail, self._run.remark)))
         self._run.listener.progress(self._run.tracker.at(self._plan.name, fraction, detail, piece, pieces))
 
@@ -168,12 +193,21 @@ class Phase:
         return backend
 
     def long_attention(self, head_dim: int) -> AttentionOver:
-        """For the model's attention to its own tokens, which are enough to repay rounding."""
-        pick = self._low_precision.attention
-        if pick is None:
+        """Dense attention of a model to its own tokens, which are enough to repay quantizing them."""
+        config = self._low_precision.attention
+        if config is None:
             return usual_attention(self.attention_backend(head_dim))
-        self._run.attention[self._plan.name] = pick.kind
-        return make_attention(pick)
+        self._run.attention[self._plan.name] = config.kind
+        return make_attention(config)
+
+    def video_attention(self, head_dim: int, grids: Sequence[Grid]) -> VideoAttention:
+        """The same for tokens that begin with these grids, one after another. At the `draft` speed it is sparse."""
+        dense = self.long_attention(head_dim)
+        if not self._low_precision.is_sparse:
+            return VideoAttention(dense)
+        backend = self._engine.sparse_backend(self._low_precision, self.dtype, head_dim)
+        self._run.attention[self._plan.name] = backend.name
+        return SparseVideoAttention(dense, backend, grids, self.device.torch, self._run.sparsity)
 
     def load(self, weights: Weights) -> Block:
         """Brings a few weights to the device for as long as the result is referred to."""
@@ -223,13 +257,16 @@ class Phase:
     @contextmanager
     def repeating(self, store: BlockStore, body: Body) -> Iterator[RepeatedPass]:
         """The same pass at every step: as one graph if the plan calls the step small and holds every block."""
-        # SageAttention's compiled kernels may launch on the default stream, and a recording would miss them.
+        # A recording would miss SageAttention's kernels, which may launch on the default stream. Sparse attention
+        # reads its check on the host.
         is_sage = self._low_precision.attention is not None and self._low_precision.attention.kind == "sage"
-        repeated = RepeatedPass(store, body, self.device, bool(self.settings.get("small_step")) and not is_sage)
+        may_record = bool(self.settings.get("small_step")) and not is_sage and not self._low_precision.is_sparse
+        repeated = RepeatedPass(store, body, self.device, may_record)
         try:
             yield repeated
         finally:
-            self._run.replayed += [self._plan.name] * repeated.is_recorded
+            if repeated.is_recorded:
+                self._run.replayed.append(self._plan.name)
             repeated.close()
 
 

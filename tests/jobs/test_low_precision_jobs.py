@@ -14,8 +14,10 @@ import torch.nn.functional as F
 from backends.adapters.request import Speed
 from backends.engine import autotune
 from backends.engine.kernels.attention import sage
+from backends.engine.kernels.crashes import CrashLog
 from backends.engine.kernels.matmul.plain import Matmul
 from backends.engine.planning import low_precision
+from backends.engine.planning.attention import BACKENDS
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.jobs.planning import plan_task
@@ -161,7 +163,7 @@ def test_a_job_attends_through_sage_and_records_no_step(shoehorn, samples, unbro
     )
     install_sage(factor=1.001)
     monkeypatch.setattr(low_precision.LowPrecision, "assumed", lambda *_: verdict)
-    monkeypatch.setitem(low_precision.HEAD_DIMS, "sage", range(129))
+    monkeypatch.setitem(BACKENDS, "sage", replace(BACKENDS["sage"], head_dims=range(129)))
     monkeypatch.setattr(shoehorn.runner.engine.device, "record", lambda work: work)
     job = shoehorn.run(samples["cosmos"] | {"speed": "fastest"}, offload="phase")
     assert (job.result["plan"]["attention"]["denoise"], job.result["plan"]["replayed"]) == ("sage", [])
@@ -178,9 +180,10 @@ def test_our_kernels_are_compiled_together_and_one_may_fail(shoehorn):
 
     ours = [low_precision.KernelConfig("int8", 0), low_precision.KernelConfig("fp8", 1)]
     contest = types.SimpleNamespace(work=lambda pick: partial(first_call, pick))
-    autotune._compile_together(
-        shoehorn.runner.engine.device, contest, {"int8": ours[:1], "fp8": [ours[1], low_precision.KernelConfig("fp8")]}
-    )
+    engine = shoehorn.runner.engine
+    kinds = {"int8": ours[:1], "fp8": [ours[1], low_precision.KernelConfig("fp8")]}
+    with CrashLog(engine.cache, engine.device) as crashes:
+        autotune._compile_together(engine.device, contest, kinds, crashes)
     assert set(compiled) == set(ours)
 
 

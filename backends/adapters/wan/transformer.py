@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -18,14 +19,18 @@ from backends.adapters.wan.estimates import held_for_compute, transformer_blocks
 from backends.engine.embeddings import timestep_embedding
 from backends.engine.kernels.attention.sdpa import attend
 from backends.engine.kernels.headroom import stream_eps
-from backends.engine.planning.demand import chunks
+from backends.engine.layers import Operand
 from backends.engine.runtime import Phase
 from backends.engine.streaming.block import Block
 from backends.engine.streaming.store import BlockStore
+from backends.engine.video_attention import Site
 from backends.engine.weights.host import TYPE_NAMES
 from backends.engine.weights.stored import Weights
 
 ROTARY_THETA = 10000.0
+NOISY = 0
+CLEAN = 1
+"""Rows of the modulation."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,8 @@ class Conditions:
     timesteps: Sequence[float]
     prompts: Sequence[Tensor]
     """One [tokens, text width] for each guidance branch."""
-    first_frame_is_clean: bool = False
-    """The 5B takes its image as a first frame at timestep 0."""
+    clean_frames: int = 0
+    """Latent frames at the start that are given, at timestep 0, as the 5B takes its image."""
 
 
 @contextmanager
@@ -55,18 +60,23 @@ class Transformer:
     store: BlockStore
 
     def __init__(self, phase: Phase, config: TransformerConfig, weights: Weights, conditions: Conditions) -> None:
-        self._config, self._kernels, self._layers, self._dtype = config, phase.kernels, phase.layers, phase.dtype
-        self._device, self._together = phase.device.torch, phase.settings["branches_together"]
-        self._to_host, self._eps = phase.device.to_host, stream_eps(config.eps, phase.dtype)
-        self._attention = phase.attention_backend(config.head_dim)
-        self._attention_over = phase.long_attention(config.head_dim)
+        self._config = config
+        self._kernels = phase.kernels
+        self._layers = phase.layers
+        self._dtype = phase.dtype
+        self._device = phase.device.torch
+        self._to_host = phase.device.to_host
+        self._together = phase.settings["branches_together"]
+        self._eps = stream_eps(config.eps, phase.dtype)
+        self._timesteps = conditions.timesteps
+        self._cross_backend = phase.attention_backend(config.head_dim)
 
         def project(name: str, x: Tensor, dtype: torch.dtype = phase.dtype) -> Tensor:
             return phase.linear(weights, f"condition_embedder.{name}", dtype)(x.to(dtype).to(self._device))
 
         # The embedders are large and needed once, so they come and go before the blocks arrive.
-        waves = timestep_embedding([*conditions.timesteps, 0.0], config.freq_dim)
-        time = project("time_embedder.linear_1", waves, torch.float32)
+        embedded = timestep_embedding([*conditions.timesteps, 0.0], config.freq_dim)
+        time = project("time_embedder.linear_1", embedded, torch.float32)
         time = project("time_embedder.linear_2", F.silu(time), torch.float32)
         self._block_time = project("time_proj", F.silu(time)).unflatten(1, (6, -1)).cpu().float()
         self._head_time = (time[:, None] + phase.tensor(weights["scale_shift_table"])).cpu()
@@ -77,14 +87,17 @@ class Transformer:
         self._enter = phase.linear(weights, "patch_embedding", phase.dtype).into_stream()
         self._leave = phase.linear(weights, "proj_out", phase.dtype)
 
-        frames, rows, columns = conditions.grid
-        self._grid = frames, rows // PATCH, columns // PATCH
-        self._rotary = rope_cos_sin(self._grid, config.head_dim).to(self._device)
-        clean = math.prod(self._grid[1:]) if conditions.first_frame_is_clean else 0
+        frames = conditions.grid[0]
+        rows, columns = (side // PATCH for side in conditions.grid[1:])
+        self._grid = frames, rows, columns
+        grids = [(conditions.clean_frames, rows, columns), (frames - conditions.clean_frames, rows, columns)]
+        self._attention = phase.video_attention(config.head_dim, grids)
+        self._rotary = self._attention.arranged(rope_cos_sin(self._grid, config.head_dim).to(self._device))
+        clean = math.prod(grids[0])
         size = phase.settings["chunk_tokens"]
-        # Each chunk with its row of the modulation: the step's timestep, or the clean frame's.
-        self._chunks = [(part, 1) for part in chunks(0, clean, size)]
-        self._chunks += [(part, 0) for part in chunks(clean, len(self._rotary), size)]
+        # Each chunk with its row of the modulation: the step's timestep, or the clean frames'.
+        self._chunks = [(part, CLEAN) for part in self._attention.chunks(0, clean, size)]
+        self._chunks += [(part, NOISY) for part in self._attention.chunks(clean, len(self._rotary), size)]
 
     def predict(
         self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool, is_guided: bool = True
@@ -92,7 +105,8 @@ class Transformer:
         """Each branch's velocity for [channels, frames, rows, columns] latents, on the host in float32."""
         frames, rows, columns = self._grid
         patches = latents.to(self._device).to(self._dtype).view(-1, frames, rows, PATCH, columns, PATCH)
-        patches = patches.permute(1, 2, 4, 0, 3, 5).reshape(frames * rows * columns, -1)
+        patches = self._attention.arranged(patches.permute(1, 2, 4, 0, 3, 5).reshape(frames * rows * columns, -1))
+        noise = self._timesteps[step] / 1000
         time, head_time = (table[[step, -1]].to(self._device) for table in (self._block_time, self._head_time))
         branches = self._prompts if is_guided else self._prompts[:1]
         groups = [branches[at : at + self._together] for at in range(0, len(branches), self._together)]
@@ -100,10 +114,10 @@ class Transformer:
         for number, prompts in enumerate(groups):
             states = [self._enter(patches) for _ in prompts]
             memory = torch.empty_like(states[0]), torch.empty_like(states[0])
-            for done, block in self.store.sweep(is_last and number == len(groups) - 1):
+            for layer, (done, block) in enumerate(self.store.sweep(is_last and number == len(groups) - 1)):
                 modulation = block.tensor("scale_shift_table", torch.float32) + time
                 modulation[:, 1::3] += 1  # Rows 1 and 4 are scales, stored less one.
-                self._self_attention(block, states, memory, modulation[:, :3])
+                self._self_attention(block, states, memory, modulation[:, :3], layer, noise)
                 self._cross_attention(block, states, prompts)
                 self._feed_forward(block, states, modulation[:, 3:])
                 report((number + done) / len(groups))
@@ -112,49 +126,71 @@ class Transformer:
         return velocities
 
     def _self_attention(
-        self, block: Block, states: list[Tensor], memory: tuple[Tensor, Tensor], modulation: Tensor
+        self,
+        block: Block,
+        states: list[Tensor],
+        memory: tuple[Tensor, Tensor],
+        modulation: Tensor,
+        layer: int,
+        noise: float,
     ) -> None:
-        kernels, layers, eps, (keys, values) = self._kernels, self._layers, self._config.eps, memory
+        """`modulation` is [(noisy, clean), (shift, scale, gate), hidden]."""
+        kernels = self._kernels
+        layers = self._layers
+        keys, values = memory
         to_q, to_k, to_v = (layers.linear(block, f"attn1.to_{name}") for name in "qkv")
         to_out = layers.linear(block, "attn1.to_out.0", into_stream=True)
         norm_q, norm_k = (block.tensor(f"attn1.norm_{name}.weight", torch.float32) for name in "qk")
+
+        def normed(x: Tensor, row: int) -> Operand:
+            shift, scale, _ = modulation[row]
+            return layers.norm_modulate(x, scale, shift, self._eps)
+
+        def queries(hidden: Operand, rows: slice | Tensor) -> Tensor:
+            return kernels.rms_rotate_(to_q(hidden), norm_q, self._config.eps, self._rotary[rows])
+
+        def queries_at(x: Tensor, rows: Tensor) -> Tensor:
+            return queries(normed(x[rows], NOISY), rows)
+
         for x in states:
             for part, row in self._chunks:
-                normed = None
-                shift, scale, _ = modulation[row]
-                normed = layers.norm_modulate(x[part], scale, shift, self._eps)
-                to_k(normed, out=keys[part])
-                to_v(normed, out=values[part])
-                kernels.rms_rotate_(keys[part], norm_k, eps, self._rotary[part])
-            attend_to_all = self._attention_over(keys, values, self._config.heads)
+                hidden = None
+                hidden = normed(x[part], row)
+                to_k(hidden, out=keys[part])
+                to_v(hidden, out=values[part])
+                kernels.rms_rotate_(keys[part], norm_k, self._config.eps, self._rotary[part])
+            site = Site(layer, noise, partial(queries_at, x))
+            attend_to_all = self._attention.over(keys, values, self._config.heads, site)
             # Backwards, to reuse the last chunk's norm. Norming the others again saves a fourth whole activation.
             for part, row in reversed(self._chunks):
-                shift, scale, gate = modulation[row]
-                hidden = to_q(layers.norm_modulate(x[part], scale, shift, self._eps) if normed is None else normed)
-                normed = None
-                kernels.rms_rotate_(hidden, norm_q, eps, self._rotary[part])
-                hidden = attend_to_all(hidden)
-                layers.add_gated_(x[part], to_out, hidden, gate)
-                del hidden
+                hidden = queries(normed(x[part], row) if hidden is None else hidden, part)
+                hidden = attend_to_all(hidden, part)
+                layers.add_gated_(x[part], to_out, hidden, modulation[row, 2])
+                hidden = None
             del attend_to_all
 
     def _cross_attention(self, block: Block, states: list[Tensor], prompts: Sequence[Tensor]) -> None:
-        kernels, layers, eps = self._kernels, self._layers, self._config.eps
-        to_q, to_out = layers.linear(block, "attn2.to_q"), layers.linear(block, "attn2.to_out.0", into_stream=True)
-        to_k, to_v = (block.linear(f"attn2.to_{name}", self._dtype) for name in "kv")  # Too few tokens to round for.
+        kernels = self._kernels
+        layers = self._layers
+        eps = self._config.eps
+        to_q = layers.linear(block, "attn2.to_q")
+        to_out = layers.linear(block, "attn2.to_out.0", into_stream=True)
+        to_k, to_v = (block.linear(f"attn2.to_{name}", self._dtype) for name in "kv")  # Too few to quantize for.
         norm_q, norm_k = (block.tensor(f"attn2.norm_{name}.weight", torch.float32) for name in "qk")
         scale, shift = (block.tensor(f"norm2.{name}", torch.float32) for name in ("weight", "bias"))
         for x, prompt in zip(states, prompts, strict=True):
-            keys, values = kernels.rms_rotate_(to_k(prompt), norm_k, eps), to_v(prompt)
+            keys = kernels.rms_rotate_(to_k(prompt), norm_k, eps)
+            values = to_v(prompt)
             for part, _ in self._chunks:
                 hidden = kernels.rms_rotate_(to_q(layers.norm_modulate(x[part], scale, shift, self._eps)), norm_q, eps)
-                hidden = attend(self._attention, hidden, keys, values, self._config.heads)
+                hidden = attend(self._cross_backend, hidden, keys, values, self._config.heads)
                 to_out.add_to(x[part], hidden)
                 del hidden
 
     def _feed_forward(self, block: Block, states: list[Tensor], modulation: Tensor) -> None:
         layers = self._layers
-        widen, narrow = layers.linear(block, "ffn.net.0.proj"), layers.linear(block, "ffn.net.2", into_stream=True)
+        widen = layers.linear(block, "ffn.net.0.proj")
+        narrow = layers.linear(block, "ffn.net.2", into_stream=True)
         for x in states:
             for part, row in self._chunks:
                 shift, scale, gate = modulation[row]
@@ -168,6 +204,7 @@ class Transformer:
             shift, scale = modulation[row]
             self._leave(self._kernels.norm_modulate(x[part], scale + 1, shift, self._eps), out=patches[part])
         frames, rows, columns = self._grid
+        patches = self._attention.restored(patches)
         cells = patches.view(frames, rows, columns, PATCH, PATCH, -1).permute(5, 0, 1, 3, 2, 4)
         return self._to_host(cells.reshape(-1, frames, rows * PATCH, columns * PATCH).float())
 
@@ -179,7 +216,7 @@ def rope_cos_sin(grid: tuple[int, int, int], head_dim: int) -> Tensor:
     for axis, pairs in enumerate((head_dim // 2 - 2 * spatial, spatial, spatial)):
         rates = ROTARY_THETA ** -(torch.arange(pairs, dtype=torch.float64) / pairs)
         angles = torch.arange(grid[axis])[:, None] * rates
-        turns = torch.stack([angles.cos(), angles.sin()], dim=-1).float()
+        cos_sin = torch.stack([angles.cos(), angles.sin()], dim=-1).float()
         along_axis = [side if index == axis else 1 for index, side in enumerate(grid)]
-        axes.append(turns.view(*along_axis, pairs, 2).expand(*grid, pairs, 2))
+        axes.append(cos_sin.view(*along_axis, pairs, 2).expand(*grid, pairs, 2))
     return torch.cat(axes, dim=3).flatten(0, 2)

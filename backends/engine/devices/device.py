@@ -26,6 +26,8 @@ class Device:
     """Triton's programs that can each have a processor to themselves."""
     has_wide_matmul = False
     """Whether a product of 16-bit matrices can return float32."""
+    has_efficient_attention = False
+    """Asked for that backend on an Arc, torch builds the whole score matrix instead."""
 
     def __init__(self) -> None:
         self.torch = torch.device("cpu")
@@ -113,8 +115,11 @@ class Accelerator(Device):
         self._pinning_works = True
         self.torch = torch.device(kind, index)
         self.name = self._api.get_device_name(index)
-        self.runs_triton = self.has_wide_matmul = kind == "cuda"
-        if kind == "cuda":  # cuBLAS may otherwise add a product's parts up in float16, where they overflow.
+        if kind == "cuda":
+            self.runs_triton = True
+            self.has_wide_matmul = True
+            self.has_efficient_attention = True
+            # cuBLAS may otherwise add a product's parts up in float16, where they overflow.
             torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
             self.cores = self._api.get_device_properties(index).multi_processor_count
         self._recording_stream = self.new_stream()  # Always the same, as cuBLAS keeps a workspace for each.

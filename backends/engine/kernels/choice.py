@@ -3,9 +3,16 @@
 import torch
 
 from backends.engine.devices.device import Device
+from backends.engine.devices.shortage import short_of
+from backends.engine.kernels.attention.sparse import PlainSparse, SparseBackend, disagreement
+from backends.engine.kernels.crashes import CrashLog
 from backends.engine.kernels.decode_step.plain import TokenKernels
 from backends.engine.kernels.plain import Kernels
 from backends.engine.kernels.wanted import wants_triton
+from backends.engine.planning.low_precision import KernelConfig
+
+LARGEST_ERROR = 0.06
+"""Between a low-precision kernel and its reference. FP8 is off by up to 0.04 when it works."""
 
 
 def choose_kernels(device: Device) -> tuple[Kernels, list[str]]:
@@ -30,6 +37,27 @@ def token_kernels(kernels: Kernels, device: Device) -> TokenKernels:
     from backends.engine.kernels.decode_step.fused import FusedTokenKernels
 
     return FusedTokenKernels(kernels, device.has_wide_matmul)
+
+
+def choose_sparse(
+    dense: KernelConfig, dtype: torch.dtype, head_dim: int, plain: PlainSparse, device: Device, crashes: CrashLog
+) -> tuple[SparseBackend | None, list[str]]:
+    """Our sparse kernel in the dense one's tile, or a notice of why the plain path serves instead."""
+    try:
+        with crashes.watching("block-sparse attention"):
+            from backends.engine.kernels.attention.int8 import TILES
+            from backends.engine.kernels.attention.sparse_int8 import FusedSparse
+
+            fused = FusedSparse(TILES[-1 if dense.tile is None else dense.tile])
+            error = disagreement(fused, plain.attention_backend, dtype, head_dim, device.torch)
+        why = "" if error <= LARGEST_ERROR else f"it is off by {error:.0%}"
+    except Exception as failure:
+        if short_of(failure):
+            raise
+        why = first_line(failure)
+    if why:
+        return None, [f"Our sparse attention kernel does not work here ({why}), so plain torch does its work."]
+    return fused, []
 
 
 def first_line(error: Exception) -> str:

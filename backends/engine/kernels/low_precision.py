@@ -1,4 +1,4 @@
-"""From the names in a `Quick` to the kernels. Triton is imported only for those that need it."""
+"""From the names in a `LowPrecision` to the kernels. Triton is imported only for those that need it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,20 +16,20 @@ AttentionOver = Callable[[Tensor, Tensor, int], Callable[[Tensor], Tensor]]
 """From keys, values and their number of heads, to what attends a chunk of queries to them."""
 
 
-def make_matmul(pick: KernelConfig, kernels: Kernels, device: Device) -> Matmul:
-    if pick.tile is None:
-        return Matmul(pick.kind, kernels, device)
+def make_matmul(config: KernelConfig, kernels: Kernels, device: Device) -> Matmul:
+    if config.tile is None:
+        return Matmul(config.kind, kernels, device)
     from backends.engine.kernels.matmul.fused import TILES, FusedMatmul
 
-    return FusedMatmul(pick.kind, kernels, device, TILES[pick.tile])
+    return FusedMatmul(config.kind, kernels, device, TILES[config.tile])
 
 
-def make_attention(pick: KernelConfig) -> AttentionOver:
-    if pick.tile is None:
+def make_attention(config: KernelConfig) -> AttentionOver:
+    if config.tile is None:
         return sage.attention_over
     from backends.engine.kernels.attention.int8 import TILES, attention_over
 
-    return partial(attention_over, TILES[pick.tile])
+    return partial(attention_over, TILES[config.tile])
 
 
 def usual_attention(backend: str) -> AttentionOver:

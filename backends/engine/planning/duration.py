@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from backends.engine.planning.attention import SparseOverrides, sparse_time_share
 from backends.engine.planning.demand import PhaseDemand, Setup, streamed_blocks
 from backends.engine.planning.machine import Machine
 from backends.engine.planning.plan import Placement
@@ -18,26 +19,36 @@ TRUST_IN_COUNT = 0.15
 """Against one past phase of the same length."""
 
 
-def working_seconds(setup: Setup, machine: Machine) -> float:
-    """On the device, with every weight there."""
-    work, speeds = setup.work, machine.speeds
+def working_seconds(setup: Setup, machine: Machine, kept_share: float = 1.0) -> float:
+    """On the device, with every weight there. `kept_share` is of sparse attention's blocks."""
+    work = setup.work
+    speeds = machine.speeds
     low_precision = machine.low_precision.within(setup.roundable)
-    products = speeds.products * (low_precision.products.gain if low_precision.products else 1)
-    attention = speeds.attention * (low_precision.attention.gain if low_precision.attention else 1)
-    arithmetic = work.products / products + work.attention / attention
-    arithmetic += work.convolutions / speeds.convolutions + work.float32 / speeds.float32
+    matmul = work.products / speeds.products / (low_precision.products.gain if low_precision.products else 1)
+    attention = work.attention / speeds.attention / (low_precision.attention.gain if low_precision.attention else 1)
+    if backend := low_precision.sparse_backend:
+        attention *= sparse_time_share(backend, SparseOverrides.from_environment().share or kept_share)
+    arithmetic = matmul + attention + work.convolutions / speeds.convolutions + work.float32 / speeds.float32
     return arithmetic + (work.traffic if machine.has_fused_kernels else work.plain_traffic) / speeds.memory
 
 
 def phase_seconds(
-    phase: PhaseDemand, setup: Setup, place: Placement, machine: Machine, spare_ram_bytes: int, loading: float
+    phase: PhaseDemand,
+    setup: Setup,
+    place: Placement,
+    machine: Machine,
+    spare_ram_bytes: int,
+    loading: float,
+    kept_share: float = 1.0,
 ) -> float:
     """Transfers overlap arithmetic, so each pass takes as long as the slowest of its streams of work.
 
     `loading` is the time to bring the weights in once.
     """
     work, speeds, sweeps = setup.work, machine.speeds, max(setup.sweeps, 1)
-    working = working_seconds(setup, machine) * setup.slowdown + work.spilled * PAGEABLE_SLOWDOWN / speeds.link
+    working = (
+        working_seconds(setup, machine, kept_share) * setup.slowdown + work.spilled * PAGEABLE_SLOWDOWN / speeds.link
+    )
     launching, replaying = work.launches / speeds.launches, work.launches * REPLAYED_LAUNCH_SECONDS
     is_replayed = setup.settings.get("small_step") and not place.streamed
     # The host runs only a little ahead of the device, so where both are about as busy each waits for the other.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from backends.engine.kernels.limits import SLICE_BYTES_PER_VALUE, SLICE_VALUES
+from backends.engine.planning.attention import BACKENDS, ERROR_BOUND, Sizes, SparseOverrides
 from backends.errors import BadInput
 
 AUTOTUNE_VERSION = 1
@@ -17,26 +18,27 @@ MATMULS = {
     "fp8": "matrix products in FP8",
     "fp16": "matrix products summed in float16",
 }
-ATTENTIONS = {"8-bit": "attention in 8 bits", "sage": "attention in 8 bits, by SageAttention"}
-HEAD_DIMS = {"8-bit": (32, 64, 128), "sage": (128,)}
-SAGE_HEADS = 8
-"""It makes several copies of its operands, so it gets this many key heads at a time."""
-ASSUMED_GAINS = {"fused": 2.0, "plain": 1.3, "8-bit": 1.3, "sage": 1.7}
-"""For a GeForce that has not had its trial."""
+FUSED_MATMUL_GAIN = 2.0
+PLAIN_MATMUL_GAIN = 1.3
+"""Both are assumed for a GeForce that has not been autotuned."""
 
 
 @dataclass(frozen=True)
 class Roundable:
-    """Stated by a phase whose blocks are written on `Layers`."""
+    """What a phase whose blocks are written on `Layers` would hold quantized."""
 
     values: int
-    """The most weights and activations that it would hold rounded at once."""
+    """The most weights and activations at once."""
     expanded_bytes: int
-    """Those weights as they are otherwise expanded, which the rounded ones replace."""
+    """Those weights as they are otherwise expanded, which the quantized ones replace."""
     head_width: int
     key_heads: int
     rows: tuple[int, int]
     """For each key head in one call of attention: its keys, and its queries."""
+
+    @property
+    def attention_sizes(self) -> Sizes:
+        return Sizes(self.head_width, self.key_heads, *self.rows)
 
 
 @dataclass(frozen=True)
@@ -56,59 +58,91 @@ class LowPrecision:
     is_tried: bool = True
     tried_with: str | None = None
     """The name of the engine's kernels then. Triton can break, or be mended, with no change of version."""
+    is_sparse: bool = False
 
     @classmethod
     def assumed(cls, vendor: str, has_fused_kernels: bool) -> "LowPrecision":
-        """What a plan counts on before the card's trial."""
-        wanted, tile = wanted_matmul(), 0 if has_fused_kernels else None
+        """What a plan counts on before the card is autotuned."""
+        wanted = wanted_matmul()
         if vendor == "cpu":  # It gains nothing, but can show what a kind does to a result.
             return cls(KernelConfig(wanted) if wanted in MATMULS else None)
-        gain = ASSUMED_GAINS["fused" if has_fused_kernels else "plain"] if vendor == "nvidia" else 1.0
-        kind = "sage" if vendor == "nvidia" and "sageattention" in _versions() else "8-bit" * has_fused_kernels
-        attention = KernelConfig(kind, gain=ASSUMED_GAINS[kind]) if kind else None
+        tile = 0 if has_fused_kernels else None
+        gain = 1.0
+        attention = None
+        if vendor == "nvidia":
+            gain = FUSED_MATMUL_GAIN if has_fused_kernels else PLAIN_MATMUL_GAIN
+            if "sageattention" in _versions():
+                attention = KernelConfig("sage", gain=BACKENDS["sage"].assumed_gain)
+            elif has_fused_kernels:
+                attention = KernelConfig("8-bit", gain=BACKENDS["8-bit"].assumed_gain)
         return cls(None if wanted == "none" else KernelConfig(wanted or "int8", tile, gain), attention, is_tried=False)
 
     def at(self, speed: str) -> "LowPrecision":
         """The part of it that a speed allows."""
         if speed == "exact":
             return LowPrecision()
-        return self if speed in ("fastest", "draft") else replace(self, attention=None, attention_notice="")
+        if speed == "fast":
+            return replace(self, attention=None, attention_notice="", is_sparse=False)
+        return replace(self, is_sparse=speed == "draft")
 
     def within(self, phase: Roundable | None) -> "LowPrecision":
         """The part of it that a phase uses."""
         if phase is None:
             return LowPrecision()
-        is_taken = self.attention and phase.head_width in HEAD_DIMS[self.attention.kind]
-        return self if is_taken else replace(self, attention=None)
+        is_supported = self.attention and phase.head_width in BACKENDS[self.attention.kind].head_dims
+        is_sparse = self.is_sparse and phase.rows[0] >= SparseOverrides.from_environment().least_tokens
+        if is_supported and is_sparse == self.is_sparse:
+            return self
+        return replace(self, attention=self.attention if is_supported else None, is_sparse=is_sparse)
+
+    @property
+    def sparse_backend(self) -> str | None:
+        """Our kernel is built on 8-bit attention, so it runs only where that gains."""
+        if not self.is_sparse:
+            return None
+        is_fused = self.attention and self.tried_with != "torch" and not SparseOverrides.from_environment().block
+        return "sparse" if is_fused else "plain sparse"
 
     @property
     def notices(self) -> list[str]:
         return [notice for notice in (self.products_notice, self.attention_notice) if notice]
 
     def extra_bytes(self, phase: Roundable | None) -> int:
-        used, nbytes = self.within(phase), 0
-        if phase and used.products:
+        """The working memory that a phase needs beyond what it takes at the `exact` speed."""
+        if phase is None:
+            return 0
+        used = self.within(phase)
+        nbytes = 0
+        if used.products:
             nbytes += max(0, phase.values * (2 if used.products.kind == "fp16" else 1) - phase.expanded_bytes)
             if used.products.tile is None:
                 nbytes += min(4 * phase.values, SLICE_VALUES) * SLICE_BYTES_PER_VALUE
-        if phase and used.attention:
-            sage, ours = 8 * min(phase.key_heads, SAGE_HEADS) * sum(phase.rows), 3 * phase.key_heads * phase.rows[0]
-            nbytes += phase.head_width * (sage if used.attention.kind == "sage" else ours)
+        if backend := used.sparse_backend or (used.attention and used.attention.kind):
+            nbytes += BACKENDS[backend].workspace_bytes(phase.attention_sizes)
         return nbytes
 
     def lossy(self, phases: Sequence[Roundable]) -> list[str]:
         """With no such phase left to run, the job's kept results may have been made this way."""
-        used, names = self.within(phases[0]) if phases else self, []
+        used = self.within(max(phases, key=lambda phase: phase.rows[0])) if phases else self
+        names = []
         if used.products:
             is_known = self.is_tried or wanted_matmul()
             names.append(MATMULS[used.products.kind] if is_known else "matrix products in 8 bits")
-        if used.attention:
-            names.append(ATTENTIONS[used.attention.kind])
-        return names if self.is_tried else [f"{name}, if the card's trial keeps that" for name in names]
+        if used.attention and used.sparse_backend != "plain sparse":
+            names.append(BACKENDS[used.attention.kind].description)
+        if not self.is_tried:
+            names = [f"{name}, if the card's trial keeps that" for name in names]
+        if used.sparse_backend:
+            share = SparseOverrides.from_environment().share
+            how = (
+                f"{share:.0%} of the blocks kept, unchecked" if share else f"checked to {ERROR_BOUND:.0%} in each head"
+            )
+            names.append(f"{BACKENDS[used.sparse_backend].description}, {how}")
+        return names
 
 
 def wanted_matmul() -> str | None:
-    """None leaves the choice to the trial."""
+    """None leaves the choice to the autotuner."""
     wanted = os.environ.get("SHOEHORN_PRODUCTS", "").strip().lower()
     if wanted not in ("", "none", *MATMULS):
         raise BadInput(f"SHOEHORN_PRODUCTS is {wanted!r}. Use {', '.join(MATMULS)} or none, or leave it unset.")
@@ -116,7 +150,7 @@ def wanted_matmul() -> str | None:
 
 
 def autotune_conditions() -> str:
-    """A trial holds until one of these changes."""
+    """An autotuning holds until one of these changes."""
     return repr((AUTOTUNE_VERSION, wanted_matmul(), _versions()))
 
 

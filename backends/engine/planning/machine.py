@@ -50,7 +50,8 @@ class Machine:
 
 
 def past_name(model: str, speed: str, phase: str) -> str:
-    """A key of `Machine.past`."""
+    """A key of `Machine.past`. The steps of a chain, whose phases are named "step/phase", share theirs."""
+    phase = phase.rpartition("/")[2]
     return f"{model} {phase}" if speed == "exact" else f"{model} {phase} {speed}"
 
 

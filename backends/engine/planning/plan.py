@@ -31,6 +31,8 @@ class PhasePlan:
     holder: str
     is_token_by_token: bool
     roundable: Roundable | None = None
+    hoped_saving: float = 0.0
+    """The seconds that sparse attention may save. Only a run shows how sparse a model's attention is."""
 
     @property
     def holding(self) -> tuple[str, Placement]:
@@ -63,6 +65,12 @@ class Plan:
         return sum(phase.seconds for phase in self.phases)
 
     @property
+    def seconds_range(self) -> tuple[float, float] | None:
+        """The least and the most, where the time depends on how many blocks sparse attention can skip."""
+        saving = sum(phase.hoped_saving for phase in self.phases)
+        return (self.seconds - saving, self.seconds) if saving > 0 else None
+
+    @property
     def fits(self) -> bool:
         return self.vram_bytes <= self.budget_bytes and self.ram_bytes <= self.ram_budget_bytes
 
@@ -82,6 +90,7 @@ class Plan:
             "peak_vram_gib": gib(self.vram_bytes),
             "peak_ram_gib": gib(self.ram_bytes),
             "seconds": round(self.seconds, 3),
+            "seconds_range": self.seconds_range and [round(seconds, 3) for seconds in self.seconds_range],
             "lossy": list(self.lossy),
             "products": self.low_precision.products and self.low_precision.products.kind,
             "phases": [

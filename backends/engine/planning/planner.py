@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 
+from backends.engine.planning.attention import HOPED_SHARE
 from backends.engine.planning.demand import RING_SLABS, SLAB_BYTES, SLOTS, PhaseDemand, Setup, streamed_blocks
 from backends.engine.planning.duration import phase_seconds, reading_seconds, working_seconds
 from backends.engine.planning.machine import Machine
@@ -137,12 +138,15 @@ def _as_found(plan: Plan, phases: Sequence[PhaseDemand], machine: Machine) -> Pl
         is_handed_on = bool(found) and found[-1].holding == planned.holding
         loading *= 0 if phase.holder in loaded or is_handed_on else 1 / phase.rounds if keeps else 1
         seconds = phase_seconds(phase, setup, planned.placement, machine, spare_ram, loading)
+        hoped = phase_seconds(phase, setup, planned.placement, machine, spare_ram, loading, HOPED_SHARE)
         absent = 0
         if keeps and machine.held is not None:
             loaded.add(phase.holder)
             recurring = {other.holder for other in phases if min(other.rounds, phase.rounds) > 1}
             absent = sum(size for holder, size in sizes.items() if holder not in loaded | recurring)
-        found.append(replace(planned, vram_bytes=planned.vram_bytes - absent, seconds=seconds))
+        found.append(
+            replace(planned, vram_bytes=planned.vram_bytes - absent, seconds=seconds, hoped_saving=seconds - hoped)
+        )
         pinned = max(pinned, _pinned_bytes(phase, planned.placement))
     return replace(plan, phases=tuple(found))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from backends.engine.planning.low_precision import SAGE_HEADS
+from backends.engine.planning.attention import SAGE_HEADS
 
 
 def attention_over(key: Tensor, value: Tensor, key_heads: int) -> Callable[[Tensor], Tensor]:

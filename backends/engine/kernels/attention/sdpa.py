@@ -32,7 +32,7 @@ TAKE_MASKS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBac
 
 
 def attend(backend: str, query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
-    """Takes and returns [tokens, heads * head width]."""
+    """Takes and returns [tokens, heads * head_dim]."""
     q, k, v = (tensor.view(1, len(tensor), heads, -1).transpose(1, 2) for tensor in (query, key, value))
     if backend == SLICED or len(key) == 1:  # Some fused kernels refuse a single key.
         return _sliced(q[0], k[0], v[0]).view_as(query)
@@ -50,6 +50,16 @@ def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_
     shape = (len(query), key_heads, query.shape[1] // key.shape[1], -1)
     attended = attend(backend, query.view(shape).transpose(1, 2).reshape(-1, key.shape[1]), key, value, key_heads)
     return attended.view(shape[0], shape[2], key_heads, -1).transpose(1, 2).reshape(query.shape)
+
+
+def attend_biased(backend: str, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    """For [batch, tokens, head_dim], with `bias` [batch, keys] added to every query's scores."""
+    if backend != SLICED:
+        allowed = [BACKENDS[backend], SDPBackend.EFFICIENT_ATTENTION, SDPBackend.OVERRIDEABLE]
+        with _if_supported(), sdpa_kernel(allowed):
+            q, k, v = (tensor[:, None] for tensor in (query, key, value))
+            return F.scaled_dot_product_attention(q, k, v, bias[:, None, None])[:, 0]
+    return _sliced(query, key, value, bias).transpose(0, 1)
 
 
 def attend_causally(query: Tensor, key: Tensor, value: Tensor, key_heads: int) -> Tensor:
@@ -80,7 +90,7 @@ def _if_supported() -> Iterator[None]:
             raise
 
 
-def _sliced(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+def _sliced(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
     """One head and a bounded number of queries at a time."""
     heads, queries, width = q.shape
     out = q.new_empty(queries, heads, width)
@@ -89,7 +99,10 @@ def _sliced(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         keys = k[head].float().T  # 16-bit scores would be coarser than the fused kernels' and can overflow.
         for start in range(0, queries, step):
             scaled = q[head, start : start + step].float() * width**-0.5
-            out[start : start + step, head] = (scaled @ keys).softmax(dim=-1).to(v.dtype) @ v[head]
+            scores = scaled @ keys if bias is None else torch.addmm(bias[head].float(), scaled, keys)
+            scores = scores.softmax(dim=-1)
+            out[start : start + step, head] = scores.to(v.dtype) @ v[head]
+            del scores
     return out
 
 
@@ -116,13 +129,14 @@ def fastest_backend(device: Device, dtype: torch.dtype, head_dim: int, cache: Pa
         device.synchronize()
         return time.perf_counter() - start
 
+    candidates = [backend for backend in BACKENDS if backend != "efficient" or device.has_efficient_attention]
     try:
         kept = read_json_object(path).get("backend")
     except BadInput:
         kept = None
-    if isinstance(kept, str) and kept in BACKENDS and seconds(kept) is not None:
+    if isinstance(kept, str) and kept in candidates and seconds(kept) is not None:
         return kept
-    times = {backend: taken for backend in BACKENDS if (taken := seconds(backend)) is not None}
+    times = {backend: taken for backend in candidates if (taken := seconds(backend)) is not None}
     best = min(times, key=times.__getitem__, default=SLICED)
     write_json(path, {"version": FORMAT_VERSION, "backend": best, "seconds": times})
     return best

@@ -79,6 +79,41 @@ def _take_in(
     return higher, total * kept + tl.sum(weights, 1), sums
 
 
+@triton.jit
+def _quantize_queries(
+    query: tl.tensor, at: tl.tensor, inside: tl.tensor, HEAD: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Their codes, and for each the factor that turns a product of codes into a score in base 2."""
+    tile = tl.load(query + at, inside, 0.0).to(tl.float32)
+    scale = largest(tile, 1) / 127
+    return to_int8(tile * (1.0 / scale)[:, None]), scale * (1.4426950408889634 / HEAD**0.5)
+
+
+@triton.jit
+def _take_in_biased(
+    codes: tl.tensor,
+    scale: tl.tensor,
+    keys: tl.tensor,
+    values: tl.tensor,
+    bias: tl.tensor,
+    highest: tl.tensor,
+    total: tl.tensor,
+    sums: tl.tensor,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    scores = tl.dot(codes, keys, out_dtype=tl.int32).to(tl.float32) * scale[:, None] + bias[None, :]
+    return _take_in(scores, tl.full(scale.shape, 1.0, tl.float32), values, highest, total, sums)
+
+
+@triton.jit
+def _store(
+    out: tl.tensor, inside: tl.tensor, sums: tl.tensor, total: tl.tensor, value_scales: tl.tensor, key_head: tl.tensor
+) -> None:
+    sums *= (1.0 / total)[:, None]
+    if value_scales is not None:
+        sums *= tl.load(value_scales + key_head * sums.shape[1] + tl.arange(0, sums.shape[1]))[None, :]
+    tl.store(out, sums, inside)
+
+
 @triton.jit(do_not_specialize=["queries", "keys"])
 def attend(
     query: tl.tensor,
@@ -97,17 +132,16 @@ def attend(
     HAS_DESCRIPTORS: tl.constexpr,
 ) -> None:
     """Some queries of one head. `GROUPS` heads in a row share their keys and values."""
-    row, head = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES), tl.program_id(1)
+    row = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES)
+    head = tl.program_id(1)
     at = row.to(tl.int64)[:, None] * STRIDE + head * HEAD + tl.arange(0, HEAD)[None, :]
-    tile = tl.load(query + at, (row < queries)[:, None], 0.0).to(tl.float32)
-    scale = largest(tile, 1) / 127
-    codes = to_int8(tile * (1.0 / scale)[:, None])
-    scale *= 1.4426950408889634 / HEAD**0.5
+    codes, scale = _quantize_queries(query, at, (row < queries)[:, None], HEAD)
 
     blocks = tl.cdiv(keys, KEYS)
     first = head // GROUPS * blocks
     last = first + blocks - 1
-    highest, total = tl.full((QUERIES,), -1e30, tl.float32), tl.zeros((QUERIES,), tl.float32)
+    highest = tl.full((QUERIES,), -1e30, tl.float32)
+    total = tl.zeros((QUERIES,), tl.float32)
     sums = tl.zeros((QUERIES, HEAD), tl.float32)
     for number in range(first, last):
         scores = tl.dot(codes, _load(key_codes, number, KEYS, HEAD, HAS_DESCRIPTORS), out_dtype=tl.int32).to(tl.float32)
@@ -121,8 +155,83 @@ def attend(
     )
     values = _load(value_codes, last, HEAD, KEYS, HAS_DESCRIPTORS)
     highest, total, sums = _take_in(scores, tl.full((QUERIES,), 1.0, tl.float32), values, highest, total, sums)
+    _store(out + at, (row < queries)[:, None], sums, total, value_scales, head // GROUPS)
 
-    sums *= (1.0 / total)[:, None]
-    if value_scales is not None:
-        sums *= tl.load(value_scales + head // GROUPS * HEAD + tl.arange(0, HEAD))[None, :]
-    tl.store(out + at, sums, (row < queries)[:, None])
+
+@triton.jit(do_not_specialize=["queries", "keys", "choosable"])
+def attend_sparsely(
+    query: tl.tensor,
+    key_codes: tl.tensor,
+    value_codes: tl.tensor,
+    key_scales: tl.tensor,
+    centroid_key_codes: tl.tensor,
+    centroid_value_codes: tl.tensor,
+    centroid_key_scales: tl.tensor,
+    value_scales: tl.tensor,
+    ranking: tl.tensor,
+    places: tl.tensor,
+    counts: tl.tensor,
+    out: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    choosable: tl.tensor,
+    STRIDE: tl.constexpr,
+    GROUPS: tl.constexpr,
+    HEAD: tl.constexpr,
+    QUERIES: tl.constexpr,
+    KEYS: tl.constexpr,
+    KEYS_PER_CENTROID: tl.constexpr,
+    HAS_DESCRIPTORS: tl.constexpr,
+) -> None:
+    """One block of queries of one head: its best blocks of keys, those past `choosable`, and the others' centroids.
+
+    `ranking` lists the blocks, best first, and `places` gives each one's place there. The third axis of the
+    programs goes over rows of `counts`, each with a result of its own.
+    """
+    row = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES)
+    head = tl.program_id(1)
+    at = row.to(tl.int64)[:, None] * STRIDE + head * HEAD + tl.arange(0, HEAD)[None, :]
+    codes, scale = _quantize_queries(query, at, (row < queries)[:, None], HEAD)
+    ranked = (head * tl.num_programs(0) + tl.program_id(0)).to(tl.int64) * choosable
+    count = tl.load(counts + tl.program_id(2) * tl.num_programs(1) + head)
+    out += tl.program_id(2).to(tl.int64) * queries * STRIDE
+
+    blocks = tl.cdiv(keys, KEYS)
+    first = head // GROUPS * blocks
+    last = first + blocks - 1
+    highest = tl.full((QUERIES,), -1e30, tl.float32)
+    total = tl.zeros((QUERIES,), tl.float32)
+    sums = tl.zeros((QUERIES, HEAD), tl.float32)
+    for place in range(count + blocks - 1 - choosable):
+        number = first + tl.load(ranking + ranked + place, place < count, place - count + choosable)
+        scores = tl.dot(codes, _load(key_codes, number, KEYS, HEAD, HAS_DESCRIPTORS), out_dtype=tl.int32).to(tl.float32)
+        values = _load(value_codes, number, HEAD, KEYS, HAS_DESCRIPTORS)
+        highest, total, sums = _take_in(scores, scale * tl.load(key_scales + number), values, highest, total, sums)
+    highest, total, sums = _take_in_biased(
+        codes,
+        scale * tl.load(key_scales + last),
+        _load(key_codes, last, KEYS, HEAD, HAS_DESCRIPTORS),
+        _load(value_codes, last, HEAD, KEYS, HAS_DESCRIPTORS),
+        tl.where(tl.arange(0, KEYS) < keys - (blocks - 1) * KEYS, 0.0, -1e30),
+        highest,
+        total,
+        sums,
+    )
+
+    tiles = tl.cdiv(choosable, KEYS_PER_CENTROID)
+    weight = tl.log2(tl.full((KEYS,), KEYS_PER_CENTROID, tl.float32))
+    for tile in range(tl.where(count < choosable, tiles, 0)):
+        block = (tile * KEYS + tl.arange(0, KEYS)) // (KEYS // KEYS_PER_CENTROID)
+        is_skipped = tl.load(places + ranked + block, block < choosable, -1) >= count
+        number = head // GROUPS * tiles + tile
+        highest, total, sums = _take_in_biased(
+            codes,
+            scale * tl.load(centroid_key_scales + number),
+            _load(centroid_key_codes, number, KEYS, HEAD, HAS_DESCRIPTORS),
+            _load(centroid_value_codes, number, HEAD, KEYS, HAS_DESCRIPTORS),
+            tl.where(is_skipped, weight, -1e30),
+            highest,
+            total,
+            sums,
+        )
+    _store(out + at, (row < queries)[:, None], sums, total, value_scales, head // GROUPS)
