@@ -28,7 +28,7 @@ class _Record(BaseModel):
 
 
 class CrashLog:
-    """One file for each card, torch and Triton. It is locked, so that another worker's entry is not taken for a crash."""
+    """One file for each card, torch and Triton. Locked, so that another worker's entry is not taken for a crash."""
 
     def __init__(self, cache: Path, device: Device) -> None:
         self._device = device
