@@ -18,7 +18,8 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 @pytest.fixture(params=["torch", "triton"])
 def kernels(request, monkeypatch):
     if request.param == "torch":
-        monkeypatch.setattr(plain, "SLICE_VALUES", 1024)  # Several slices, the last one short.
+        for operation in ("norm", "dequant"):  # Several slices, the last one short.
+            monkeypatch.setattr(f"backends.engine.kernels.{operation}.plain.SLICE_VALUES", 1024)
         return plain.Kernels()
     if importlib.util.find_spec("triton") is None:
         pytest.skip("needs a GPU machine with Triton, which has no build for this system")

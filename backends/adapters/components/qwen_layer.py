@@ -12,7 +12,7 @@ from torch import Tensor
 from backends.adapters.components.qwen_config import QUERY_CHUNKS, QwenConfig
 from backends.engine.kernels.headroom import stream_eps
 from backends.engine.kernels.low_precision import AttentionOver
-from backends.engine.kernels.plain import rotate_halves
+from backends.engine.kernels.norm.plain import rotate_halves
 from backends.engine.layers import Layers, Operand
 from backends.engine.planning.demand import chunks
 from backends.engine.streaming.block import Block

@@ -13,6 +13,7 @@ from backends.engine.kernels.decode_step import triton_attention, triton_matvec
 from backends.engine.kernels.decode_step.plain import Norm, TokenKernels
 from backends.engine.kernels.dequant.packed import Packed
 from backends.engine.kernels.headroom import stream_scale
+from backends.engine.kernels.launch import launch
 
 ROWS = 4
 """Of a matrix, for each program."""
@@ -28,7 +29,7 @@ def _operand(matrix: Packed) -> tuple[Tensor, Tensor, Tensor]:
     return data, data if matrix.scale is None else matrix.scale, data if matrix.codebook is None else matrix.codebook
 
 
-def _launch(x: Tensor, matrices: Sequence[Packed]) -> dict[str, Any] | None:
+def _options(x: Tensor, matrices: Sequence[Packed]) -> dict[str, Any] | None:
     """None for matrices that the kernels do not take."""
     kinds = {matrix.type for matrix in matrices}
     if len(kinds) > 1 or x.shape[1] % 64 or any(matrix.rows % ROWS for matrix in matrices[:-1]):
@@ -41,32 +42,45 @@ class FusedTokenKernels(TokenKernels):
     needs_spans = False
 
     def project(self, x: Tensor, norm: Norm, matrices: Sequence[Packed], dtype: torch.dtype) -> Tensor:
-        launch = _launch(x, matrices)
-        if launch is None or len(matrices) > 3:
+        options = _options(x, matrices)
+        if options is None or len(matrices) > 3:
             return super().project(x, norm, matrices, dtype)
         out = x.new_empty(len(x), sum(matrix.rows for matrix in matrices), dtype=dtype)
         operands = [*map(_operand, matrices), *[_operand(matrices[0])] * (3 - len(matrices))]
         first, second, third = (*(matrix.rows for matrix in matrices), 0, 0)[:3]
-        kernel = triton_matvec.project[(cdiv(out.shape[1], ROWS),)]
-        kernel(x, *norm, *operands, out, FIRST=first, SECOND=second, THIRD=third, **launch)
+        grid = (cdiv(out.shape[1], ROWS),)
+        launch(
+            triton_matvec.project, grid, x, *norm, *operands, out, FIRST=first, SECOND=second, THIRD=third, **options
+        )
         return out
 
     def gated(self, x: Tensor, norm: Norm, gate: Packed, up: Packed) -> Tensor:
-        launch = _launch(x, (gate, up))
-        if launch is None:
+        options = _options(x, (gate, up))
+        if options is None:
             return super().gated(x, norm, gate, up)
         out = x.new_empty(len(x), up.rows)
-        kernel = triton_matvec.gated[(cdiv(up.rows, ROWS),)]
-        kernel(x, *norm, _operand(gate), _operand(up), out, COUNT=up.rows, SCALE=stream_scale(x.dtype), **launch)
+        grid = (cdiv(up.rows, ROWS),)
+        launch(
+            triton_matvec.gated,
+            grid,
+            x,
+            *norm,
+            _operand(gate),
+            _operand(up),
+            out,
+            COUNT=up.rows,
+            SCALE=stream_scale(x.dtype),
+            **options,
+        )
         return out
 
     def add_matvec_(self, target: Tensor, x: Tensor, matrix: Packed) -> None:
-        launch = _launch(x, (matrix,))
-        if launch is None:
+        options = _options(x, (matrix,))
+        if options is None:
             super().add_matvec_(target, x, matrix)
             return
-        kernel = triton_matvec.add_matvec[(cdiv(matrix.rows, ROWS),)]
-        kernel(x, _operand(matrix), target, COUNT=matrix.rows, **launch)
+        grid = (cdiv(matrix.rows, ROWS),)
+        launch(triton_matvec.add_matvec, grid, x, _operand(matrix), target, COUNT=matrix.rows, **options)
 
     def attend(self, qkv: Tensor, norm_q: Norm, norm_k: Norm, cache: LayerCache, cursor: Cursor) -> Tensor:
         branches, (key_heads, width) = len(qkv), cache.data.shape[2:]
@@ -74,16 +88,35 @@ class FusedTokenKernels(TokenKernels):
         scales = cache.data if cache.scales is None else cache.scales
         stored = (*cache.data.unbind(), *scales.unbind()), cursor.starts, cursor.positions
         sizes = {"HEADS": heads, "KEY_HEADS": key_heads, "WIDTH": width, "IS_8_BIT": cache.scales is not None}
-        triton_attention.append[branches, heads + 2 * key_heads](
-            qkv, norm_q[0], *norm_k, cursor.rotary, *stored, HALF=next_power_of_2(width // 2), **sizes, num_warps=1
+        launch(
+            triton_attention.append,
+            (branches, heads + 2 * key_heads),
+            qkv,
+            norm_q[0],
+            *norm_k,
+            cursor.rotary,
+            *stored,
+            HALF=next_power_of_2(width // 2),
+            **sizes,
+            num_warps=1,
         )
         parts = qkv.new_empty(branches, heads, SPLITS, width, dtype=torch.float32)
         weights = parts.new_empty(branches, heads, SPLITS)
         tile = {"SPLITS": SPLITS, "COLUMNS": max(16, next_power_of_2(width))}
-        triton_attention.attend_part[key_heads, SPLITS, branches](
-            qkv, *stored, parts, weights, width**-0.5, QUERIES=max(16, next_power_of_2(heads // key_heads)),
-            KEYS=128 // qkv.element_size(), **sizes, **tile, num_stages=2,
-        )  # fmt: skip
+        launch(
+            triton_attention.attend_part,
+            (key_heads, SPLITS, branches),
+            qkv,
+            *stored,
+            parts,
+            weights,
+            width**-0.5,
+            QUERIES=max(16, next_power_of_2(heads // key_heads)),
+            KEYS=128 // qkv.element_size(),
+            **sizes,
+            **tile,
+            num_stages=2,
+        )
         out = qkv.new_empty(branches, heads * width)
-        triton_attention.join_parts[(branches * heads,)](parts, weights, out, WIDTH=width, **tile)
+        launch(triton_attention.join_parts, (branches * heads,), parts, weights, out, WIDTH=width, **tile)
         return out

@@ -7,6 +7,7 @@ from triton import cdiv, next_power_of_2
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from backends.engine.devices.device import Device
+from backends.engine.kernels.launch import launch
 from backends.engine.kernels.matmul import triton_matmul, triton_quantize
 from backends.engine.kernels.matmul.plain import Finish, Matmul, Quantized
 from backends.engine.kernels.plain import Kernels
@@ -67,12 +68,28 @@ class FusedMatmul(Matmul):
                 [*map(TensorDescriptor.from_tensor, matrices, blocks)],
             )
             programs = min(programs, self._device.cores)
-        kernel[(programs,)](
-            *matrices, x.scales, weight.scales, low, up, finish.bias, finish.gate, finish.scale, tokens,
-            WIDTH=width, DEPTH=x.codes.shape[1], RANK=rank, ADDS=finish.adds,
-            ROWS=tile.rows, COLUMNS=tile.columns, STEP=tile.step, num_warps=tile.warps,
+        launch(
+            kernel,
+            (programs,),
+            *matrices,
+            x.scales,
+            weight.scales,
+            low,
+            up,
+            finish.bias,
+            finish.gate,
+            finish.scale,
+            tokens,
+            WIDTH=width,
+            DEPTH=x.codes.shape[1],
+            RANK=rank,
+            ADDS=finish.adds,
+            ROWS=tile.rows,
+            COLUMNS=tile.columns,
+            STEP=tile.step,
+            num_warps=tile.warps,
             num_stages=tile.stages - (tile.has_descriptors and rank > 0),  # The LoRA's tiles take a stage's room.
-        )  # fmt: skip
+        )
         return out
 
     def _after(
@@ -80,9 +97,20 @@ class FusedMatmul(Matmul):
     ) -> Quantized:
         rounded = self._empty(x)
         block = next_power_of_2(rounded.codes.shape[1])
-        triton_quantize.quantize_rows[(len(x),)](
-            x, first, second, rounded.codes, rounded.scales, eps,
-            OP=operation, LARGEST=self._largest, WIDTH=x.shape[1], PADDED=rounded.codes.shape[1], BLOCK=block,
+        launch(
+            triton_quantize.quantize_rows,
+            (len(x),),
+            x,
+            first,
+            second,
+            rounded.codes,
+            rounded.scales,
+            eps,
+            OP=operation,
+            LARGEST=self._largest,
+            WIDTH=x.shape[1],
+            PADDED=rounded.codes.shape[1],
+            BLOCK=block,
             num_warps=min(max(block // 2048, 1), 16),
-        )  # fmt: skip
+        )
         return rounded
