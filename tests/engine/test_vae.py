@@ -50,6 +50,22 @@ def test_every_frame_is_fetched_and_none_with_nan(count):
         list(codec.to_pixels(frames, device))
 
 
+@pytest.mark.parametrize(("model", "strips", "spill_bytes"), [(T2V, 3, 0), (FIVE_B, 2, 50_000), (T2V, 5, 0)])
+def test_strips_leave_no_seams(shoehorn, checkpoints, model, strips, spill_bytes):
+    """Tall enough that the middle strips' margins reach no edge at any stage."""
+    vae = open_vae(checkpoints[model] / "vae", None, model, VARIANTS[model].vae_name, needs_encoder=False)
+    latents = torch.randn(vae.config.latent_channels, 2, 41, 1, generator=torch.Generator().manual_seed(0))
+
+    def decoded(**settings):
+        with shoehorn.runner.engine.run(plan_with(**settings), Recorder()) as run, run.phase("vae") as phase:
+            return torch.stack(list(codec.decode(phase, vae.config, vae.weights, latents)))
+
+    whole = decoded(band_bytes=1 << 30, spill_bytes=0)
+    torch.testing.assert_close(
+        decoded(band_bytes=1 << 30, spill_bytes=spill_bytes, strips=strips), whole, atol=2e-5, rtol=0
+    )
+
+
 def test_repeated_frames_are_skipped_without_changing_the_result(shoehorn, checkpoints, monkeypatch):
     vae = open_vae(checkpoints[T2V] / "vae", None, T2V, VARIANTS[T2V].vae_name, needs_encoder=True)
     first, blank, last = torch.rand(3, 16, 16, 3, generator=torch.Generator().manual_seed(0))

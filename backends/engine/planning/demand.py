@@ -1,9 +1,10 @@
 """What a job asks of the machine, phase by phase. Adapters state it; the planner meets it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from backends.engine.planning.low_precision import Roundable
 from backends.engine.planning.work import Work
@@ -67,6 +68,8 @@ class PhaseDemand:
     is_token_by_token: bool = False
     rounds: int = 1
     """How often a job that works in pieces comes to this phase."""
+    rehearse: Callable[[Any], None] | None = field(default=None, compare=False)
+    """Runs one pass in a `Phase` on the meta device, which shows the kernels and the memory that it needs."""
 
     @classmethod
     def of_nothing(cls, name: str) -> "PhaseDemand":

@@ -2,17 +2,27 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from backends.engine.kernels.limits import scratch_bytes
 from backends.engine.planning.demand import PhaseDemand, Setup, Source
 from backends.engine.planning.work import Work
 from backends.engine.vae.config import Stage, VaeConfig, is_enlarging
+from backends.engine.vae.strips import stage_rows, strips_of
 from backends.engine.weights.costs import source_of
 from backends.engine.weights.stored import Shape, Weights, bytes_of
+from backends.threads import THREADS
 from backends.units import MIB
 
+if TYPE_CHECKING:
+    from backends.engine.runtime import Phase
+
 BAND_BYTES = (1024 * MIB, 256 * MIB, 64 * MIB, 16 * MIB)
-SPILL_STEPS = 16
+SPILL_STEPS = 8
+STRIPS = (1, 2, 3, 5)
+LEAST_STRIP_ROWS = 12
+"""Of the latents. A thinner strip is mostly its margins."""
 STEADY_FRAMES = 20
 """The encoder skips a repeated frame once it has filled the layers' memory, which takes about this many."""
 CLIP_HOLES, PICTURE_HOLES = 1.4, {"decode": 1.13, "encode": 1.0}
@@ -68,26 +78,68 @@ def decode_estimate(
     vae: VaeConfig, weights: Weights, frames: int, height: int, width: int, type_name: str, is_saved: bool = True
 ) -> PhaseDemand:
     """`is_saved` says that the frames are compressed as they come."""
-    tally, stages = _Tally(), vae.decoder_stages()
-    pixels = latent_pixels = height * width // vae.space_stride**2
+    setups = _decode_setups(vae, frames, height, width, type_name, is_saved)
+
+    def rehearse(phase: "Phase") -> None:
+        from backends.engine.vae.codec import rehearse_decode  # Imports torch.
+
+        rehearse_decode(phase, vae, frames, height, width)
+
+    return replace(_phase_estimate("decode", setups, vae.decoder_shapes(), weights, type_name), rehearse=rehearse)
+
+
+@lru_cache(maxsize=32)
+def _decode_setups(
+    vae: VaeConfig, frames: int, height: int, width: int, type_name: str, is_saved: bool
+) -> tuple[Setup, ...]:
+    latent_rows = height // vae.space_stride
+    shapes = vae.decoder_shapes()
+    saving = Work(spilled=3 * frames * height * width, saved_pixels=frames * height * width * is_saved)
+    counts = [count for count in STRIPS if count == 1 or (frames > 1 and latent_rows >= count * LEAST_STRIP_ROWS)]
+    setups = []
+    for count in counts:
+        strips = strips_of(vae, latent_rows, count)
+        tallies = [_decode_tally(vae, frames, height, width, strip) for strip in strips]
+        waiting_bytes = bytes_of(type_name, 3 * frames * width * vae.patch * strips[-1].start)
+        work = sum((tally.work for tally in tallies), saving + Work(spilled=2 * waiting_bytes))
+        if count > 1:  # Frames are compressed only beside the last strip.
+            work = replace(work, host_pixels=work.saved_pixels / THREADS * (count - 1) / count, saved_pixels=0)
+        tally = replace(max(tallies, key=lambda tally: tally.history), work=work)
+        may_spill = count in (counts[0], counts[-1])
+        for setup in _setups("decode", tally, shapes, latent_rows * width // vae.space_stride, frames, type_name):
+            if spill := setup.settings["spill_bytes"]:
+                if not may_spill:
+                    continue
+                setup = replace(setup, work=setup.work + Work(spilled=(count - 1) * 3 * spill * frames // 2))
+            if count > 1:
+                settings = {**setup.settings, "strips": count}
+                setup = replace(setup, settings=settings, ram_bytes=setup.ram_bytes + waiting_bytes)
+            setups.append(setup)
+    return tuple(setups)
+
+
+def _decode_tally(vae: VaeConfig, frames: int, height: int, width: int, strip: range) -> _Tally:
+    tally = _Tally()
+    stages = vae.decoder_stages()
+    latent_rows = height // vae.space_stride
+    columns = width // vae.space_stride
     count = (frames - 1) // vae.time_stride + 1
-    tally.convolve(pixels, count, vae.latent_channels, stages[0].channels, 0)
-    tally.middle(pixels, count, stages[0].channels)
+    tally.convolve(latent_rows * columns, count, vae.latent_channels, stages[0].channels, 0)
+    tally.middle(latent_rows * columns, count, stages[0].channels)
+    pixels = [len(rows) * columns << depth for depth, rows in enumerate(stage_rows(vae, latent_rows, strip))]
     waiting = 3 * height * width  # The last frame, and then what the coarser stages hold while a finer one runs.
-    for stage in stages:
-        tally.resnets(stage, pixels, count, waiting)
-        waiting += pixels * (stage.in_channels + stage.channels)
+    for depth, stage in enumerate(stages):
+        tally.resnets(stage, pixels[depth], count, waiting)
+        waiting += pixels[depth] * (stage.in_channels + stage.channels)
         if stage.resamples_time and frames > 1:
-            tally.convolve(pixels, count, stage.channels, 2 * stage.channels, waiting, area=1)
-            waiting += 2 * pixels * stage.channels
+            tally.convolve(pixels[depth], count, stage.channels, 2 * stage.channels, waiting, area=1)
+            waiting += 2 * pixels[depth] * stage.channels
             count = 2 * count - 1
         if stage.resampler:
-            pixels *= 4
-            tally.convolve(pixels, count, stage.channels, stage.out_channels, waiting, taps=1, area=4)
+            tally.convolve(pixels[depth + 1], count, stage.channels, stage.out_channels, waiting, taps=1, area=4)
     # The finished frame passes through float32 on its way to eight bits.
-    tally.convolve(pixels, count, stages[-1].channels, vae.pixel_channels, waiting + 15 * height * width)
-    tally.work += Work(spilled=3 * frames * height * width, saved_pixels=frames * height * width * is_saved)
-    return _demand("decode", tally, vae.decoder_shapes(), weights, latent_pixels, frames, type_name)
+    tally.convolve(pixels[-1], count, stages[-1].channels, vae.pixel_channels, waiting + 15 * height * width)
+    return tally
 
 
 def encode_estimate(
@@ -114,13 +166,14 @@ def encode_estimate(
     tally.convolve(pixels, count, stages[-1].channels, 2 * vae.latent_channels, waiting)
     if is_still:
         tally.work *= min(1, STEADY_FRAMES / frames)
-    return _demand("encode", tally, vae.encoder_shapes(), weights, pixels, frames, type_name)
+    setups = _setups("encode", tally, vae.encoder_shapes(), pixels, frames, type_name)
+    return _phase_estimate("encode", setups, vae.encoder_shapes(), weights, type_name)
 
 
-def _demand(
-    name: str, tally: _Tally, shapes: dict[str, Shape], weights: Weights, latent_pixels: int, frames: int,
-    type_name: str,
-) -> PhaseDemand:  # fmt: skip
+def _setups(
+    name: str, tally: _Tally, shapes: dict[str, Shape], latent_pixels: int, frames: int, type_name: str
+) -> tuple[Setup, ...]:
+    """One for each size of band and each share of the earlier frames that waits in RAM."""
     size = bytes_of(type_name, 1)
     counts = [math.prod(shape) for shape in shapes.values()]
     history, whole = tally.history * size, max(window + out for _, window, _, out in tally.turns) * size
@@ -148,8 +201,16 @@ def _demand(
                     work=replace(work, spilled=work.spilled + 3 * spill * frames // 2),
                 )
             )
+    return tuple(setups)
+
+
+def _phase_estimate(
+    name: str, setups: tuple[Setup, ...], shapes: dict[str, Shape], weights: Weights, type_name: str
+) -> PhaseDemand:
+    size = bytes_of(type_name, 1)
+    counts = [math.prod(shape) for shape in shapes.values()]
     enlarging = sum(math.prod(shape) for name, shape in shapes.items() if is_enlarging(name))
     held = (sum(counts) + enlarging * 7 // 9) * size  # Their nine taps are held as sixteen.
     stored = {name: weights[name].held_as(type_name) for name in shapes if name in weights}
     source = source_of(stored) if stored else Source(held)
-    return PhaseDemand(name, tuple(setups), fixed_bytes=held, source=source, prelude_bytes=held + 4 * max(counts))
+    return PhaseDemand(name, setups, fixed_bytes=held, source=source, prelude_bytes=held + 4 * max(counts))
