@@ -1,11 +1,13 @@
-"""The VAE's decode under a cap, beside stock diffusers' whole decode, and its encode of an image.
+"""The VAE's decode under several caps, beside diffusers' whole decode, and its encode of an image.
 
-python -m benchmarks.vae [--scratch DIR]
+python -m benchmarks.vae [--scratch DIR] [--clips WIDTHxHEIGHTxFRAMES ...] [--no-plain]
 """
 
 import argparse
+import itertools
 import tempfile
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,7 @@ from backends.engine.runtime import Engine
 from backends.engine.vae import codec
 from backends.engine.vae.estimates import decode_estimate, encode_estimate
 from backends.units import gib
-from benchmarks.measure import AS_ON_WINDOWS, Silent, in_own_process, recorded, relative_error, seconds_of
+from benchmarks.measure import AS_ON_WINDOWS, Silent, in_own_process, one_of, recorded, relative_error, seconds_of
 from benchmarks.weights import DEVICE, random_weight, write_vae
 
 CLIPS = (
@@ -32,7 +34,8 @@ CLIPS = (
     (VARIANTS["wan22-i2v-a14b"], Clip(1280, 720, 81)),
     (VARIANTS["wan22-ti2v-5b"], Clip(1280, 704, 121)),
 )
-CAP_GIB, SMALL_GIB = 6, 3
+CAPS_GIB = (6, 4.5, 3)
+Clips = Sequence[tuple[Variant, Clip]]
 SHORT_FRAMES = 9
 """Enough to fill every layer's history, so a clip this long has the memory and the seams of any."""
 
@@ -69,35 +72,36 @@ def _run(engine: Engine, folder: Path, variant: Variant, clip: Clip, name: str, 
             else:
                 deque(codec.to_pixels(frames, phase.device), maxlen=0)
     row |= {"seconds": round(run.seconds[name], 3), "torch_gib": gib(run.peak_vram_bytes[name])}
-    row |= {"planned_gib": gib(plan.vram_bytes)} | {key: gib(value) for key, value in plan.phase(name).settings.items()}
+    row |= {"planned_gib": gib(plan.vram_bytes)} | dict(plan.phase(name).settings)
+    row["planned_seconds"] = round(plan.seconds, 2)
     return kept
 
 
-def shoehorn(folder: Path) -> None:
+def shoehorn(folder: Path, clips: Clips) -> None:
     engine = Engine(open_device(), folder / "cache")
     contender = f"shoehorn, {engine.kernels.name}"
-    for variant, clip in CLIPS:
-        short = replace(clip, frames=SHORT_FRAMES)
-        for budget in (SMALL_GIB, CAP_GIB):  # The second is also the warm-up.
-            with recorded(phase="decode", clip=_label(short), contender=contender, budget=budget) as row:
-                frames = torch.stack(_run(engine, folder, variant, short, "decode", budget, row))
-                np.save(folder / f"{_label(clip)} {engine.kernels.name} {budget}.npy", frames.float().numpy())
+    for (variant, clip), budget in itertools.product(clips, CAPS_GIB):
+        short = replace(clip, frames=SHORT_FRAMES)  # Also the warm-up.
+        frames = torch.stack(_run(engine, folder, variant, short, "decode", budget, {}))
+        np.save(folder / f"{_label(clip)} {engine.kernels.name} {budget}.npy", frames.float().numpy())
+        with recorded(phase="decode", clip=_label(clip), contender=contender, budget=budget) as row:
+            _run(engine, folder, variant, clip, "decode", budget, row)
+    for variant, clip in clips:
         encoded = replace(clip, frames=clip.frames if variant.needs_image else 1)
-        for name, timed in (("decode", clip), ("encode", encoded)):
-            with recorded(phase=name, clip=_label(timed), contender=contender, budget=CAP_GIB) as row:
-                _run(engine, folder, variant, timed, name, CAP_GIB, row)
+        with recorded(phase="encode", clip=_label(encoded), contender=contender, budget=CAPS_GIB[0]) as row:
+            _run(engine, folder, variant, encoded, "encode", CAPS_GIB[0], row)
     engine.close()
 
 
 @torch.no_grad()
-def reference(folder: Path) -> None:
+def reference(folder: Path, clips: Clips) -> None:
     from accelerate import init_empty_weights
     from diffusers import AutoencoderKLWan
 
     from training.folder import vae_config
 
     torch.backends.cudnn.allow_tf32 = False
-    for variant, clip in CLIPS:
+    for variant, clip in clips:
         with init_empty_weights():
             model = AutoencoderKLWan(**vae_config(variant.vae))
         state = {name: random_weight(name, tuple(tensor.shape)) for name, tensor in model.state_dict().items()}
@@ -119,20 +123,26 @@ def reference(folder: Path) -> None:
                 row[ours.stem.partition(" ")[2]] = relative_error(torch.from_numpy(np.load(ours)), expected)
 
 
-def write_files(folder: Path) -> None:
-    for variant in {variant for variant, _ in CLIPS}:
+def write_files(folder: Path, clips: Clips) -> None:
+    for variant in {variant for variant, _ in clips}:
         write_vae(folder / f"{variant.name}.safetensors", variant)
 
 
 def main() -> None:
+    labels = [_label(clip) for _, clip in CLIPS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scratch", help="a folder with 4 GB free")
-    with tempfile.TemporaryDirectory(dir=parser.parse_args().scratch) as name:
+    parser.add_argument("--clips", nargs="+", type=one_of(labels), default=labels)
+    parser.add_argument("--no-plain", action="store_true", help="leave out the run without Triton")
+    arguments = parser.parse_args()
+    clips = [(variant, clip) for variant, clip in CLIPS if _label(clip) in arguments.clips]
+    with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
         folder = Path(name)
-        in_own_process(write_files, folder)
-        in_own_process(shoehorn, folder)
-        in_own_process(shoehorn, folder, environment=AS_ON_WINDOWS)
-        in_own_process(reference, folder)
+        write_files(folder, clips)
+        in_own_process(shoehorn, folder, clips)
+        if not arguments.no_plain:
+            in_own_process(shoehorn, folder, clips, environment=AS_ON_WINDOWS)
+        in_own_process(reference, folder, clips)
 
 
 if __name__ == "__main__":
