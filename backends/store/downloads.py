@@ -21,6 +21,7 @@ class Fetch:
     ended: threading.Event = field(default_factory=threading.Event)
 
     def progress(self, progress: Progress) -> None:
+        """Raises `Cancelled` once that has been asked for."""
         if self.cancel.is_set():
             raise Cancelled
         self.latest = progress
@@ -32,13 +33,16 @@ class Fetch:
 class Downloads:
     def __init__(self) -> None:
         self._latest: dict[str, Fetch] = {}
-        self._starting, self._turn, self._started = threading.Lock(), threading.Lock(), 0
+        self._starting = threading.Lock()
+        self._turn = threading.Lock()
+        self._started = 0
 
     def of(self, model: str) -> Fetch | None:
         """The model's latest, ended or not."""
         return self._latest.get(model)
 
     def unfinished(self) -> list[Fetch]:
+        """The running one, and those that wait."""
         return [fetch for fetch in self._latest.copy().values() if not fetch.ended.is_set()]
 
     def revision(self) -> str:
@@ -46,13 +50,16 @@ class Downloads:
         return digest(self._started, [fetch.model for fetch in self.unfinished()])
 
     def start(self, model: str, work: Callable[[Listener], None]) -> None:
+        """Unless the model has an unfinished one."""
         with self._starting:
             if all(fetch.model != model for fetch in self.unfinished()):
-                self._latest[model] = fetch = Fetch(model)
+                fetch = Fetch(model)
+                self._latest[model] = fetch
                 self._started += 1
                 threading.Thread(target=self._run, args=(fetch, work), daemon=True).start()
 
     def cancel(self, model: str) -> None:
+        """It ends within a moment, whether it waits or runs."""
         if fetch := self.of(model):
             fetch.cancel.set()
 

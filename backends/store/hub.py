@@ -3,33 +3,52 @@
 import errno
 import fnmatch
 import hashlib
+import json
+import math
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import filelock
-from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, get_session, get_token, hf_hub_url, login
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+from huggingface_hub import constants, errors, get_token, hf_hub_url, login
 
-from backends.adapters.contract import Download, HubFile
+from backends.adapters.contract import Download, HubFile, HubFolders
 from backends.engine.progress import Listener, Progress
-from backends.errors import BadInput, Cancelled, JobFailed
+from backends.errors import BadInput, JobFailed
 from backends.files import flush_file, rename
-from backends.store import hub_cache
+from backends.store import hub_cache, hub_client
+from backends.store.hub_client import REPORT_SECONDS, NetworkError, Waiting, persisting, request, status_of
+from backends.store.hub_client import SITE as SITE
 from backends.units import MIB
 
-SITE = "https://huggingface.co"
-RETRY_SECONDS = (0.0, 1.0, 2.0, 4.0, 8.0)
-"""The pauses between tries that bring no byte."""
-REPORT_SECONDS = 0.2
-Report = Callable[[str], None]
+NOT_FOUND = (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.RemoteEntryNotFoundError)
 
 
 class Gated(BadInput):
-    """The repository's owner wants its terms accepted."""
+    """The owner of a repository wants its terms accepted. With several such, `repo` is the first."""
+
+    def __init__(self, *repos: str) -> None:
+        super().__init__(*repos)
+        self.repos = repos
+        self.repo = repos[0]
+        self.url = page_of(self.repo)
+
+    def __str__(self) -> str:
+        first, *others = self.repos
+        text = f"{first} is gated. Accept its terms at {self.url}"
+        text += "".join(f", and those at {page_of(repo)}" for repo in others)
+        if has_token():
+            return f"{text}, with the account of your token."
+        return f"{text}, then give a token in the Models tab or as HF_TOKEN."
+
+
+class _Lacking(BadInput):
+    """A commit has no file for one of a download's patterns."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +69,7 @@ class _Remote:
 
     @property
     def path(self) -> Path:
-        return hub_cache.storage(self.download) / "snapshots" / self.commit / self.name
+        return hub_cache.snapshot(self.download, self.commit) / self.name
 
     @property
     def held_bytes(self) -> int:
@@ -60,28 +79,42 @@ class _Remote:
             return 0
 
 
+class _Reporter:
+    """Tells the listener a few times a second, however often it is called."""
+
+    def __init__(self, listener: Listener | None, files: Sequence[_Remote] = ()) -> None:
+        self._listener = listener
+        self._files = files
+        self._total = sum(file.nbytes for file in files)
+        self._held = sum(file.held_bytes for file in files)
+        self._started = time.monotonic()
+        self._reported = -math.inf
+        self._subject = ""
+
+    def begin(self, subject: str) -> None:
+        self._subject = subject
+        self._reported = -math.inf
+        self("")
+
+    def __call__(self, remark: str) -> None:
+        now = time.monotonic()
+        if self._listener is None or now - self._reported < REPORT_SECONDS:
+            return
+        self._reported = now
+        done = sum(file.held_bytes for file in self._files)
+        left = (self._total - done) * (now - self._started) / (done - self._held) if done > self._held else None
+        amount = f"{done / 1e9:.1f} of {self._total / 1e9:.1f} GB" if self._files else ""
+        detail = ", ".join(filter(None, (self._subject, remark, amount)))
+        self._listener.progress(Progress("download", detail, done / max(self._total, 1), left))
+
+
 def fetch(downloads: Sequence[Download], listener: Listener) -> None:
-    files: list[_Remote] = []
-    for download in downloads:
-        with _explained(download.repo):
-            for name in _names_in(download):
-                listener.progress(Progress("download"))
-                files.append(_look_up(download, name))
-    total, held = sum(file.nbytes for file in files), sum(file.held_bytes for file in files)
-    _check_disk(total - held)
-    started, reported = time.monotonic(), 0.0
-
-    def report(what: str) -> None:
-        nonlocal reported
-        if (now := time.monotonic()) - reported >= REPORT_SECONDS:
-            reported, done = now, sum(file.held_bytes for file in files)
-            left = (total - done) * (now - started) / (done - held) if done > held else None
-            detail = f"{what}, {done / 1e9:.1f} of {total / 1e9:.1f} GB"
-            listener.progress(Progress("download", detail, done / max(total, 1), left))
-
+    """Every file is looked up first, so that a gate or a full disk is met before a byte is fetched."""
+    files = _look_up_all(downloads, _Reporter(listener))
+    _check_disk(sum(file.nbytes - file.held_bytes for file in files))
+    report = _Reporter(listener, files)
     for file in files:
-        reported = 0.0
-        report(Path(file.name).name)
+        report.begin(Path(file.name).name)
         with _explained(file.download.repo), _locked(file, report):
             if not file.path.exists():
                 if not file.blob.exists():
@@ -90,14 +123,46 @@ def fetch(downloads: Sequence[Download], listener: Listener) -> None:
                     flush_file(file.partial)
                     rename(file.partial, file.blob)
                 hub_cache.link(file.blob, file.path)
-            hub_cache.set_reference(file.download, file.commit)
+            # A single file is found in any snapshot, and moving the branch would hide the folders that are there.
+            if isinstance(file.download, HubFolders) or hub_cache.held_commit(file.download) is None:
+                hub_cache.set_reference(file.download, file.commit)
+
+
+def check_access(downloads: Sequence[Download], listener: Listener | None = None) -> None:
+    """Raises what `fetch` would before its first byte, such as `Gated`."""
+    _look_up_all(downloads, _Reporter(listener))
+
+
+def read_range(repo: str, name: str, commit: str, start: int, stop: int, waiting: Waiting) -> bytes:
+    """A part of a file, which is not kept."""
+    url = hf_hub_url(repo, name, revision=commit)
+
+    def ask() -> bytes:
+        with request("GET", url, waiting, {"Range": f"bytes={start}-{stop - 1}"}, is_look_up=False) as reply:
+            if reply.status != 206:
+                raise JobFailed(f"The server of {repo} sends only whole files. Check HF_ENDPOINT, and any proxy.")
+            part = b"".join(reply.body)
+        if len(part) != stop - start:
+            raise NetworkError("the reply ended early")
+        return part
+
+    with _explained(repo):
+        return persisting(ask, waiting)
+
+
+def page_of(repo: str) -> str:
+    """Where people read about a repository, and accept its terms."""
+    return f"{SITE}/{repo}"
 
 
 def save_token(token: str) -> None:
-    """Where the hub's own tools keep it, so that the worker and the guardrail find it too."""
-    if not re.fullmatch(r"[\w.-]{8,4096}", token := token.strip(), re.ASCII):
+    """Checks it, and keeps it where the hub's own tools do, so that the worker finds it too."""
+    token = token.strip()
+    if not re.fullmatch(r"[\w.-]{8,4096}", token, re.ASCII):
         raise BadInput(f"That is not a token. Copy one from {SITE}/settings/tokens; it starts with hf_.")
     try:
+        # `login` asks the same, but with no time-out.
+        _json_at(f"{constants.ENDPOINT}/api/whoami-v2", lambda _: None, {"authorization": f"Bearer {token}"})
         login(token)
     except Exception as error:  # The client's transports share no base error.
         raise BadInput(
@@ -106,6 +171,7 @@ def save_token(token: str) -> None:
 
 
 def has_token() -> bool:
+    """Whether one is saved, or set as a variable."""
     return get_token() is not None
 
 
@@ -114,14 +180,9 @@ def _explained(repo: str) -> Iterator[None]:
     """A remote visitor reads these messages too, so they name no folder."""
     try:
         yield
-    except (BadInput, Cancelled, JobFailed):
-        raise
     except errors.GatedRepoError as error:
-        token = (
-            "with the account of your token" if has_token() else "then give a token in the Models tab or as HF_TOKEN"
-        )
-        raise Gated(f"{repo} is gated. Accept its terms at {SITE}/{repo}, {token}.") from error
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.RemoteEntryNotFoundError) as error:
+        raise Gated(repo) from error
+    except NOT_FOUND as error:
         raise BadInput(
             f'The hub has no {repo}, or not the file needed from it. Check "checkpoint", set HF_TOKEN if it is '
             'private, or name your own files in "files".'
@@ -132,56 +193,115 @@ def _explained(repo: str) -> Iterator[None]:
         raise JobFailed(
             f"{repo} is not on disk, and HF_HUB_OFFLINE is set. Unset it, or name files that you have."
         ) from error
-    except Exception as error:  # The client's transports share no base error.
-        if _status(error) == 402:
-            raise JobFailed(
-                f"The hub's download allowance is used up. Try {repo} again later, or with another token."
-            ) from error
-        if _status(error) in (401, 403):
-            raise BadInput(
-                f"The hub refused your token for {repo}. Make one that can read gated repositories at "
-                f"{SITE}/settings/tokens, and give it in the Models tab or as HF_TOKEN."
-            ) from error
-        if _is_the_disks(error):
-            raise JobFailed(
-                f"The download cannot be saved: {getattr(error, 'strerror', '')}. Free some space, or set HF_HOME to "
-                "another folder."
-            ) from error
+    except (errors.HfHubHTTPError, NetworkError) as error:
+        raise _refusal(repo, error) from error
+    except OSError as error:
+        if not (error.filename or error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)):
+            raise
         raise JobFailed(
-            f"Downloading from {repo} failed: {str(error).strip()[:300] or type(error).__name__}. Check the network "
-            "and try again; it goes on where it stopped."
+            f"The download cannot be saved: {error.strerror}. Free some space, or set HF_HOME to another folder."
         ) from error
 
 
-def _status(error: Exception) -> int | None:
-    return error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+def _refusal(repo: str, error: Exception) -> Exception:
+    status = status_of(error)
+    if status == 402:
+        return JobFailed(f"The hub's download allowance is used up. Try {repo} again later, or with another token.")
+    if status == 429:
+        minutes = math.ceil(hub_client.asked_wait_seconds(error) / 60)
+        when = f"in {minutes} minutes" if minutes > 1 else "later"
+        return JobFailed(
+            f"The hub's rate limit holds {repo} back. Try again {when}; it goes on where it stopped. The limit is "
+            "higher with a token."
+        )
+    if status in (401, 403):
+        return BadInput(
+            f"The hub refused your token for {repo}. Make one that can read gated repositories at "
+            f"{SITE}/settings/tokens, and give it in the Models tab or as HF_TOKEN."
+        )
+    return JobFailed(
+        f"Downloading from {repo} failed: {str(error).strip()[:300]}. Check the network and try again; it goes on "
+        "where it stopped."
+    )
 
 
-def _is_the_disks(error: Exception) -> bool:
-    return isinstance(error, OSError) and (bool(error.filename) or error.errno in (errno.ENOSPC, errno.EFBIG))
+def _not_the_hubs(repo: str) -> JobFailed:
+    return JobFailed(f"The reply about {repo} is not the hub's. Check HF_ENDPOINT, and any proxy.")
 
 
-def _names_in(download: Download) -> list[str]:
+def _look_up_all(downloads: Sequence[Download], report: _Reporter) -> list[_Remote]:
+    """All the closed gates are named at once."""
+    files: list[_Remote] = []
+    gated: list[str] = []
+    commits: dict[tuple[str, str], str] = {}
+    for download in dict.fromkeys(downloads):
+        report.begin(download.repo)
+        branch = download.repo, download.revision
+        try:
+            with _explained(download.repo):
+                found = _look_up_download(download, commits.get(branch) or hub_cache.held_commit(download), report)
+        except Gated:
+            gated.append(download.repo)
+            continue
+        files += found
+        if isinstance(download, HubFolders) or branch not in commits:
+            commits[branch] = found[0].commit
+    if gated:
+        raise Gated(*dict.fromkeys(gated))
+    return files
+
+
+def _look_up_download(download: Download, held_commit: str | None, waiting: Waiting) -> list[_Remote]:
+    """At the commit that is held, if that has the files: a newer one would be a second copy of the whole folder."""
+    if held_commit:
+        with suppress(_Lacking, *NOT_FOUND):
+            return _look_up_at(download, held_commit, waiting)
+    return _look_up_at(download, download.revision, waiting)
+
+
+def _look_up_at(download: Download, revision: str, waiting: Waiting) -> list[_Remote]:
     if isinstance(download, HubFile):
-        return [download.name]
-    listed = HfApi().model_info(download.repo, revision=download.revision, files_metadata=True).siblings or []
+        return [_look_up_file(download, download.name, revision, waiting)]
+    commit, names = _listing(download, revision, waiting)
+    return [_look_up_file(download, name, commit, waiting) for name in names]
+
+
+def _listing(download: HubFolders, revision: str, waiting: Waiting) -> tuple[str, list[str]]:
+    """The commit, and the names of the wanted files in the order to fetch them."""
+    url = f"{constants.ENDPOINT}/api/models/{download.repo}/revision/{quote(revision, safe='')}?blobs=true"
+    try:
+        model = persisting(lambda: _json_at(url, waiting), waiting)
+        commit = str(model["sha"])
+        sizes = {str(file["rfilename"]): int(file.get("size") or 0) for file in model["siblings"]}
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise _not_the_hubs(download.repo) from error
     for pattern in download.patterns:
-        if not fnmatch.filter((file.rfilename for file in listed), pattern):
-            raise BadInput(f'{download.repo} has no {pattern}. Set "checkpoint" to this model\'s diffusers edition.')
-    wanted = [file for file in listed if any(fnmatch.fnmatch(file.rfilename, pattern) for pattern in download.patterns)]
+        if not fnmatch.filter(sizes, pattern):
+            raise _Lacking(f'{download.repo} has no {pattern}. Set "checkpoint" to this model\'s diffusers edition.')
+    names = [name for name in sizes if hub_cache.is_wanted(name, download)]
     # For `find` to see that a download was cut short, indexes come before their shards and the first pattern last.
-    wanted.sort(key=lambda file: (file.rfilename == download.patterns[0], file.size or 0))
-    return [file.rfilename for file in wanted]
+    return commit, sorted(names, key=lambda name: (name == download.patterns[0], sizes[name]))
 
 
-def _look_up(download: Download, name: str) -> _Remote:
-    facts = get_hf_file_metadata(hf_hub_url(download.repo, name, revision=download.revision))
-    commit, etag = facts.commit_hash or "", facts.etag or ""
-    # All three become parts of paths.
+def _json_at(url: str, waiting: Waiting, headers: Mapping[str, str] | None = None) -> Any:
+    with request("GET", url, waiting, headers) as reply:
+        return json.loads(b"".join(reply.body))
+
+
+def _look_up_file(download: Download, name: str, revision: str, waiting: Waiting) -> _Remote:
+    def ask() -> tuple[Mapping[str, str], bool]:
+        with request("HEAD", hf_hub_url(download.repo, name, revision=revision), waiting) as reply:
+            return reply.headers, reply.is_redirect
+
+    headers, is_redirect = persisting(ask, waiting)
+    commit = headers.get("X-Repo-Commit", "")
+    etag = (headers.get("X-Linked-Etag") or headers.get("ETag", "")).removeprefix("W/").strip('"')
+    size = headers.get("X-Linked-Size") or ("" if is_redirect else headers.get("Content-Length", ""))
+    # The commit, the tag and the name all become parts of paths.
     is_plain = re.fullmatch(r"\w+/[\w-]+", f"{commit}/{etag}") and not re.search(r"(^|/)\.\.(/|$)|^/|[\\:]", name)
-    if not is_plain or facts.size is None:
-        raise JobFailed(f"The reply about {download.repo} is not the hub's. Check HF_ENDPOINT, and any proxy.")
-    return _Remote(download, name, commit, etag, facts.size)
+    if not is_plain or not size.isdecimal():
+        raise _not_the_hubs(download.repo)
+    return _Remote(download, name, commit, etag, int(size))
 
 
 def _check_disk(nbytes: int) -> None:
@@ -193,7 +313,7 @@ def _check_disk(nbytes: int) -> None:
 
 
 @contextmanager
-def _locked(file: _Remote, report: Report) -> Iterator[None]:
+def _locked(file: _Remote, waiting: Waiting) -> Iterator[None]:
     """The lock that the hub's client takes. The page and a worker may want the same file."""
     lock = filelock.FileLock(
         hub_cache.root() / ".locks" / hub_cache.folder_name(file.download.repo) / f"{file.etag}.lock"
@@ -202,50 +322,35 @@ def _locked(file: _Remote, report: Report) -> Iterator[None]:
         try:
             lock.acquire(REPORT_SECONDS)
         except filelock.Timeout:
-            report(Path(file.name).name)
+            waiting("")
     try:
         yield
     finally:
         lock.release()
 
 
-def _receive(file: _Remote, report: Report) -> None:
+def _receive(file: _Remote, waiting: Waiting) -> None:
     file.partial.parent.mkdir(parents=True, exist_ok=True)
     file.partial.touch()
-    most, failures = file.held_bytes, 0
-    while file.held_bytes < file.nbytes:
-        try:
-            _append(file, report)
-            failure: Exception = ConnectionError("the reply ended early")
-        except Exception as error:  # The client's transports share no base error.
-            is_final = (_status(error) or 500) in {*range(400, 500)} - {408, 429}
-            if is_final or _is_the_disks(error) or isinstance(error, Cancelled):
-                raise
-            failure = error
-        if file.held_bytes > most:
-            most, failures = file.held_bytes, 0
-        elif failures == len(RETRY_SECONDS):
-            raise failure
-        else:
-            report(f"{Path(file.name).name}, trying again")
-            time.sleep(RETRY_SECONDS[failures])
-            failures += 1
+    if file.held_bytes < file.nbytes:
+        persisting(lambda: _append(file, waiting), waiting, lambda: file.held_bytes)
 
 
-def _append(file: _Remote, report: Report) -> None:
-    """Each try asks the hub anew, since its signed links expire. The token is not sent on to another host."""
-    url, held = hf_hub_url(file.download.repo, file.name, revision=file.commit), file.held_bytes
-    headers = build_hf_headers() | {"Accept-Encoding": "identity"} | ({"Range": f"bytes={held}-"} if held else {})
-    asked = {"headers": headers, "follow_redirects": True, "timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT}
-    with get_session().stream("GET", url, **asked) as response:  # type: ignore[arg-type]
-        hf_raise_for_status(response)
-        with file.partial.open("ab" if response.status_code == 206 else "wb") as out:
-            for chunk in response.iter_bytes():
-                out.write(chunk)
-                report(Path(file.name).name)
+def _append(file: _Remote, waiting: Waiting) -> None:
+    """Each try asks the hub anew, since its signed links expire."""
+    url = hf_hub_url(file.download.repo, file.name, revision=file.commit)
+    rest = {"Range": f"bytes={file.held_bytes}-"} if file.held_bytes else {}
+    with (
+        request("GET", url, waiting, rest, is_look_up=False) as reply,
+        file.partial.open("ab" if reply.status == 206 else "wb") as out,
+    ):
+        for chunk in reply.body:
+            out.write(chunk)
+    if file.held_bytes < file.nbytes:
+        raise NetworkError("the reply ended early")
 
 
-def _verify(file: _Remote, report: Report) -> None:
+def _verify(file: _Remote, waiting: Waiting) -> None:
     """The hub names a large file by its SHA-256. Of the others, only the size is checked."""
     is_sound = file.held_bytes == file.nbytes
     if is_sound and re.fullmatch("[0-9a-f]{64}", file.etag):
@@ -253,7 +358,7 @@ def _verify(file: _Remote, report: Report) -> None:
         with file.partial.open("rb") as content:
             while block := content.read(8 * MIB):
                 checksum.update(block)
-                report(f"checking {Path(file.name).name}")
+                waiting("checking")
         is_sound = checksum.hexdigest() == file.etag
     if not is_sound:
         file.partial.unlink()

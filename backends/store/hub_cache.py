@@ -1,5 +1,6 @@
 """The Hugging Face cache, which other tools share: what it holds, and how a file enters and leaves it."""
 
+import fnmatch
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,19 +14,40 @@ from backends.files import digest, disk_free_bytes, read_json_object, rename, re
 
 
 def root() -> Path:
+    """Where `HF_HOME` and the hub's other variables put it."""
     return Path(constants.HF_HUB_CACHE)
 
 
 def free_bytes() -> int:
+    """On the cache's disk."""
     return disk_free_bytes(root())
 
 
 def folder_name(repo: str) -> str:
+    """Of a repository, in any such cache."""
     return f"models--{repo.replace('/', '--')}"
 
 
 def storage(download: Download) -> Path:
+    """The repository's folder, with its blobs, snapshots and branches."""
     return root() / folder_name(download.repo)
+
+
+def snapshot(download: Download, commit: str) -> Path:
+    """The folder in which a commit's files have their own names."""
+    return storage(download) / "snapshots" / commit
+
+
+def held_commit(download: Download) -> str | None:
+    """The commit that the download's branch was at, if any of its files is here."""
+    reference = storage(download) / "refs" / download.revision
+    commit = reference.read_text("ascii", "replace").strip() if reference.is_file() else ""
+    return commit if commit.isalnum() and any(map(Path.is_file, snapshot(download, commit).rglob("*"))) else None
+
+
+def is_wanted(name: str, download: HubFolders) -> bool:
+    """As on the hub, a pattern's * also crosses folders."""
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in download.patterns)
 
 
 def find(download: Download) -> Path | None:
@@ -37,10 +59,14 @@ def find(download: Download) -> Path | None:
         raise BadInput(f'{download.repo} is neither a folder nor a hub id. Correct the field "checkpoint".') from error
     if isinstance(download, HubFile):
         return Path(cached) if isinstance(cached, str) else next(_copies(download), None)
-    return Path(cached).parent if isinstance(cached, str) and is_whole(Path(cached).parent, download) else None
+    if not isinstance(cached, str):
+        return None
+    folder = Path(cached).parents[name.count("/")]
+    return folder if is_whole(folder, download) else None
 
 
 def is_whole(folder: Path, download: HubFolders) -> bool:
+    """Whether each pattern has a file there, and each index all its shards."""
     return all(any(folder.glob(pattern)) for pattern in download.patterns) and _has_shards(folder, download)
 
 
@@ -54,12 +80,12 @@ def _has_shards(folder: Path, download: HubFolders) -> bool:
 
 
 def _copies(download: Download) -> Iterator[Path]:
-    """A single file counts in any snapshot: each later download from a repository moves its branch to a new one."""
+    """A single file counts in any snapshot, since other tools move a branch to each new commit."""
     if isinstance(download, HubFile):
-        paths = [snapshot / download.name for snapshot in sorted(storage(download).glob("snapshots/*"))]
-    elif (reference := storage(download) / "refs" / download.revision).is_file():
-        snapshot = storage(download) / "snapshots" / reference.read_text().strip()
-        paths = [path for pattern in download.patterns for path in snapshot.glob(pattern)]
+        paths = [folder / download.name for folder in sorted(storage(download).glob("snapshots/*"))]
+    elif commit := held_commit(download):
+        folder = snapshot(download, commit)
+        paths = [path for path in folder.rglob("*") if is_wanted(path.relative_to(folder).as_posix(), download)]
     else:
         paths = []
     return filter(Path.is_file, dict.fromkeys(paths))
@@ -95,6 +121,7 @@ def link(blob: Path, path: Path) -> None:
 
 
 def set_reference(download: Download, commit: str) -> None:
+    """Points the download's branch at the commit."""
     with replacing(storage(download) / "refs" / download.revision) as partial:
         partial.write_text(commit)
 

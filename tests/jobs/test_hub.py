@@ -5,43 +5,36 @@ import os
 import random
 import subprocess
 import sys
+import threading
+import time
 from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, scan_cache_dir
 
-from backends.adapters.contract import HubFile
+from backends.adapters.contract import HubFile, HubFolders
 from backends.adapters.wan import catalogue
 from backends.adapters.wan.variants import VARIANTS
 from backends.errors import BadInput, Cancelled, JobFailed
-from backends.store import hub_cache
+from backends.store import hub_cache, hub_client
 from backends.store.catalogue import Catalogue
-from backends.store.hub import Gated, fetch
+from backends.store.hub import Gated, check_access, fetch, read_range, save_token
 from backends.store.hub_cache import find
 from backends.units import MIB
 from tests.support import files
 from tests.support.checkpoints import reference_pipeline
 from tests.support.guardrail import GuardrailDouble
-from tests.support.hub import TOKEN, serving_hub
+from tests.support.hub import TOKEN, serving_hub, using_hub
 from tests.support.jobs import FIVE_B, Recorder, Shoehorn
-from tests.support.processes import ROOT, wait_until
+from tests.support.processes import ROOT, needs_symlinks, wait_until
 from tests.support.transfer import transfer_request
 from tests.support.yue2 import song_request
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    with serving_hub() as server:
-        template = server.address + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
-            monkeypatch.delenv(name, raising=False)
-        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no token"))
-        monkeypatch.setattr(constants, "ENDPOINT", server.address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    with using_hub(tmp_path, monkeypatch) as server:
         yield server
 
 
@@ -90,7 +83,7 @@ def cancel_halfway(file):
         fetch([file], Recorder(cancel))
 
 
-@pytest.mark.parametrize("has_links", [True, False])
+@pytest.mark.parametrize("has_links", [pytest.param(True, marks=needs_symlinks), False])
 def test_a_cancelled_download_goes_on_and_lands_where_the_hubs_client_looks(hub, large, monkeypatch, has_links):
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_SYMLINKS", not has_links)
     hub.spoil = hub.trickle
@@ -143,7 +136,7 @@ def test_a_half_that_was_damaged_meanwhile_is_found_out_and_a_server_may_ignore_
 
 
 def test_a_dropped_connection_goes_on_where_it_stopped_but_not_for_ever(hub, large, monkeypatch):
-    monkeypatch.setattr("backends.store.hub.RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("backends.store.hub_client.RETRY_SECONDS", (0, 0))
     hub.spoil = lambda rest: b""
     with pytest.raises(JobFailed, match="Check the network"):
         fetch([large], Recorder())
@@ -153,12 +146,13 @@ def test_a_dropped_connection_goes_on_where_it_stopped_but_not_for_ever(hub, lar
     assert hub.starts == [0, 0, 0, *range(0, MIB, MIB // 4)]
 
 
+@needs_symlinks
 def test_a_new_commit_does_not_hide_a_file_and_removal_spares_what_another_repository_shares(hub, large):
     later = HubFile(large.repo, "lora.safetensors", 4)
+    fetch([large], Recorder())
+    hub.commit()
     hub.files[later.repo, later.name] = b"lora"
-    for file in (large, later):
-        fetch([file], Recorder())
-        hub.commits += 1
+    fetch([later], Recorder())
     assert find(large).parents[1] != find(later).parent
     # The hub's client keeps some content once for all repositories.
     blob, stored = find(large).resolve(), hub_cache.root() / "blobs/ab/abcd"
@@ -190,6 +184,187 @@ def test_a_gate_a_wrong_token_and_a_reply_that_is_not_the_hubs_are_told_apart(hu
         with pytest.raises(JobFailed, match="not the hub's"):
             fetch([large], Recorder())
     assert not hub_cache.root().exists()
+
+
+def test_every_gate_is_met_before_a_byte_is_fetched(hub, large):
+    closed = [HubFile("nvidia/one", "w.safetensors"), HubFolders("nvidia/two", ("w.safetensors",))]
+    for download in closed:
+        hub.files[download.repo, "w.safetensors"] = b"weights"
+        hub.gated.add(download.repo)
+    for ask in (fetch, check_access):
+        with pytest.raises(Gated, match=r"co/nvidia/one, and those at \S+/nvidia/two, then give a token") as raised:
+            ask([large, *closed], Recorder())
+        assert raised.value.url == "https://huggingface.co/nvidia/one"
+    assert hub.starts == []
+
+
+@pytest.mark.parametrize("has_links", [pytest.param(True, marks=needs_symlinks), False])
+def test_files_are_added_at_the_commit_that_is_held(hub, large, monkeypatch, has_links):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_SYMLINKS", not has_links)
+    hub.files |= {(large.repo, name): name.encode() for name in ("index.json", "tokenizer/a.json", "small.json")}
+    folders = HubFolders(large.repo, ("index.json", "deep/*"))
+    fetch([folders], Recorder())
+    held = find(folders)
+    hub.commit()
+    hub.files[large.repo, "new.json"] = b"new"
+    hub.requests.clear()
+    wider = HubFolders(large.repo, (*folders.patterns, "tokenizer/*"))
+    fetch([wider, HubFile(large.repo, "small.json")], Recorder())
+    assert find(wider) == find(HubFile(large.repo, "small.json")).parent == held
+    fetch([HubFile(large.repo, "new.json")], Recorder())  # Only the new commit has it.
+    assert (find(wider), find(HubFile(large.repo, "new.json")).read_bytes()) == (held, b"new")
+    assert [path for method, path in hub.requests if method == "GET" and large.name in path] == []
+    assert scan_cache_dir(hub_cache.root()).size_on_disk < 1.1 * MIB
+
+
+def test_a_commit_that_the_hub_has_dropped_gives_way_to_the_newest(hub):
+    hub.files |= {("me/old", name): name.encode() for name in ("index.json", "more.json")}
+    fetch([HubFolders("me/old", ("index.json",))], Recorder())
+    hub.history.append({})
+    both = HubFolders("me/old", ("index.json", "more.json"))
+    fetch([both], Recorder())
+    assert find(both).name == hub.tree("me/old", "main")[0]
+
+
+STAGES = {"listing": ("GET", "/api/"), "look-up": ("HEAD", "/resolve/"), "bytes": ("GET", "/resolve/")}
+
+
+def is_at(stage, handler):
+    return handler.command == STAGES[stage][0] and STAGES[stage][1] in handler.path
+
+
+@pytest.mark.parametrize(
+    ("stage", "headers"),
+    [
+        ("listing", {"RateLimit": '"api";r=0;t=1'}),
+        ("look-up", {"RateLimit": '"resolvers";r=0;t=1'}),
+        ("bytes", {"Retry-After": "1"}),
+    ],
+)
+def test_a_rate_limit_is_sat_out(hub, large, monkeypatch, stage, headers):
+    monkeypatch.setattr(hub_client, "RETRY_SECONDS", (0,))
+    asked_at = []
+
+    def limit(handler):
+        asked_at.extend([time.monotonic()] if is_at(stage, handler) else [])
+        if is_limited := is_at(stage, handler) and asked_at[-1] - asked_at[0] < 1:
+            handler.reply(429, headers)
+        return is_limited
+
+    hub.interrupt = limit
+    listener = Recorder()
+    fetch([HubFolders(large.repo, (large.name,))], listener)
+    assert (find(large).read_bytes(), len(asked_at)) == (hub.files[large.repo, large.name], 2)
+    assert any("rate limit ends in" in progress.detail for progress in listener.heard)
+
+
+def test_a_rate_limit_of_an_hour_is_said_at_once(hub, large):
+    hub.refusal = 429, {"RateLimit": '"resolvers";r=0;t=3570'}
+    with pytest.raises(JobFailed, match="Try again in 60 minutes"):
+        fetch([large], Recorder())
+    assert len(hub.requests) == 1
+
+
+@pytest.fixture
+def stall(hub):
+    """Makes the hub accept the requests of one stage, and never answer. Returns an event for the first of them."""
+    reached = threading.Event()
+    over = threading.Event()
+
+    def at(stage):
+        def hang(handler):
+            if stage is None or is_at(stage, handler):
+                reached.set()
+                return over.wait(60)
+            return False
+
+        hub.interrupt = hang
+        return reached
+
+    yield at
+    over.set()
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_hub_that_never_answers_can_be_cancelled_and_times_out(hub, large, stall, monkeypatch, stage):
+    folders = HubFolders(large.repo, (large.name,))
+    reached = stall(stage)
+
+    def cancel(_):
+        if reached.is_set():
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        fetch([folders], Recorder(cancel))
+    monkeypatch.setattr(hub_client, "RETRY_SECONDS", (0,))
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT" if stage == "bytes" else "HF_HUB_ETAG_TIMEOUT", 0.2)
+    with pytest.raises(JobFailed, match=r"timed out.*Check the network"):
+        fetch([folders], Recorder())
+
+
+def test_a_token_is_not_waited_on_for_ever(hub, stall, monkeypatch):
+    stall(None)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.2)
+    with pytest.raises(BadInput, match="and the network"):
+        save_token(TOKEN)
+
+
+def test_the_wait_for_a_rate_limit_can_be_cancelled(hub, large):
+    hub.refusal = 429, {"RateLimit": '"resolvers";r=0;t=200'}
+
+    def cancel(progress):
+        if "rate limit" in progress.detail:
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        fetch([large], Recorder(cancel))
+
+
+def redirecting(address, headers=dict, when=lambda handler: True):
+    def redirect(handler):
+        if when(handler):
+            handler.reply(302, {"Location": address + handler.path} | headers())
+        return when(handler)
+
+    return redirect
+
+
+def test_the_token_follows_a_mirror_to_the_hub_and_goes_no_further(hub, large, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    content = hub.files[large.repo, large.name]
+    with serving_hub() as real, serving_hub() as storage:
+        monkeypatch.setattr(hub_client, "SITE", real.address)
+        real.files = storage.files = hub.files
+        facts = {"X-Linked-Etag": hashlib.sha256(content).hexdigest(), "X-Linked-Size": len(content)}
+        facts["X-Repo-Commit"] = real.tree(large.repo, "main")[0]
+        hub.interrupt = redirecting(real.address)
+        real.interrupt = redirecting(storage.address, facts.copy, lambda handler: "/resolve/" in handler.path)
+        fetch([HubFolders(large.repo, (large.name,))], Recorder())
+    assert find(large).read_bytes() == content
+    assert (real.tokens, storage.tokens, [method for method, _ in storage.requests]) == ({TOKEN}, {""}, ["GET"])
+
+
+@pytest.mark.parametrize(
+    ("url", "is_hub"),
+    [
+        ("https://huggingface.co:443/a", True),
+        ("https://HF.co/a", True),
+        ("http://huggingface.co/a", False),
+        ("https://huggingface.co.example/a", False),
+        ("https://huggingface.co@files.example/a", False),
+        ("https://cdn-lfs.hf.co/a", False),
+    ],
+)
+def test_which_hosts_are_the_hubs(url, is_hub):
+    assert hub_client.is_hub(url) == is_hub
+
+
+def test_a_part_of_a_file_is_read_alone(hub, large):
+    part = read_range(large.repo, large.name, "main", 0, 100, lambda _: None)
+    assert part == hub.files[large.repo, large.name][:100]
+    hub.takes_ranges = False
+    with pytest.raises(JobFailed, match="only whole files"):
+        read_range(large.repo, large.name, "main", 0, 100, lambda _: None)
 
 
 def test_a_damaged_download_is_deleted_and_fetched_anew(hub):

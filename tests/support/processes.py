@@ -3,11 +3,27 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 APP = [sys.executable, str(ROOT / "app.py")]
+
+
+def _has_symlinks():
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            (link := Path(folder, "link")).symlink_to("target")
+        except OSError:
+            return False
+        return link.is_symlink()
+
+
+HAS_SYMLINKS = _has_symlinks()
+needs_symlinks = pytest.mark.skipif(not HAS_SYMLINKS, reason="needs symbolic links, as in Windows' developer mode")
 
 
 def run_app(*arguments, cwd=None, **environment):
