@@ -1,5 +1,6 @@
 """What this machine has of what Shoehorn needs, and how to mend what it lacks."""
 
+import importlib.metadata
 import platform
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from backends.engine.devices.survey import driver_version, installed_build, read
 from backends.engine.kernels.wanted import wants_triton
 from backends.errors import BadInput
 from backends.files import disk_free_bytes
+from backends.jobs import guardrail_setup
 from backends.media.video import ffmpeg_path
 from backends.store.home import Home
 from backends.store.versions import own_version
@@ -35,20 +37,19 @@ class Finding:
 
     @property
     def is_problem(self) -> bool:
+        """Whether jobs need its fix."""
         return bool(self.fix) and not self.is_optional
 
 
 def examine(home: Home, device_name: str | None) -> Iterator[Finding]:
+    """One finding after another, since some take seconds."""
     yield Finding("Shoehorn", own_version())
     yield Finding("System", f"{platform.platform(terse=True)}, Python {platform.python_version()}")
     total, available = total_and_available_bytes()
     yield Finding("RAM", f"{available / GIB:.1f} of {total / GIB:.1f} GiB free")
     free = disk_free_bytes(home.root)
-    yield Finding(
-        "Disk",
-        f"{free / GIB:.0f} GiB free for {home.root}",
-        "Free some space, or pass --home DIR." * (free < LEAST_FREE_BYTES),
-    )
+    fix = "Free some space, or pass --home DIR." if free < LEAST_FREE_BYTES else ""
+    yield Finding("Disk", f"{free / GIB:.0f} GiB free for {home.root}", fix)
     if reading := read_gpu(device_name):
         yield Finding(
             "Driver", f"NVIDIA {driver_version()}, for a {reading.name} with {reading.used_bytes / GIB:.1f} GiB in use"
@@ -58,9 +59,24 @@ def examine(home: Home, device_name: str | None) -> Iterator[Finding]:
     if shutil.which("ffmpeg") and not shutil.which("ffprobe"):
         fix = f"Take {Path(str(shutil.which('ffmpeg'))).parent} off PATH, or put ffprobe there too."
         yield Finding("ffprobe", "missing beside the ffmpeg on PATH, which stops the page from playing results", fix)
-    is_there = find_spec("cosmos_guardrail") is not None
-    state = "installed" if is_there else "not installed; the Cosmos models need it"
-    yield Finding("Guardrail", state, "" if is_there else guardrail.how_to_get(), is_optional=True)
+    if problem := guardrail_setup.opencv_problem():
+        fix = f"Run: {PIP} --force-reinstall --no-deps opencv-python-headless"
+        yield Finding("OpenCV", f"cannot be imported: {problem[:300]}", fix)
+    yield _guardrail()
+
+
+def _guardrail() -> Finding:
+    state = guardrail_setup.state()
+    fix = guardrail.HOW_TO_GET
+    if state.missing_bytes:
+        fix = f"Accept the terms at {guardrail_setup.TERMS_URL}. {fix}"
+    if not state.is_installed:
+        return Finding("Guardrail", "not installed; the Cosmos models need it", fix, is_optional=True)
+    if problem := guardrail.import_problem(guardrail.PACKAGES):
+        return Finding("Guardrail", f"cannot be imported: {problem[:300]}", fix, is_optional=True)
+    if state.missing_bytes:
+        return Finding("Guardrail", "installed, but its weights are not on disk", fix, is_optional=True)
+    return Finding("Guardrail", "installed, with its weights")
 
 
 def _torch(device_name: str | None) -> Iterator[Finding]:
@@ -81,20 +97,22 @@ def _torch(device_name: str | None) -> Iterator[Finding]:
         yield Finding("torch", f"does not work: {str(error).strip()[:300]}", reinstall + torch_build.suitable_build())
         return
     wants_gpu = not device.is_gpu and device_name is None and torch_build.suitable_build() != "cpu"
-    fix = torch_build.mismatch_notice(installed_build()) or "Update the card's driver, and restart the machine."
-    yield Finding("torch", torch.__version__ + ", which cannot use the card" * wants_gpu, fix * wants_gpu)
+    if wants_gpu:
+        fix = torch_build.mismatch_notice(installed_build()) or "Update the card's driver, and restart the machine."
+        yield Finding("torch", f"{torch.__version__}, which cannot use the card", fix)
+    else:
+        yield Finding("torch", str(torch.__version__))
     if not device.is_gpu:
         yield Finding("GPU", "none in use; jobs run on the CPU, which suits only tiny models")
         return
     yield Finding("GPU", f"{card.name}, {card.usable_bytes / GIB:.1f} of {card.total_bytes / GIB:.1f} GiB usable")
     with tempfile.TemporaryDirectory() as folder:
         backend = fastest_backend(device, torch.bfloat16 if card.has_bfloat16 else torch.float16, 128, Path(folder))
-    slow = "no fused backend works, so a much slower one is used"
-    yield Finding(
-        "Attention",
-        slow if backend == SLICED else backend,
-        (reinstall + torch_build.suitable_build()) * (backend == SLICED),
-    )
+    if backend == SLICED:
+        slow = "no fused backend works, so a much slower one is used"
+        yield Finding("Attention", slow, reinstall + torch_build.suitable_build())
+    else:
+        yield Finding("Attention", backend)
     if device.runs_triton:
         kernels, notices = choose_kernels(device)
         yield _triton(kernels.name == "triton", notices)
@@ -106,7 +124,8 @@ def _triton(works: bool, notices: list[str]) -> Finding:
     if find_spec("triton") and not wants_triton():
         return Finding("Triton", "switched off by SHOEHORN_KERNELS")
     if sys.platform == "win32":
-        fix = f"Run: {PIP} triton-windows, in the version that its README gives for this torch."
+        requirement = torch_build.triton_for_windows(importlib.metadata.version("torch")) or "triton-windows"
+        fix = f'Run: {PIP} "{requirement}"'
     else:
         fix = "Run: sudo apt install gcc python3-dev" if notices else f"Run: {PIP} triton"
     return Finding(
@@ -123,5 +142,6 @@ def _ffmpeg() -> Finding:
     except (BadInput, OSError, subprocess.TimeoutExpired):
         return Finding("ffmpeg", "missing, so no video can be read or written", fix)
     missing = [name for name in ("libx264", "libx265", "aac") if f" {name} " not in done.stdout]
-    version = done.stderr.partition(" Copyright")[0][:80]
-    return Finding("ffmpeg", f"lacks {', '.join(missing)}" if missing else version, fix * bool(missing))
+    if missing:
+        return Finding("ffmpeg", f"lacks {', '.join(missing)}", fix)
+    return Finding("ffmpeg", done.stderr.partition(" Copyright")[0][:80])

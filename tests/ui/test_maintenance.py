@@ -10,6 +10,7 @@ from backends.engine.devices import torch_build
 from backends.store.home import Home
 from backends.store.model_store import ModelStore
 from tests.support.jobs import T2V
+from tests.support.processes import HAS_SYMLINKS
 from tests.support.yue2 import song_request
 from ui.cli.arguments import parse_arguments
 from ui.cli.commands import main
@@ -42,7 +43,8 @@ def test_comfyuis_files_are_matched_by_name_and_size(tmp_path):
     wanted, store = catalogue.default_edition(VARIANTS[T2V], "vae", "auto").file, ModelStore(Home(tmp_path).models)
     path = tmp_path / "ComfyUI/models/vae/Wan_2.1_VAE.safetensors"
     path.parent.mkdir(parents=True)
-    (path.parent / "loop").symlink_to(tmp_path / "ComfyUI")
+    if HAS_SYMLINKS:
+        (path.parent / "loop").symlink_to(tmp_path / "ComfyUI")
     for nbytes, expected in ((wanted.nbytes // 2, None), (wanted.nbytes, path)):
         with path.open("wb") as file:
             file.truncate(nbytes)

@@ -1,4 +1,4 @@
-"""The commands `models` and `doctor`."""
+"""The commands `models`, `guardrail` and `doctor`."""
 
 import argparse
 import os
@@ -9,6 +9,7 @@ from backends.adapters.request import nearest
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Listener
 from backends.errors import BadInput, JobFailed
+from backends.jobs import guardrail_setup
 from backends.jobs.doctor import examine
 from backends.store.catalogue import Catalogue
 from backends.store.home import Home
@@ -17,9 +18,12 @@ from ui.wording import on_disk_text
 
 
 def models(arguments: argparse.Namespace, options: MemoryOptions, home: Home, listener: Listener) -> None:
-    catalogue, store = Catalogue(home, options.wanted_quantization), ModelStore(home.models)
+    """Carries out the action, and then lists what is on disk."""
+    catalogue = Catalogue(home, options.wanted_quantization)
+    store = ModelStore(home.models)
     name = getattr(arguments, "name", "")
-    model, folder = name.strip().lower(), Path(os.path.abspath(os.path.expanduser(name)))
+    model = name.strip().lower()
+    folder = Path(os.path.abspath(os.path.expanduser(name)))
     if arguments.action == "add":
         print(f"{folder}: {len(store.add(folder))} weight files, which are used in place.")
     elif arguments.action == "download":
@@ -42,12 +46,20 @@ def models(arguments: argparse.Namespace, options: MemoryOptions, home: Home, li
         print(f"added: {added} ({len(files)} weight files)")
 
 
+def guardrail(listener: Listener) -> None:
+    """Installs its package and downloads its weights."""
+    guardrail_setup.install(listener)
+    print("The guardrail is ready.")
+
+
 def doctor(options: MemoryOptions, home: Home) -> None:
+    """Prints each finding with its fix, and fails if jobs need one of those."""
     problems = []
     for finding in examine(home, options.device):
         print(f"{'!!' if finding.is_problem else '':<3}{finding.subject:<11}{finding.state}", flush=True)
         if finding.fix:
             print(f"{'':<14}{finding.fix}")
-        problems += [finding.subject] * finding.is_problem
+        if finding.is_problem:
+            problems.append(finding.subject)
     if problems:
         raise JobFailed(f"Something is wrong with: {', '.join(problems)}. The fixes are above.")

@@ -3,10 +3,14 @@
 import importlib.metadata
 import importlib.util
 import itertools
+import os
 import re
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +18,27 @@ import numpy as np
 from huggingface_hub import constants
 from packaging.version import Version
 
+from backends.adapters.components import guardrail_process
+from backends.adapters.components.guardrail_process import Frames, objection_to, receive, send
 from backends.adapters.contract import Download, HubFolders
-from backends.engine.devices.torch_build import PYTORCH_INDEX
 from backends.engine.planning.demand import PhaseDemand, Setup, Source
 from backends.engine.planning.work import Work
-from backends.errors import BadInput, DeadEnd, JobFailed
+from backends.errors import BadInput, Cancelled, DeadEnd, JobFailed
 from backends.media.spool import Spool
 from backends.media.video import Frame
 from backends.threads import THREADS
 from backends.units import GIB
 
 VERSION = "0.3.2"
-PACKAGE = f"cosmos_guardrail=={VERSION}"
+PACKAGES = Path(sys.prefix) / "guardrail"
+"""Holds the package and what only it needs. No process but the guardrail's own imports from there."""
 WEIGHTS = "nvidia/Cosmos-1.0-Guardrail"
 DOWNLOADS = (
     HubFolders(WEIGHTS, ("face_blur_filter/Resnet50_Final.pth", "blocklist/*"), 150_000_000),
     HubFolders("Qwen/Qwen3Guard-Gen-0.6B", ("config.json", "*.safetensors", "*"), 1_520_000_000),
 )
 """What the package reads. The sizes are estimates, from the networks' parameters."""
+HOW_TO_GET = "Install it in the Models tab, or run: python app.py guardrail"
 FRAME_WORK = 31
 """To search a pixel for faces, in pixels that a core compresses meanwhile: 3.6 core-seconds for a 720p frame."""
 START_WORK = 8e7
@@ -40,32 +47,40 @@ SLICE_FRAMES = 8
 """The checker makes a float32 copy of all that it is given."""
 RAM_BYTES = 2 * GIB
 """An estimate for its 0.6B language model and its face detector."""
-SWALLOWED_ERROR = "Unexpected error"
-"""Its language model answers "safe", with these words, when it has failed."""
+REPORT_SECONDS = 0.2
+Double = Callable[[], Any] | None
+"""Makes a stand-in for the package's `CosmosSafetyChecker`."""
 
 
-def how_to_get() -> str:
-    version, _, build = importlib.metadata.version("torch").partition("+")
-    # Unless it is told, pip may replace torch, or fetch a torchvision that was built for another.
-    torch = f"torch=={version}" + (f" --extra-index-url {PYTORCH_INDEX}/{build}" if build else "")
-    return (
-        f'Run: "{sys.executable}" -m pip install {PACKAGE} {torch}. Then accept the terms at '
-        f"huggingface.co/{WEIGHTS}, whose weights are gated, and set HF_TOKEN."
-    )
-
-
-def require_package(double: Callable[[], Any] | None, licence: str) -> None:
-    """`licence` says whether the model's lets it be switched off."""
-    if double is not None:
-        return
+def is_installed() -> bool:
+    """By Shoehorn, or with pip into the environment itself. Whether it works, only `import_problem` can tell."""
+    if (PACKAGES / "cosmos_guardrail").is_dir():
+        return True
     if importlib.util.find_spec("cosmos_guardrail") is None:
-        raise BadInput(f"The guardrail is on, but it is not installed. {how_to_get()} {licence}")
-    with suppress(importlib.metadata.PackageNotFoundError):  # A copy of its source states no version.
-        if Version(found := importlib.metadata.version("cosmos_guardrail")) < Version(VERSION):
-            raise BadInput(f"The guardrail is on, but its version {found} is too old. {how_to_get()} {licence}")
+        return False
+    try:
+        return Version(importlib.metadata.version("cosmos_guardrail")) >= Version(VERSION)
+    except importlib.metadata.PackageNotFoundError:  # A copy of its source states no version.
+        return True
 
 
-def downloads(find: Callable[[Download], Path | None], double: Callable[[], Any] | None = None) -> list[Download]:
+def import_problem(packages: Path, wait: Callable[[], None] = lambda: None) -> str | None:
+    """Why the package cannot be imported, with `packages` before the environment's. It takes seconds."""
+    with closing(_Process(packages, wait)) as process:
+        try:
+            process.ask({"about": "import"})
+        except ChildProcessError as error:
+            return str(error)
+    return None
+
+
+def require_package(double: Double, licence: str) -> None:
+    """Refuses a guarded job without it. `licence` says whether the model's lets it be switched off."""
+    if double is None and not is_installed():
+        raise BadInput(f"The guardrail is on, but it is not installed, or is too old. {HOW_TO_GET}. {licence}")
+
+
+def downloads(find: Callable[[Download], Path | None], double: Double = None) -> list[Download]:
     """Its files that are still to be fetched. The package reads only the hub's cache, and no added folder."""
     if double is not None:
         return []
@@ -89,36 +104,19 @@ def _estimate(name: str, work: Work) -> PhaseDemand:
 
 
 def demand(name: str) -> PhaseDemand:
-    return PhaseDemand(name, (Setup(vram_bytes=0, ram_bytes=RAM_BYTES),), source=Source(RAM_BYTES))
+    return _estimate(name, Work())
 
 
-@contextmanager
-def _failing_closed() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Whatever went wrong, the content has not been checked.
-        raise JobFailed(
-            f"The guardrail could not run, so nothing has passed it ({type(error).__name__}: {str(error)[:300]}). "
-            f"If it is not set up: {how_to_get()}"
-        ) from error
-
-
-def _checker(double: Callable[[], Any] | None) -> Any:
-    return double() if double else importlib.import_module("cosmos_guardrail").CosmosSafetyChecker()
-
-
-def check_text(prompt: str, double: Callable[[], Any] | None) -> None:
-    # Each model is asked in turn, because the checker's own method drops the reason, and with it any error.
-    with _failing_closed():
-        is_safe, reason = True, SWALLOWED_ERROR
-        for model in _checker(double).text_guardrail.safety_models:
-            is_safe, reason = model.is_safe(prompt)
-            if not is_safe or SWALLOWED_ERROR in reason:
-                break
-        if is_safe and SWALLOWED_ERROR in reason:
-            raise RuntimeError("its text check gave no verdict")
-    if not is_safe:
-        raise BadInput(f'The guardrail blocked the "prompt": {_in_short(reason, prompt)}. Change the prompt.')
+def check_text(prompt: str, double: Double, report: Callable[[float], None] = lambda _: None) -> None:
+    """Raises `BadInput` if the prompt is blocked."""
+    if double:
+        with _failing_closed():
+            objection = objection_to(prompt, double())
+    else:
+        with _failing_closed(), closing(_Process(PACKAGES, lambda: report(0))) as process:
+            objection = process.ask({"about": "text", "prompt": prompt})[0]["objection"]
+    if objection is not None:
+        raise BadInput(f'The guardrail blocked the "prompt": {_in_short(objection, prompt)}. Change the prompt.')
 
 
 def _in_short(reason: str, prompt: str) -> str:
@@ -131,21 +129,91 @@ def _in_short(reason: str, prompt: str) -> str:
     return f'its blocklist has the starred word in "{reason[max(at - 40, reason.find("Prompt: ") + 8) : at + 40]}"'
 
 
-def check_frames(
-    held: Spool, double: Callable[[], Any] | None, report: Callable[[float], None], before: int = 0
-) -> Iterator[Frame]:
+def check_frames(held: Spool, double: Double, report: Callable[[float], None], before: int = 0) -> Iterator[Frame]:
     """Faces come back pixelated. `before` is how many of the video's frames precede these."""
-    with _failing_closed():
-        checker = _checker(double)
     waiting = iter(held)
-    for start in range(0, held.count, SLICE_FRAMES):
-        frames = np.stack(list(itertools.islice(waiting, SLICE_FRAMES)))
+    done = 0
+    with _frame_check(double, lambda: report(done / held.count)) as check:
+        while done < held.count:
+            frames = np.stack(list(itertools.islice(waiting, SLICE_FRAMES)))
+            with _failing_closed():
+                passed = check(frames)
+            if passed is None:
+                raise DeadEnd(
+                    f"The guardrail's frame check blocked frames {before + done + 1} to {before + done + len(frames)}, "
+                    "so no video was saved. Change the prompt or the seed."
+                )
+            yield from passed
+            done += len(frames)
+            report(done / held.count)
+
+
+@contextmanager
+def _frame_check(double: Double, wait: Callable[[], None]) -> Iterator[Callable[[Frames], Frames | None]]:
+    if double:
         with _failing_closed():
-            passed = checker.check_video_safety(frames)
-        if passed is None:
-            raise DeadEnd(
-                f"The guardrail's frame check blocked frames {before + start + 1} to {before + start + len(frames)}, "
-                "so no video was saved. Change the prompt or the seed."
-            )
-        yield from passed
-        report((start + len(frames)) / held.count)
+            checker = double()
+        yield checker.check_video_safety
+    else:
+        with closing(_Process(PACKAGES, wait)) as process:
+            yield lambda frames: process.ask({"about": "frames"}, frames)[1]
+
+
+@contextmanager
+def _failing_closed() -> Iterator[None]:
+    try:
+        yield
+    except Cancelled:
+        raise
+    except Exception as error:  # Whatever went wrong, the content has not been checked.
+        cause = str(error) if isinstance(error, ChildProcessError) else f"{type(error).__name__}: {error}"
+        raise JobFailed(
+            f"The guardrail could not run, so nothing has passed it ({cause[:300]}). It may be damaged. {HOW_TO_GET}"
+        ) from error
+
+
+class _Process:
+    """`guardrail_process`, running. While it works, `waiting` is called often, and may raise."""
+
+    def __init__(self, packages: Path, waiting: Callable[[], None]) -> None:
+        self._waiting = waiting
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._exchanges = ThreadPoolExecutor(1, thread_name_prefix="guardrail")
+        variables = {
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")])),
+            "PYTHONUTF8": "1",  # It reads its word lists in the system's encoding, and skips one that fails.
+            "HF_HUB_CACHE": constants.HF_HUB_CACHE,
+            "HF_HUB_OFFLINE": "1",
+        }
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", guardrail_process.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=os.environ | variables,
+        )
+
+    def ask(self, question: dict[str, Any], frames: Frames | None = None) -> tuple[dict[str, Any], Frames | None]:
+        """Raises `ChildProcessError` with the process's last words if it ends."""
+        exchange = self._exchanges.submit(self._exchange, question, frames)
+        while wait([exchange], REPORT_SECONDS).not_done:
+            self._waiting()
+        return exchange.result()
+
+    def _exchange(self, question: dict[str, Any], frames: Frames | None) -> tuple[dict[str, Any], Frames | None]:
+        assert self._process.stdin
+        assert self._process.stdout
+        try:
+            send(self._process.stdin, question, frames)
+            return receive(self._process.stdout)
+        except (EOFError, OSError) as error:
+            status = self._process.wait()
+            self._log.seek(0)
+            raised = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", self._log.read().decode(errors="replace"), re.M)
+            raise ChildProcessError(raised[-1].strip() if raised else f"it ended with status {status}") from error
+
+    def close(self) -> None:
+        self._process.kill()
+        self._exchanges.shutdown()
+        with suppress(OSError), self._log, self._process:  # Closes its pipes, which may hold what it never read.
+            pass
