@@ -2,13 +2,23 @@
 
 import sys
 
+from ui.cli import pythons
+
 
 def main() -> int:
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("Shoehorn needs Python 3.11 or later. Install one from python.org and start it with that.")
-    from ui.cli.environment import run_in_environment
+    """Each import waits until this Python is known to have what it needs."""
+    if sys.version_info < pythons.OLDEST:
+        sys.exit(f"error: {pythons.problem()}")
+    from ui.cli import environment
+    from ui.cli.arguments import parse_arguments
 
-    return run_in_environment(sys.argv[1:])
+    arguments = parse_arguments(sys.argv[1:])
+    lists = environment.requirement_lists(for_tests=arguments.command == "test")
+    if not environment.is_ready(lists):
+        return environment.run_in_own_environment(sys.argv[1:], lists)
+    from ui.cli import commands
+
+    return commands.main(arguments)
 
 
 if __name__ == "__main__":

@@ -6,33 +6,47 @@ Standard library only.
 import hashlib
 import importlib.metadata
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from backends.engine.devices.torch_build import install_commands
-from ui.cli.arguments import parse_arguments
+from backends.engine.devices import torch_build
+from ui.cli import pythons
 
 ROOT = Path(__file__).resolve().parents[2]
+VENV = ROOT / ".venv"
 MARKER = "made-by-shoehorn"
+"""In the environment. It has a line for each finished step, so that an interrupted set-up goes on where it stopped."""
 NO_SETUP = "SHOEHORN_NO_SETUP"
 
 
 class SetupError(Exception):
-    pass
+    """Its message names the cause and the fix."""
 
 
-def run_in_environment(argv: list[str]) -> int:
-    arguments = parse_arguments(argv)
-    lists = [ROOT / "requirements.txt", *([ROOT / "requirements-dev.txt"] if arguments.command == "test" else [])]
-    if os.environ.get(NO_SETUP) or not unmet_requirements(lists):
-        from ui.cli.commands import main
+def requirement_lists(for_tests: bool) -> list[Path]:
+    """The files that say what a command needs."""
+    return [ROOT / "requirements.txt", *([ROOT / "requirements-dev.txt"] if for_tests else [])]
 
-        return main(arguments)
+
+def is_ready(lists: list[Path]) -> bool:
+    """Whether the command can run in this Python as it is."""
+    if os.environ.get(NO_SETUP):
+        return True
+    is_ours = _is_running_in(VENV) and (VENV / MARKER).exists()
+    return not unmet_requirements(lists) and not (is_ours and _untried_triton(VENV))
+
+
+def run_in_own_environment(argv: list[str], lists: list[Path]) -> int:
+    """Sets it up if need be, and runs the command there. Returns the exit status."""
     try:
-        python = prepare_venv(ROOT / ".venv", lists)
+        python = prepare_venv(VENV, lists)
     except SetupError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _say(f"error: {error}")
+        return 1
+    except OSError as error:
+        _say(f"error: {VENV} cannot be written: {error.strerror}. Move Shoehorn to a folder of yours, with free space.")
         return 1
     except KeyboardInterrupt:
         return 1
@@ -61,40 +75,90 @@ def unmet_requirements(lists: list[Path]) -> list[str]:
 def prepare_venv(venv: Path, lists: list[Path]) -> Path:
     """The environment's Python, once it has everything in `lists`."""
     python = venv / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    marker = venv / MARKER
-    if venv.exists() and any(venv.iterdir()) and not marker.exists():
+    if venv.exists() and any(venv.iterdir()) and not (venv / MARKER).exists():
         if _satisfies(python, lists):
             return python
         raise SetupError(
             f"{venv} lacks some dependencies, and Shoehorn did not make it, so it will not install there. "
             f"Delete or rename that folder, or run: {python} -m pip install {' '.join(f'-r {path}' for path in lists)}"
         )
-    # The marker holds a line for each finished step, so that an interrupted set-up goes on where it stopped.
-    done = marker.read_text().split() if marker.exists() and python.exists() else []
-    stamps = [hashlib.sha256(path.read_bytes()).hexdigest() for path in lists]
-    if set(stamps) <= set(done) and not _is_running_in(venv):
-        return python
-
-    def finish(*steps: str) -> None:
-        done.extend(steps)
-        marker.write_text("\n".join(dict.fromkeys(done)))
-
-    venv.mkdir(exist_ok=True)
-    finish()
-    if "venv" not in done:
-        _say(f"Making {venv}. This happens once and takes a few minutes.")
-        if not _succeeds([sys.executable, "-m", "venv", str(venv)]):
-            raise SetupError("Python could not make an environment. On Debian or Ubuntu, install python3-venv.")
-        finish("venv")
+    if not _is_worth_keeping(venv, python):
+        _make(venv)
     pip = [str(python), "-m", "pip", "install", "--disable-pip-version-check"]
-    if "torch" not in done:
-        if not any(_succeeds([*pip, *command]) for command in install_commands(_say)):
-            raise SetupError("Installing torch failed; pip's message is above. Check the network and start again.")
-        finish("torch")
-    if not _succeeds([*pip, *(word for path in lists for word in ("-r", str(path)))]):
-        raise SetupError("Installing the dependencies failed; pip's message is above. Mend that and start again.")
-    finish(*stamps)
+    if "torch" not in _finished_steps(venv):
+        if not any(_succeeds([*pip, *command]) for command in torch_build.install_commands(_say)):
+            raise SetupError(
+                "Installing torch failed; pip's message is above. Check the network, and that the disk has 15 GB free, "
+                "and start again."
+            )
+        _finish(venv, "torch")
+    stamps = [hashlib.sha256(path.read_bytes()).hexdigest() for path in lists]
+    if not set(stamps) <= set(_finished_steps(venv)) or (_is_running_in(venv) and unmet_requirements(lists)):
+        if not _succeeds([*pip, *(word for path in lists for word in ("-r", str(path)))]):
+            raise SetupError("Installing the dependencies failed; pip's message is above. Mend that and start again.")
+        _finish(venv, *stamps)
+    if triton := _untried_triton(venv):
+        if torch_build.has_card_for_triton() and not _succeeds([*pip, "--only-binary=:all:", triton]):
+            _say("Triton could not be installed, so jobs will be slower. `doctor` says how to try again.")
+        _finish(venv, triton)
     return python
+
+
+def _is_worth_keeping(venv: Path, python: Path) -> bool:
+    """Not if its Python was removed or upgraded since, nor if another Python began it and never finished."""
+    if _is_running_in(venv):
+        return not pythons.problem()
+    done = set(_finished_steps(venv))
+    kind = _kind_of(python) if "venv" in done else None
+    if kind is None:
+        return False
+    has_ever_worked = bool(done - {"venv", "torch"})
+    return has_ever_worked or (kind == _kind_of(Path(sys.executable)) and not pythons.problem())
+
+
+def _kind_of(python: Path) -> str | None:
+    """Its version and platform. None if it does not start, or has lost sight of its packages."""
+    script = "import importlib.util, sys, sysconfig; print(sys.version_info[:2], sysconfig.get_platform()); "
+    script += "sys.exit(sys.prefix != sys.base_prefix and not importlib.util.find_spec('pip'))"
+    try:
+        asked = subprocess.run([str(python), "-I", "-c", script], capture_output=True, text=True, errors="replace")
+    except OSError:
+        return None
+    return None if asked.returncode else asked.stdout
+
+
+def _make(venv: Path) -> None:
+    if problem := pythons.problem():
+        raise SetupError(problem)
+    if (venv / MARKER).exists():
+        _say(f"{venv} is unfinished, or its Python has changed, so it is made again.")
+    else:
+        _say(f"Making {venv}. This happens once and takes a few minutes.")
+    venv.mkdir(exist_ok=True)
+    (venv / MARKER).write_text("")  # It stays throughout, or the rest would pass for someone else's.
+    for path in venv.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        elif path.name != MARKER:
+            path.unlink()
+    if not _succeeds([sys.executable, "-m", "venv", str(venv)]):
+        raise SetupError("Python could not make an environment. On Debian or Ubuntu, install python3-venv.")
+    _finish(venv, "venv")
+
+
+def _finished_steps(venv: Path) -> list[str]:
+    return (venv / MARKER).read_text().split() if (venv / MARKER).exists() else []
+
+
+def _finish(venv: Path, *steps: str) -> None:
+    (venv / MARKER).write_text("\n".join(dict.fromkeys([*_finished_steps(venv), *steps])))
+
+
+def _untried_triton(venv: Path) -> str | None:
+    """The requirement that suits the torch in a Windows environment, until set-up has tried it once."""
+    torch = next(iter(importlib.metadata.distributions(name="torch", path=[str(venv / "Lib/site-packages")])), None)
+    triton = torch_build.triton_for_windows(torch.version) if torch and sys.platform == "win32" else None
+    return None if triton in _finished_steps(venv) else triton
 
 
 def _is_running_in(venv: Path) -> bool:

@@ -94,11 +94,13 @@ def gpus() -> dict[str, Reading]:
 
 
 def driver_version() -> str:
+    """NVIDIA's."""
     return str(_optional(pynvml.nvmlSystemGetDriverVersion) or "driver of unknown version")
 
 
 @cache
 def installed_build() -> str:
+    """The tag of the installed torch, such as "cu130", or "" if it has none."""
     try:
         return importlib.metadata.version("torch").partition("+")[2]
     except importlib.metadata.PackageNotFoundError:
@@ -129,6 +131,7 @@ def worker_environments() -> list[dict[str, str]]:
         return [{"CUDA_VISIBLE_DEVICES": entry} for entry in _visible() if installed_build() != "cpu"]
     import torch  # Only torch can count Arcs.
 
-    name, count = "ZE_AFFINITY_MASK", torch.xpu.device_count()
+    name = "ZE_AFFINITY_MASK"
+    count = torch.xpu.device_count()
     visible = os.environ[name].split(",") if name in os.environ else map(str, range(count))
     return [{name: entry.strip()} for entry in visible if entry.strip() not in ("", "-1")][:count]

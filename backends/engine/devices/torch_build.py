@@ -9,6 +9,8 @@ from pathlib import Path
 
 TORCH = "torch==2.13.0"
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
+TRITON_BY_TORCH = {"2.11": "3.6", "2.12": "3.7", "2.13": "3.7"}
+"""The series that each torch requires on Linux."""
 INTEL = "0x8086"
 # PCI device ids of Arc cards: the A series, then the B series.
 ARC_IDS = re.compile(r"0x(56[9ab]|e2[012])[0-9a-f]")
@@ -40,9 +42,25 @@ def build_for(nvidia_report: str, has_arc: bool) -> str:
     return "xpu" if has_arc else "cpu"
 
 
+def _nvidia_report() -> str:
+    return _output_of(["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"])
+
+
 def suitable_build() -> str:
-    report = _output_of(["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"])
+    """The tag of one of PyTorch's indexes."""
+    report = _nvidia_report()
     return build_for(report, not report and _has_arc())
+
+
+def triton_for_windows(torch_version: str) -> str | None:
+    """The requirement that matches a CUDA build of torch, which on Windows comes without Triton."""
+    match = re.fullmatch(r"(\d+\.\d+)\..*\+cu\d+", torch_version)
+    return f"triton-windows=={TRITON_BY_TORCH[match[1]]}.*" if match and match[1] in TRITON_BY_TORCH else None
+
+
+def has_card_for_triton() -> bool:
+    """Turing or later."""
+    return any(float(capability) >= 7.5 for capability in re.findall(r",\s*(\d+\.\d+)", _nvidia_report()))
 
 
 def _is_reachable(url: str) -> bool:
