@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from backends.adapters.offer import Offer
 from backends.adapters.reductions import Ladder, fewer_frames, smaller_sizes
 from backends.adapters.request import Request
 from backends.engine.planning.demand import PhaseDemand
@@ -143,3 +144,5 @@ class Adapter:
     lengths: Ladder = fewer_frames
     """Both are tried for a job that does not fit."""
     follow_ups: tuple[FollowUp, ...] = ()
+    offers: tuple[Offer, ...] = ()
+    """Left out, each of its models is listed in `tab`, with every field."""

@@ -1,0 +1,31 @@
+"""A model as one of the page's tabs lists it. The same model may do another job in another tab."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The form is that of the model's request, as its fields' `Shown` describe it."""
+
+    tab: str
+    """"video", "transfer" or "music"."""
+    model: str
+    purpose: str
+    """What it is for, in a few plain words."""
+    button: str = "Generate"
+    start: Mapping[str, Any] = field(default_factory=dict)
+    """Fields that are sent under whatever the user sets."""
+    leaves_out: Collection[str] = ()
+    """Fields that have no control in this tab, by their path, such as "files.transformer_2"."""
+    needs: Collection[str] = ("prompt",)
+    """Fields that the user must fill before the button works."""
+    sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """Widths and heights by name, wide side first. With any, the form offers shape, size and seconds."""
+    longest_seconds: float | None = None
+    """What it was trained on. For more, the page offers shots."""
+    makes_images: bool = False
+    examples: Sequence[Mapping[str, Any]] = ()
+    """Fields to fill the form with. An empty stage shows each one's first text."""
+    small_print: str = ""
