@@ -24,12 +24,14 @@ def sample(folder, kind):
             ["Q4_K"],
             describe=lambda writer: ggml.embed_vocabulary(writer, vocabulary),
         )
+    elif kind in ("torch", "old torch"):
+        torch.save({"params": weight, "steps": torch.tensor(3)}, path, _use_new_zipfile_serialization=kind == "torch")
     else:
         files.save(path, files.as_nf4(weight)[0] if kind == "nf4" else files.as_fp8(weight, "weight_scale")[0])
     return path.read_bytes()
 
 
-@pytest.mark.parametrize("kind", ["gguf", "nf4", "fp8"])
+@pytest.mark.parametrize("kind", ["gguf", "nf4", "fp8", "old torch"])
 def test_mutated_files(tmp_path, kind):
     whole = sample(tmp_path, kind)
 
@@ -54,9 +56,17 @@ def test_every_truncation_is_refused(tmp_path, kind):
             open_weights(tmp_path / f"{length}")
 
 
+@pytest.mark.parametrize("kind", ["torch", "old torch"])
+def test_nested_tensors_in_both_forms_of_torch_save(tmp_path, kind):
+    sample(tmp_path, kind)
+    expected = torch.load(tmp_path / "sample", weights_only=True)["params"]["a.weight"]
+    [(name, weight)] = open_weights(tmp_path / "sample").weights.items()
+    assert (name, weight.shape, weight.data.read_bytes()) == ("params.a.weight", (16, 256), expected.numpy().tobytes())
+
+
 def test_an_unsupported_ggml_type_is_named(tmp_path):
-    path = ggml.write_gguf(tmp_path / "a.gguf", {"w": (np.zeros((1, 18), np.uint8), "IQ4_NL")})
-    with pytest.raises(BadInput, match=r"IQ4_NL.*Q8_0"):
+    path = ggml.write_gguf(tmp_path / "a.gguf", {"w": (np.zeros((1, 66), np.uint8), "IQ2_XXS")})
+    with pytest.raises(BadInput, match=r"IQ2_XXS.*Q8_0"):
         open_weights(path)
 
 

@@ -19,6 +19,8 @@ BLOCKS = {
     "Q4_K": (0, 2, 258, 7.5),
     "Q5_K": (0, 2, 527, 15.5),
     "Q6_K": (208, None, 1366, 0),
+    "IQ4_NL": (0, None, 67, 0),
+    "IQ4_XS": (0, None, 1240, 0),
 }
 
 
@@ -26,7 +28,8 @@ def random_blocks(type_name, shape, generator):
     """Bytes, as [rows, bytes per row], whose values have about the deviation that keeps activations level."""
     values, nbytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]]
     scale_at, offset_at, deviation, centring = BLOCKS[type_name]
-    count, where = math.prod(shape) // values, {"generator": generator, "device": generator.device}
+    count = math.prod(shape) // values
+    where = {"generator": generator, "device": generator.device}
     blocks = torch.randint(0, 256, (count, nbytes), dtype=torch.uint8, **where)
     scale = (0.5 + torch.rand(count, 1, **where)) / deviation / math.sqrt(shape[-1])
     blocks[:, scale_at : scale_at + 2] = scale.half().view(torch.uint8)

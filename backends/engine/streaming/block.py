@@ -6,17 +6,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from backends.engine.kernels.dequant.merge import Update, add_kronecker, merge_
 from backends.engine.kernels.dequant.packed import Packed
+from backends.engine.kernels.dequant.scaled import expand_block_scaled, expand_rotated
 from backends.engine.kernels.headroom import stream_scale
 from backends.engine.kernels.plain import Kernels
 from backends.engine.weights.host import TORCH_TYPES, TYPE_NAMES
 from backends.engine.weights.layout import Layout
 from backends.engine.weights.quantized import NF4_BLOCK
-from backends.engine.weights.stored import GGML_TYPES, NF4, StoredTensor, Weight
+from backends.engine.weights.stored import GGML_TYPES, NF4, Delta, StoredTensor, Weight
 
 
 @dataclass(frozen=True)
 class Linear:
+    """A layer's dequantized [outputs, inputs] weight, ready to multiply [tokens, inputs] by."""
+
     weight: Tensor
     bias: Tensor | None
     lora: tuple[Tensor, Tensor] | None = None
@@ -56,11 +60,13 @@ class Linear:
 
 class Block:
     def __init__(self, layout: Layout, buffer: Tensor, kernels: Kernels) -> None:
-        self._layout, self._buffer, self._kernels = layout, buffer, kernels
+        self._layout = layout
+        self._buffer = buffer
+        self._kernels = kernels
 
     def tensor(self, name: str, dtype: torch.dtype) -> Tensor:
-        """A weight's values with its deltas. It may be a view of the block: do not write to it."""
-        return self._values(self._layout.weights[name], dtype)
+        """A weight's values with all its updates. It may be a view of the block: do not write to it."""
+        return self._values(self._layout.weights[name].merged(), dtype)
 
     def linear(self, name: str, dtype: torch.dtype) -> Linear:
         """The layer `name`, with any dimensions of its weight past the second flattened."""
@@ -74,19 +80,23 @@ class Block:
         return Linear(self._values(weight, dtype).flatten(1), bias, lora)
 
     def packed(self, name: str, dtype: torch.dtype) -> Packed:
-        """The bare matrix `name`: as it is held if a decoding kernel reads that form, or else as `dtype`."""
-        weight = self._layout.weights[f"{name}.weight"]
-        (rows, columns), nf4, expand = weight.shape, weight.nf4, partial(self._values, weight)
-        if nf4 and nf4.block_size == NF4_BLOCK:
+        """The matrix `name`: as it is held if a decoding kernel reads that form, or else as `dtype`."""
+        weight = self._layout.weights[f"{name}.weight"].merged()
+        rows, columns = weight.shape
+        nf4 = weight.nf4
+        expand = partial(self._values, weight)
+        is_as_held = not (weight.deltas or weight.rotation or weight.scale_blocks)
+        if is_as_held and nf4 and nf4.block_size == NF4_BLOCK:
             parts = self._view(weight.data), self._nf4_scales(nf4), self._view(nf4.codebook).float()
             return Packed(rows, columns, "NF4", *parts, expand)
-        if weight.scale and weight.scale.count == rows and weight.data.type in ("I8", "F8_E4M3"):
+        if is_as_held and weight.scale and weight.scale.count == rows and weight.data.type in ("I8", "F8_E4M3"):
             scale = self._view(weight.scale).float()
             return Packed(rows, columns, weight.data.type, self._view(weight.data), scale, None, expand)
         values = expand(dtype)
         return Packed(rows, columns, TYPE_NAMES[dtype], values, None, None, values.to)
 
     def has(self, name: str) -> bool:
+        """Whether the block has the layer `name`."""
         return f"{name}.weight" in self._layout.weights
 
     def release(self) -> None:
@@ -96,10 +106,27 @@ class Block:
     def _values(self, weight: Weight, dtype: torch.dtype) -> Tensor:
         if weight.is_ready_as(TYPE_NAMES[dtype]):
             return self._view(weight.data).view(weight.shape)
-        values = self._expand(weight, torch.float32 if weight.deltas else dtype)
-        for delta in weight.deltas:
-            values.add_(self._values(delta.difference, torch.float32).view_as(values), alpha=delta.scale)
+        if not weight.deltas:
+            return self._expand(weight, dtype)
+        # Deltas are added before the one rounding to `dtype`, which would otherwise swallow the small ones.
+        first = weight.deltas[0]
+        if len(weight.deltas) == 1 and first.is_kronecker and not first.magnitude:
+            update = self._update(first)
+            if update.rows == weight.shape[0]:
+                is_plain = not (weight.packing or weight.scale)
+                base = self._view(weight.data) if is_plain else self._expand(weight, torch.float32)
+                return add_kronecker(base, update, dtype).view(weight.shape)
+        values = self._expand(weight, torch.float32)
+        merge_(values.view(len(values), -1), [self._update(delta) for delta in weight.deltas])
         return values.to(dtype)
+
+    def _update(self, delta: Delta) -> Update:
+        def matrix(weight: Weight) -> Tensor:
+            return self._values(weight, torch.float32).view(weight.shape[0], -1)
+
+        factors = [[matrix(weight) for weight in factor] for factor in delta.factors]
+        magnitude = matrix(delta.magnitude) if delta.magnitude else None
+        return Update(delta, factors, magnitude)
 
     def _expand(self, weight: Weight, dtype: torch.dtype) -> Tensor:
         data = self._view(weight.data)
@@ -111,8 +138,13 @@ class Block:
             self._kernels.expand_ggml(data, weight.data.type, out)
         elif weight.scale:
             rows = weight.shape[0]
-            scale = self._view(weight.scale).float().expand(rows)
-            self._kernels.expand_scaled(data.view(rows, -1), scale, out.view(rows, -1))
+            scale = self._view(weight.scale).float()
+            if weight.scale_blocks:
+                expand_block_scaled(data.view(rows, -1), scale.view(weight.scale.shape), weight.scale_blocks, out)
+            elif weight.rotation:
+                expand_rotated(self._kernels.expand_scaled, data.view(rows, -1), scale, weight.rotation, out)
+            else:
+                self._kernels.expand_scaled(data.view(rows, -1), scale.expand(rows), out.view(rows, -1))
         else:
             out.copy_(data.view(weight.shape))
         return out
@@ -121,7 +153,8 @@ class Block:
         absmax = self._view(nf4.absmax)
         if nf4.nested_codebook is None or nf4.nested_absmax is None:
             return absmax.float()
-        codebook, groups = self._view(nf4.nested_codebook).float(), self._view(nf4.nested_absmax).float()
+        codebook = self._view(nf4.nested_codebook).float()
+        groups = self._view(nf4.nested_absmax).float()
         return self._kernels.nested_scales(absmax, codebook, groups, nf4.nested_block_size, nf4.nested_offset)
 
     def _view(self, tensor: StoredTensor) -> Tensor:

@@ -36,7 +36,10 @@ _TYPE_NAMES = {kind.value: kind.name for kind in GGMLQuantizationType}
 
 class _Cursor:
     def __init__(self, path: Path, file: BinaryIO) -> None:
-        self.path, self.file, self.position, self._items = path, file, 0, 0
+        self.path = path
+        self.file = file
+        self.position = 0
+        self._items = 0
 
     def take(self, count: int) -> bytes:
         self.position += count
@@ -68,7 +71,9 @@ class _Cursor:
         found: list[str] = []
         while len(found) < count:
             found.append(self.text())  # The one that the last read cut, of whatever length.
-            raw, at, unpack = self.file.read(min(MIB, 16 * (count - len(found)))), 0, _LENGTH.unpack_from
+            raw = self.file.read(min(MIB, 16 * (count - len(found))))
+            at = 0
+            unpack = _LENGTH.unpack_from
             size = len(raw)
             for _ in range(count - len(found)):
                 if at + 8 > size or (end := at + 8 + unpack(raw, at)[0]) > size:
@@ -84,7 +89,8 @@ class _Cursor:
             return self.text()
         if kind != GGUFValueType.ARRAY:
             return self.numbers(_SCALARS[kind], 1)[0]
-        kind, length = self.whole(4), self.whole(8)
+        kind = self.whole(4)
+        length = self.whole(8)
         self._items += length
         if self._items > MAX_ARRAY_ITEMS or depth == MAX_NESTING:
             raise over_limit(self.path, f"{MAX_ARRAY_ITEMS:,} array items, nested {MAX_NESTING} deep")
@@ -106,22 +112,28 @@ def read_gguf(path: Path) -> tuple[dict[str, StoredTensor], dict[str, Any]]:
     return tensors, metadata
 
 
+def _tensor_entry(cursor: _Cursor) -> tuple[str, tuple[int, ...], int, int]:
+    """A tensor's name, dimensions, type and offset."""
+    name = cursor.text()
+    dimensions = cursor.numbers("Q", cursor.count(4, MAX_DIMENSIONS, "dimensions"))
+    return name, dimensions, cursor.whole(4), cursor.whole(8)
+
+
 def _read_header(cursor: _Cursor) -> tuple[dict[str, StoredTensor], dict[str, Any]]:
-    path, (magic, version) = cursor.path, (cursor.take(4), cursor.whole(4))
+    path = cursor.path
+    magic = cursor.take(4)
+    version = cursor.whole(4)
     if magic != MAGIC:
         raise ValueError("it does not start with GGUF")
     if version not in (2, 3):
         kind = "big-endian GGUF" if version and not version & 0xFFFF else f"GGUF version {version}"
         raise BadInput(f"{path} is {kind}, and Shoehorn reads little-endian versions 2 and 3. Use another edition.")
-    tensor_count, value_count = cursor.count(8, MAX_ENTRIES, "tensors"), cursor.count(8, MAX_ENTRIES, "keys")
+    tensor_count = cursor.count(8, MAX_ENTRIES, "tensors")
+    value_count = cursor.count(8, MAX_ENTRIES, "keys")
     metadata = {cursor.text(): cursor.value(cursor.whole(4)) for _ in range(value_count)}
     if metadata.get("split.count", 0) > 1:
         raise BadInput(f"{path} is one part of a split GGUF. Join the parts with `llama-gguf-split --merge`.")
-    entries = [
-        (cursor.text(), cursor.numbers("Q", cursor.count(4, MAX_DIMENSIONS, "dimensions")), cursor.whole(4),
-         cursor.whole(8))
-        for _ in range(tensor_count)
-    ]  # fmt: skip
+    entries = [_tensor_entry(cursor) for _ in range(tensor_count)]
     alignment = metadata.get("general.alignment", 32)
     if type(alignment) is not int or alignment < 1 or alignment.bit_count() != 1:
         raise ValueError("its alignment is not a power of two")
@@ -130,7 +142,7 @@ def _read_header(cursor: _Cursor) -> tuple[dict[str, StoredTensor], dict[str, An
     for name, dimensions, type_id, offset in entries:
         type_name = _TYPE_NAMES.get(type_id, f"type {type_id}")  # Forks of llama.cpp add their own.
         if type_name not in TYPES:
-            raise unreadable(path, name, type_name, "Q2_K to Q8_0")
+            raise unreadable(path, name, type_name, "Q2_K to Q8_0, or IQ4")
         shape = tuple(metadata.get(SHAPE_OVERRIDE + name, dimensions[::-1]))
         if len(shape) > MAX_DIMENSIONS or not all(type(side) is int and side >= 0 for side in shape):
             raise ValueError(f"the shape of {name[:200]}")

@@ -5,14 +5,14 @@ a mapping counts against the page file and locks the file.
 """
 
 import io
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 
 from backends.engine.weights.layout import Layout
-from backends.engine.weights.stored import StoredTensor, bytes_of
-from backends.errors import JobFailed
+from backends.engine.weights.stored import StoredTensor, bytes_of, changed_file
 
 TORCH_TYPES = {
     "F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16,
@@ -24,17 +24,29 @@ CAST_VALUES = 1 << 19  # Small enough to stay in the processor's cache between t
 
 
 def fill(target: torch.Tensor, layout: Layout, start: int) -> None:
-    """Fills a byte tensor with the layout's bytes from `start`, which must be aligned. Its `recasts` are not done."""
+    """Fills a byte tensor with the layout's bytes from `start`, which must be aligned. Its `casts` are not done."""
     stop = start + len(target)
     with ExitStack() as stack:
         files: dict[Path, io.FileIO] = {}
+        read: dict[tuple[Path, object], StoredTensor] = {}
         for tensor, offset in layout.offsets.items():
-            first, last = max(start, offset), min(stop, offset + tensor.held_bytes)
+            first = max(start, offset)
+            last = min(stop, offset + tensor.held_bytes)
             if first >= last:
                 continue
             if tensor.path not in files:
-                files[tensor.path] = stack.enter_context(io.FileIO(tensor.path))
+                files[tensor.path] = stack.enter_context(_open(tensor.path))
             _read_part(files[tensor.path], tensor, first - offset, target[first - start : last - start])
+            read[tensor.path, tensor.stamp] = tensor
+        for tensor in read.values():  # Afterwards, so that a write during the reading shows too.
+            tensor.require_unchanged(os.fstat(files[tensor.path].fileno()))
+
+
+def _open(path: Path) -> io.FileIO:
+    try:
+        return io.FileIO(path)
+    except FileNotFoundError as error:
+        raise changed_file(path) from error
 
 
 def _read_part(file: io.FileIO, tensor: StoredTensor, skip_bytes: int, target: torch.Tensor) -> None:
@@ -55,5 +67,5 @@ def _read_exactly(file: io.FileIO, target: torch.Tensor) -> None:
     while len(view):
         count = file.readinto(view)
         if not count:
-            raise JobFailed(f"{file.name} changed while it was being read. Run the job again.")
+            raise changed_file(Path(str(file.name)))
         view = view[count:]

@@ -18,6 +18,8 @@ class Cast:
 
 
 class Layout:
+    """Where each stored tensor of some weights lies in their buffer."""
+
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self.offsets: dict[StoredTensor, int] = {}
@@ -29,7 +31,8 @@ class Layout:
                     self._append(tensor)
 
     def _append(self, tensor: StoredTensor) -> None:
-        start = self.offsets[tensor] = self.nbytes
+        start = self.nbytes
+        self.offsets[tensor] = start
         self.nbytes += _padded(tensor)
         if tensor.held_type == tensor.type or tensor.is_cast_on_host:
             return

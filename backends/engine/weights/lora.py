@@ -1,89 +1,173 @@
-"""Reads a LoRA file in any dialect and attaches its updates to a model's weights."""
+"""Attaches an adapter file's updates to any model's weights."""
 
 import math
-import re
-import struct
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from backends.engine.weights.reader import open_weights
-from backends.engine.weights.stored import Delta, LowRank, Weight, Weights
+from backends.engine.weights.lora_file import LoraFile, read_lora, without_prefix
+from backends.engine.weights.stored import Delta, LowRank, Shape, Weight, Weights
 from backends.errors import BadInput
 
-FindWeight = Callable[[str, str], str | None]
-"""From a module's name in the file and "weight", "bias" or "modulation" to the model's name for it."""
+FindWeight = Callable[[str, str], str | tuple[str, ...] | None]
+"""From a module's name in the file and "weight", "bias" or "modulation" to the model's name for it.
 
-_PREFIX = re.compile(r"^(?:(?:base_model|model|diffusion_model|transformer|pipe|dit|unet)\.|lora_unet_+)+")
-_KEY = re.compile(
-    r"(?P<module>.+?)\.(?:"
-    r"(?P<down>lora_A|lora_down|lora\.down)(?:\.\w+)?\.weight|(?P<up>lora_B|lora_up|lora\.up)(?:\.\w+)?\.weight"
-    r"|(?P<alpha>alpha)|(?P<weight>diff)|(?P<bias>diff_b)|(?P<modulation>diff_m))"
-)
-_NUMBER_CODES = {"F64": "d", "F32": "f", "F16": "e", "I64": "q", "I32": "i", "I16": "h", "I8": "b", "U8": "B"}
+Several names are the weights whose rows the module stacks, as a fused query, key and value projection does.
+"""
+Factor = tuple[Weight, ...]
+SHOWN_KEYS = 4
 
 
-def apply_lora(weights: Weights, path: Path, strength: float, find: FindWeight) -> tuple[dict[str, Weight], list[str]]:
-    """The weights with the LoRA's updates attached, and the file's keys that matched nothing."""
-    source = open_weights(path).weights
-    modules: dict[str, dict[str, str]] = defaultdict(dict)
-    for key in source:
-        if match := _KEY.fullmatch(_PREFIX.sub("", key)):
-            modules[match["module"]].setdefault(str(match.lastgroup), key)
+@dataclass(frozen=True)
+class _Found:
+    """One update of a module, and the roles of the tensors that it is made of."""
 
+    update: LowRank | Delta | None
+    """None if it has another size than the layer."""
+    roles: tuple[str, ...]
+
+
+def apply_lora(
+    weights: Weights, path: Path, strength: float, find: FindWeight, under: str = ""
+) -> tuple[dict[str, Weight], list[str]]:
+    """The weights with the file's updates attached, and its keys that matched nothing.
+
+    Only keys that start with `under` count, for a file that holds the adapters of several networks.
+    """
+    lora = read_lora(path)
     patched = dict(weights)
     used: set[str] = set()
+    applied: set[str] = set()
     misfits: list[str] = []
-    for module, keys in modules.items():
+    for module, keys in lora.modules.items():
+        if not module.startswith(under):
+            continue
         for part in ("weight", "bias", "modulation"):
-            name = find(module, part)
-            if name is None or name not in patched:
+            target = find(without_prefix(module.removeprefix(under)), part) or ()
+            names = (target,) if isinstance(target, str) else target
+            if not names or not all(name in patched for name in names):
                 continue
-            if part in keys:
-                difference = source[keys[part]]
-                if _squeezed(difference) == _squeezed(patched[name]) and difference.is_readable:
-                    deltas = (*patched[name].deltas, Delta(difference.held_as("F32"), strength))
-                    patched[name] = replace(patched[name], deltas=deltas)
-                    used.add(keys[part])
-                else:
-                    misfits.append(keys[part])
-            if part == "weight" and "down" in keys and "up" in keys:
-                down, up = source[keys["down"]], source[keys["up"]]
-                if not _pair_fits(down, up, patched[name]):
-                    misfits.append(keys["down"])
+            shape = (sum(patched[name].shape[0] for name in names), *patched[names[0]].shape[1:])
+            for found in _updates(lora, module, part, shape, strength):
+                if found.update is None or not _can_split(found.update, len(names)):
+                    misfits.append(keys[found.roles[0]])
                     continue
-                rank = down.shape[0]
-                alpha = _number(path, keys["alpha"], source[keys["alpha"]]) if "alpha" in keys else rank
-                low_ranks = (*patched[name].low_ranks, LowRank(down, up, strength * alpha / rank))
-                patched[name] = replace(patched[name], low_ranks=low_ranks)
-                used.update(keys[role] for role in ("down", "up", "alpha") if role in keys)
+                if strength:
+                    _attach(patched, names, found.update)
+                used.update(keys[role] for role in found.roles if role in keys)
+                applied.add(module)
 
     # A text-to-video LoRA on an image-to-video model misfits in the input layer alone, and is still of use.
     if len(misfits) > len(used) // 2 or not used:
         why = f"{misfits[0]} has another size" if misfits else "none of its keys names a layer of the model"
         raise BadInput(f"{path} is not a LoRA for this model: {why}. Use a LoRA made for it.")
-    return patched, [key for key in source if key not in used]
+    left = [key for key in lora.file.weights if key.startswith(under) and key not in used]
+    lora.refuse_unknown_scales(applied, left)
+    return patched, left
 
 
-def _squeezed(weight: Weight) -> list[int]:
-    return [side for side in weight.shape if side != 1]
+def unmatched_notice(path: Path, keys: Sequence[str]) -> str:
+    """The warning for keys that `apply_lora` left over."""
+    more = f" and {len(keys) - SHOWN_KEYS} more" if len(keys) > SHOWN_KEYS else ""
+    shown = ", ".join(key[:200] for key in keys[:SHOWN_KEYS])
+    return f"{path.name}: {len(keys)} keys match nothing in the model and were not applied: {shown}{more}."
 
 
-def _pair_fits(down: Weight, up: Weight, weight: Weight) -> bool:
-    if min(len(down.shape), len(up.shape), len(weight.shape)) < 2 or not (down.is_readable and up.is_readable):
-        return False
-    rank, rows = down.shape[0], weight.shape[0]
-    fits_up = up.shape[:2] == (rows, rank) and up.count == rows * rank
-    return rank > 0 and fits_up and down.count == rank * (weight.count // rows)
+def updated_shape(tensors: Mapping[str, Weight]) -> Shape | None:
+    """The [rows, columns] of the layer that a module's tensors were made for."""
+    if parts := _factors(tensors):
+        return _product_shape(*parts[:2])
+    return _matrix_shape((tensors["weight"],)) if "weight" in tensors else None
 
 
-def _number(path: Path, key: str, weight: Weight) -> float:
-    number = math.nan
-    if weight.count == 1 and weight.data.type == "BF16":
-        [number] = struct.unpack("<f", b"\0\0" + weight.data.read_bytes())
-    elif weight.count == 1 and weight.data.type in _NUMBER_CODES:
-        [number] = struct.unpack("<" + _NUMBER_CODES[weight.data.type], weight.data.read_bytes())
-    if not math.isfinite(number):
-        raise BadInput(f"{path} is damaged: {key} is not one number. Download it again.")
-    return float(number)
+def _attach(weights: dict[str, Weight], names: Sequence[str], update: LowRank | Delta) -> None:
+    start = 0
+    for name in names:
+        weight = weights[name]
+        if isinstance(update, Delta):
+            weights[name] = replace(weight, deltas=(*weight.deltas, replace(update, first_row=start)))
+        else:
+            own = update if len(names) == 1 else replace(update, up=update.up.rows(start, weight.shape[0]))
+            weights[name] = replace(weight, low_ranks=(*weight.low_ranks, own))
+        start += weight.shape[0]
+
+
+def _can_split(update: LowRank | Delta, parts: int) -> bool:
+    """A column's norm spans all the stacked weights."""
+    return parts == 1 or not (isinstance(update, Delta) and update.has_column_magnitudes)
+
+
+def _updates(lora: LoraFile, module: str, part: str, shape: Shape, strength: float) -> Iterator[_Found]:
+    tensors = lora.tensors(module)
+    scale = partial(lora.scale, module)
+    if part in tensors:
+        yield _Found(_difference(tensors[part], shape, strength), (part,))
+    if part == "bias" and {"up_bias", "up", "down"} <= tensors.keys() and (rank := _rank([tensors["down"]])):
+        yield _Found(_difference(tensors["up_bias"], shape, strength * scale(rank)), ("up_bias",))
+    if part == "weight" and (parts := _factors(tensors)):
+        factors, is_kronecker, roles = parts
+        update = None
+        if len(shape) > 1 and _product_shape(factors, is_kronecker) == (shape[0], math.prod(shape[1:])):
+            rank = _rank([factor[1] for factor in factors if len(factor) == 2])
+            delta = Delta(factors, strength, scale(rank), is_kronecker)
+            update = _as_applied(delta, tensors.get("magnitude"), shape)
+        yield _Found(update, (*roles, "alpha", "magnitude"))
+
+
+def _difference(difference: Weight, shape: Shape, strength: float) -> Delta | None:
+    sides = [side for side in difference.shape if side != 1]
+    if sides != [side for side in shape if side != 1] or not difference.is_readable:
+        return None
+    return Delta(((replace(difference, shape=shape).held_as("F32"),),), strength)
+
+
+def _factors(tensors: Mapping[str, Weight]) -> tuple[tuple[Factor, ...], bool, tuple[str, ...]] | None:
+    """A module's factors as `Delta` takes them, whether their product is Kronecker's, and their roles."""
+    lokr = [(name,) if name in tensors else (f"{name}_a", f"{name}_b") for name in ("lokr_w1", "lokr_w2")]
+    loha = [(f"{name}_a", f"{name}_b") for name in ("hada_w1", "hada_w2")]
+    kinds: tuple[Sequence[tuple[str, ...]], ...] = ([("up", "down")], lokr, loha)
+    for kind in kinds:
+        roles = tuple(role for factor in kind for role in factor)
+        if all(role in tensors for role in roles):
+            return tuple(tuple(tensors[role] for role in factor) for factor in kind), kind is lokr, roles[::-1]
+    return None
+
+
+def _rank(right_halves: Sequence[Weight]) -> int | None:
+    """A LoKr with two whole factors has none."""
+    return right_halves[-1].shape[0] if right_halves and right_halves[-1].shape else None
+
+
+def _matrix_shape(factor: Factor) -> Shape | None:
+    """With the dimensions past the second flattened, or None if the factor is not a matrix of numbers."""
+    if not all(len(weight.shape) >= 2 and weight.count and weight.is_readable for weight in factor):
+        return None
+    shapes = [(weight.shape[0], weight.count // weight.shape[0]) for weight in factor]
+    if len(shapes) == 2 and shapes[0][1] != shapes[1][0]:
+        return None
+    return shapes[0][0], shapes[-1][1]
+
+
+def _product_shape(factors: Sequence[Factor], is_kronecker: bool) -> Shape | None:
+    first = _matrix_shape(factors[0])
+    last = _matrix_shape(factors[-1])
+    if first and last and is_kronecker:
+        return first[0] * last[0], first[1] * last[1]
+    return first if first == last else None
+
+
+def _as_applied(delta: Delta, magnitude: Weight | None, shape: Shape) -> LowRank | Delta | None:
+    """A plain LoRA becomes a side product, and a DoRA gets its magnitudes as a column or a row."""
+    if magnitude is None and len(delta.factors) == 1:
+        [(up, down)] = delta.factors
+        return LowRank(down, up, delta.strength * delta.scale)
+    if magnitude is None:
+        return delta
+    if not magnitude.is_readable:
+        return None
+    if len(shape) == 2 and magnitude.shape == (1, shape[1]):
+        return replace(delta, magnitude=magnitude)
+    if magnitude.count == shape[0]:
+        return replace(delta, magnitude=replace(magnitude, shape=(shape[0], 1)))
+    return None

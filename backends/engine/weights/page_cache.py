@@ -21,7 +21,9 @@ def cached_share(paths: Collection[Path]) -> float:
 
 
 def _share(path: Path, size: int) -> float:
-    mincore, found, state = ctypes.CDLL(None).mincore, 0, ctypes.c_ubyte()
+    mincore = ctypes.CDLL(None).mincore
+    state = ctypes.c_ubyte()
+    found = 0
     with path.open("rb") as file:
         for number in range(SAMPLES):
             offset = size * (2 * number + 1) // (2 * SAMPLES) // mmap.PAGESIZE * mmap.PAGESIZE

@@ -29,11 +29,13 @@ def write_quantized(weights: Weights, method: str, cache: Path, load: Load) -> I
     """Makes the cache file unless it is there, yielding the share done."""
     if quantized.is_cached(weights, method, cache):
         return
-    path, weights = quantized.cache_path(cache, weights, method), quantized.quantizable(weights)
+    path = quantized.cache_path(cache, weights, method)
+    weights = {name: weight.bare() for name, weight in quantized.quantizable(weights).items()}
     parts = {name: quantized.cached_parts(weight.shape, method) for name, weight in weights.items()}
     index = {f"{name}:{part}": spec for name in parts for part, spec in parts[name].items()}
     with replacing(path) as partial, partial.open("wb") as file:
-        needed, free = held_bytes(quantized.as_if_quantized(weights, method)), shutil.disk_usage(path.parent).free
+        needed = held_bytes(quantized.as_if_quantized(weights, method))
+        free = shutil.disk_usage(path.parent).free
         if needed > free:
             raise JobFailed(
                 f"The {method} copy needs {gib(needed)} GiB in {path.parent}, which has {gib(free)} GiB free. "

@@ -10,7 +10,7 @@ from backends.engine.planning.work import Work
 from backends.engine.weights.costs import source_of
 from backends.engine.weights.layout import held_bytes
 from backends.engine.weights.safetensors_file import read_safetensors
-from backends.engine.weights.stored import NF4, Shape, StoredTensor, Weight, Weights, paths_of
+from backends.engine.weights.stored import NF4, Shape, StoredTensor, Weight, Weights, changed_file, paths_of
 from backends.errors import BadInput
 from backends.files import digest, fingerprint
 
@@ -39,13 +39,18 @@ def cached_parts(shape: Shape, method: str) -> dict[str, tuple[str, Shape]]:
 
 
 def cache_path(cache: Path, weights: Weights, method: str) -> Path:
+    """Where the quantized copy lies. It is named after the files as they were when the job read their headers."""
     chosen = quantizable(weights)
+    for tensor in {weight.data.path: weight.data for weight in chosen.values()}.values():
+        if not tensor.path.exists():
+            raise changed_file(tensor.path)
+        tensor.require_unchanged(tensor.path.stat())
     key = digest(FORMAT_VERSION, fingerprint(weight.data.path for weight in chosen.values()), sorted(chosen))
     return cache / "quantized" / f"{method}-{key}.safetensors"
 
 
 def is_cached(weights: Weights, method: str, cache: Path) -> bool:
-    """Also true where there is nothing to quantize."""
+    """Whether a whole quantized copy is there. Also true where there is nothing to quantize."""
     try:
         read_quantized(weights, method, cache)
     except (FileNotFoundError, BadInput, KeyError):
@@ -54,6 +59,7 @@ def is_cached(weights: Weights, method: str, cache: Path) -> bool:
 
 
 def read_quantized(weights: Weights, method: str, cache: Path) -> dict[str, Weight]:
+    """The weights with the cached copy's tensors in place of the plain matrices."""
     if method not in METHODS or not quantizable(weights):
         return dict(weights)
     stored, _ = read_safetensors(cache_path(cache, weights, method))
@@ -78,6 +84,7 @@ def _substitute(weights: Weights, method: str, find: Callable[[str, str, Shape],
 
 
 def quantizing_estimate(weights: Weights, method: str) -> PhaseDemand:
+    """The resources of the phase that writes the quantized copy."""
     largest = max(weight.count for weight in weights.values())
     written = held_bytes(as_if_quantized(weights, method))
     slices = sum(-(-weight.count // SLICE_VALUES) for weight in weights.values())
@@ -89,13 +96,16 @@ def quantizing_estimate(weights: Weights, method: str) -> PhaseDemand:
 def still_to_quantize(parts: Mapping[str, Weights], method: str, cache: Path) -> dict[str, Weight]:
     """The weights of the parts that are not in the cache, or not even downloaded."""
     pending: dict[str, Weight] = {}
-    for part, weights in parts.items() if method in METHODS else ():
+    if method not in METHODS:
+        return pending
+    for part, weights in parts.items():
         if not paths_of(weights) or not is_cached(weights, method, cache):
             pending |= {f"{part}.{name}": weight for name, weight in quantizable(weights).items()}
     return pending
 
 
 def lossy_parts(parts: Mapping[str, Weights]) -> list[str]:
+    """A phrase for each part that holds quantized weights, with their encodings."""
     packings = {
         name: Counter(filter(None, (weight.packing for weight in part.values()))) for name, part in parts.items()
     }

@@ -2,22 +2,27 @@
 
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from backends.engine.weights.encodings import gather_weights
+from backends.engine.weights.encodings import gather_weights, is_scale_name
 from backends.engine.weights.gguf_file import MAGIC, read_gguf
 from backends.engine.weights.safetensors_file import read_safetensors
-from backends.engine.weights.stored import Shape, StoredTensor, Weight, Weights
-from backends.engine.weights.torch_file import read_torch_file
+from backends.engine.weights.stored import Shape, StoredTensor, Weight, Weights, stamp_of, under
+from backends.engine.weights.torch_file import is_torch_file, read_torch_file
 from backends.errors import BadInput
 from backends.files import fingerprint, read_json_object
 
 PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
+SHARD_NAME = re.compile(r"(.+)-\d{5}-of-\d{5}(\.safetensors)", re.IGNORECASE)
+
+Header = tuple[dict[str, StoredTensor], dict[str, Any]]
+"""A file's tensors and its metadata."""
 
 
 @dataclass(frozen=True)
@@ -26,17 +31,22 @@ class WeightFile:
     weights: Weights
     metadata: dict[str, Any]
 
+    def part(self, prefix: str) -> "WeightFile":
+        """One network of an all-in-one file: the weights whose names start with `prefix`, named without it."""
+        return replace(self, weights=under(self.weights, prefix))
+
 
 def open_weights(path: Path) -> WeightFile:
+    """A safetensors, GGUF or `torch.save` file, or a folder of shards. One shard stands for all of its index."""
     with _naming_unreadable(path):
-        shards = _shards_in(path) if path.is_dir() else (path,)
-        return _describe(path, shards, fingerprint(shards))
+        shards = _shards_in(path) if path.is_dir() else _with_other_shards(path)
+        return _describe(path, shards, _read_header, fingerprint(shards))
 
 
 def open_torch_weights(path: Path) -> WeightFile:
     """For a model that is published only as `torch.save` wrote it."""
     with _naming_unreadable(path):
-        return _describe_torch_file(path, fingerprint([path]))
+        return _describe(path, (path,), _read_torch_header, fingerprint([path]))
 
 
 @contextmanager
@@ -47,21 +57,16 @@ def _naming_unreadable(path: Path) -> Iterator[None]:
         raise BadInput(f"Cannot read {error.filename or path}: {error.strerror}. Check the path.") from error
 
 
-@lru_cache(maxsize=16)
-def _describe(path: Path, shards: tuple[Path, ...], _fingerprint: str) -> WeightFile:
+@lru_cache(maxsize=48)  # A request's networks and its LoRAs.
+def _describe(path: Path, shards: tuple[Path, ...], read: Callable[[Path], Header], _fingerprint: str) -> WeightFile:
     tensors: dict[str, StoredTensor] = {}
     metadata: dict[str, Any] = {}
     for shard in shards:
-        shard_tensors, shard_metadata = _read_header(shard)
-        tensors |= shard_tensors
+        stamp = stamp_of(shard.stat())  # Before the header, so that no later file can pass for the one described.
+        shard_tensors, shard_metadata = read(shard)
+        tensors |= {name: replace(tensor, stamp=stamp) for name, tensor in shard_tensors.items()}
         metadata |= shard_metadata
     return WeightFile(path, gather_weights(path, tensors, metadata), metadata)
-
-
-@lru_cache(maxsize=4)
-def _describe_torch_file(path: Path, _fingerprint: str) -> WeightFile:
-    _first_bytes(path)
-    return WeightFile(path, {name: Weight(each.shape, each) for name, each in read_torch_file(path).items()}, {})
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -75,16 +80,35 @@ def _first_bytes(path: Path) -> bytes:
     return start
 
 
-def _read_header(path: Path) -> tuple[dict[str, StoredTensor], dict[str, Any]]:
+def _read_header(path: Path) -> Header:
     start = _first_bytes(path)
     if start.startswith(MAGIC):
         return read_gguf(path)
-    if path.suffix.lower() in PICKLE_SUFFIXES and start[8:9] != b"{":
+    if start[8:9] == b"{":
+        return read_safetensors(path)
+    if is_torch_file(start):
+        return read_torch_file(path), {}
+    if path.suffix.lower() in PICKLE_SUFFIXES:
         raise BadInput(
-            f"{path} is a pickle, which can run code when it is opened. "
+            f"{path} is a bare pickle, which cannot be read without running its code. "
             "Use the .safetensors or .gguf edition of these weights."
         )
     return read_safetensors(path)
+
+
+def _read_torch_header(path: Path) -> Header:
+    _first_bytes(path)
+    return read_torch_file(path), {}
+
+
+def _with_other_shards(path: Path) -> tuple[Path, ...]:
+    match = SHARD_NAME.fullmatch(path.name)
+    if match is None or not path.exists():
+        return (path,)
+    index = path.with_name(f"{match[1]}{match[2]}.index.json")
+    if not index.is_file():
+        raise BadInput(f"{path} is one shard of several, and {index.name} is not beside it. Download that too.")
+    return _shards_named_by(index)
 
 
 def _shards_in(folder: Path) -> tuple[Path, ...]:
@@ -115,10 +139,15 @@ def _shards_named_by(index: Path) -> tuple[Path, ...]:
 
 def take_weights(path: Path, weights: Weights, expected: dict[str, Shape]) -> dict[str, Weight]:
     """The model's weights in its own shapes. Refuses a file that lacks one or has one of another size."""
-    missing = [name for name in expected if name not in weights]
-    if missing:
-        more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
-        raise BadInput(f"{path} is incomplete: it lacks {', '.join(missing[:3])}{more}. Download it again.")
+    others = [name for name in weights if name not in expected]
+    if missing := [name for name in expected if name not in weights]:
+        raise lacking(path, missing, others if _is_a_kind_missing(missing, weights) else [])
+    scales = [name for name in others if is_scale_name(name)]
+    if scales and any(weights[name].packing == "fp8" and not weights[name].scale for name in expected):
+        raise BadInput(
+            f"{path} has FP8 weights, and a scale under a name that Shoehorn does not know ({scales[0][:200]}). "
+            "Use another edition of the model."
+        )
     for name, shape in expected.items():
         weight = weights[name]
         # GGUF writers drop dimensions of one.
@@ -133,3 +162,21 @@ def take_weights(path: Path, weights: Weights, expected: dict[str, Shape]) -> di
                 "Use a 16-bit, FP8, NF4 or GGUF edition of the model."
             )
     return {name: replace(weights[name], shape=shape) for name, shape in expected.items()}
+
+
+def lacking(path: Path, missing: list[str], unknown: list[str]) -> BadInput:
+    """The error for a file without some tensors. If it holds `unknown` ones in their place, it is whole."""
+    more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
+    names = ", ".join(missing[:3]) + more
+    if not unknown:
+        return BadInput(f"{path} is incomplete: it lacks {names}. Download it again.")
+    return BadInput(
+        f"{path} is another model, or is in a layout that Shoehorn does not know: it lacks {names}, and has "
+        f"others, such as {unknown[0][:200]}. Use a file made for this model."
+    )
+
+
+def _is_a_kind_missing(missing: list[str], weights: Weights) -> bool:
+    """Whether some tensor is absent from every block, which is how another layout differs from a partial copy."""
+    kinds = {re.sub(r"\d+", "", name) for name in weights}
+    return any(re.sub(r"\d+", "", name) not in kinds for name in missing)

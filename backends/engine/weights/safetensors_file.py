@@ -17,16 +17,19 @@ MAX_DIMENSIONS = 8
 
 
 def cut_off(path: Path, needed_bytes: int) -> BadInput:
+    """The error for a file that is shorter than its header says."""
     return BadInput(
         f"{path} is cut off: it has {path.stat().st_size:,} bytes and needs {needed_bytes:,}. Download it again."
     )
 
 
 def over_limit(path: Path, limit: str) -> BadInput:
+    """The error for a header beyond any real model's."""
     return BadInput(f"{path} has a header that is damaged, or over the limit of {limit}. Download it again.")
 
 
 def unreadable(path: Path, name: str, type_name: object, editions: str) -> BadInput:
+    """The error for a tensor of a type that we cannot dequantize."""
     return BadInput(
         f"{path} stores {name[:200]} as {str(type_name)[:40]}, which Shoehorn cannot read. "
         f"Use a {editions} edition of the model."

@@ -1,5 +1,6 @@
 """Bad input is refused, with its cause and fix, before a weight is read."""
 
+import pickle
 import shutil
 
 import pytest
@@ -140,10 +141,10 @@ def test_missing_tensors(refused, ask, tmp_path, prefix):
         ({"blocks.0.attn1.to_q.weight_scale": None}, ["incomplete", "scale of blocks.0.attn1.to_q.weight"]),
         ({"blocks.0.attn1.to_q.comfy_quant": files.json_tensor({"format": "nvfp4"})}, ["nvfp4", "GGUF"]),
         (
-            {"blocks.0.attn1.to_q.comfy_quant": files.json_tensor({"format": "int8_tensorwise", "convrot": True})},
-            ["convrot"],
+            {"blocks.0.attn1.to_q.comfy_quant": files.json_tensor({"format": "convrot_w4a4"})},
+            ["convrot_w4a4"],
         ),
-        ({"blocks.0.attn1.to_q.weight_scale": torch.ones(2, 2)}, ["block scales"]),
+        ({"blocks.0.attn1.to_q.weight_scale": torch.ones(3, 3)}, ["block scales"]),
         ({"blocks.0.attn1.to_q.bias": torch.zeros(256, dtype=torch.int32)}, ["I32"]),
         ({"blocks.0.attn1.to_q.bias": torch.zeros(255)}, ["to_q.bias is [255] where [256]"]),
         ({"img_emb.proj.0.weight": torch.zeros(4)}, ["Wan 2.1"]),
@@ -158,7 +159,7 @@ def test_files_that_would_compute_garbage(refused, ask, tmp_path, change, words)
 
 
 def test_files_that_are_not_weights(refused, ask, tmp_path):
-    torch.save({"a": torch.zeros(1)}, tmp_path / "vae.pth")
+    (tmp_path / "vae.pth").write_bytes(pickle.dumps({"a": 1}))
     (tmp_path / "lfs.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
     (tmp_path / "page.gguf").write_text("<!doctype html><title>Sign in</title>")
     for name, words in (("vae.pth", "pickle"), ("lfs.safetensors", "git lfs pull"), ("page.gguf", "Download it again")):

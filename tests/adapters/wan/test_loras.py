@@ -159,7 +159,7 @@ def test_keys_that_match_nothing_are_reported(shoehorn, ask, tmp_path, checkpoin
         "diffusion_model.blocks.0.cross_attn.k_img.lora_down.weight": torch.zeros(4, 256),
         "diffusion_model.blocks.99.ffn.0.diff_b": torch.zeros(512),
         "diffusion_model.patch_embedding.diff": torch.zeros(256, 16, 1, 2, 2),  # Text-to-video's 16 channels.
-        "diffusion_model.blocks.0.self_attn.q.dora_scale": torch.zeros(256),
+        "diffusion_model.blocks.0.self_attn.q.running_mean": torch.zeros(256),
     }
     job = shoehorn.plan(ask(I2V, loras=[{"path": files.save(tmp_path / "a.safetensors", tensors | strays)}]))
     [notice] = [notice for notice in job.notices if "match nothing" in notice]

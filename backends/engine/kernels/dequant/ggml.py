@@ -1,12 +1,15 @@
 """GGML's block formats in plain torch. Every one is `code * scale + bias`, with a scale and a bias for each group."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
 
 Unpacked = tuple[Tensor, Tensor, Tensor | None]
 """8-bit codes as [blocks, values], then float32 scales and biases as [blocks, groups]."""
+IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+"""What the 4-bit codes of the IQ4 types stand for."""
 
 
 def expand_blocks(blocks: Tensor, type_name: str, out: Tensor) -> None:
@@ -47,7 +50,8 @@ def _q4_k_scales(blocks: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _q2_k(blocks: Tensor) -> Unpacked:
-    scale, minimum = (blocks[:, :16] & 15) * _half(blocks, 80), (blocks[:, :16] >> 4) * -_half(blocks, 82)
+    scale = (blocks[:, :16] & 15) * _half(blocks, 80)
+    minimum = (blocks[:, :16] >> 4) * -_half(blocks, 82)
     return _fields(blocks[:, 16:80], 2, 32), scale, minimum
 
 
@@ -67,6 +71,25 @@ def _q6_k(blocks: Tensor) -> Unpacked:
     return _centred(codes, 32), blocks[:, 192:208].view(torch.int8) * _half(blocks, 208), None
 
 
+@cache
+def _iq4_levels(device: torch.device) -> Tensor:
+    """Kept on the device, since a recorded graph cannot copy from the host."""
+    return torch.tensor(IQ4_LEVELS, dtype=torch.int8, device=device)
+
+
+def _iq4_codes(packed: Tensor) -> Tensor:
+    """Looked up a quarter at a time, to keep the 32-bit indices within the kernels' scratch."""
+    codes = _fields(packed, 4, 16).view(torch.int8)
+    for part in codes.view(-1).chunk(4):
+        torch.index_select(_iq4_levels(packed.device), 0, part.int(), out=part)
+    return codes
+
+
+def _iq4_xs(blocks: Tensor) -> Unpacked:
+    scale = _fields(blocks[:, 4:8], 4, 1).add_(_fields(blocks[:, 2:4], 2, 1), alpha=16)
+    return _iq4_codes(blocks[:, 8:]), _centred(scale, 32) * _half(blocks, 0), None
+
+
 _UNPACKERS: dict[str, Callable[[Tensor], Unpacked]] = {
     "Q4_0": lambda blocks: (_centred(_fields(blocks[:, 2:], 4, 16), 8), _half(blocks, 0), None),
     "Q4_1": lambda blocks: (_fields(blocks[:, 4:], 4, 16), _half(blocks, 0), _half(blocks, 2)),
@@ -78,4 +101,6 @@ _UNPACKERS: dict[str, Callable[[Tensor], Unpacked]] = {
     "Q4_K": lambda blocks: (_fields(blocks[:, 16:], 4, 32), *_q4_k_scales(blocks)),
     "Q5_K": _q5_k,
     "Q6_K": _q6_k,
+    "IQ4_NL": lambda blocks: (_iq4_codes(blocks[:, 2:]), _half(blocks, 0), None),
+    "IQ4_XS": _iq4_xs,
 }

@@ -1,7 +1,18 @@
-"""Triton kernels that expand packed weights in one pass."""
+"""Triton kernels that dequantize packed weights in one pass."""
+
+import struct
 
 import triton
 import triton.language as tl
+
+from backends.engine.kernels.dequant.ggml import IQ4_LEVELS
+
+# Four levels to a word, so that looking one up reads no memory.
+_IQ4_WORDS = struct.unpack("<4i", struct.pack("<16b", *IQ4_LEVELS))
+_IQ4_FROM_0 = tl.constexpr(_IQ4_WORDS[0])
+_IQ4_FROM_4 = tl.constexpr(_IQ4_WORDS[1])
+_IQ4_FROM_8 = tl.constexpr(_IQ4_WORDS[2])
+_IQ4_FROM_12 = tl.constexpr(_IQ4_WORDS[3])
 
 
 @triton.jit
@@ -25,6 +36,13 @@ def _q4_k_scale(block: tl.tensor, index: tl.tensor, at: tl.constexpr) -> tl.tens
     low = _byte(block + at + index % 4)
     extra = _byte(block + 12 + index % 4) >> (at - 4) & 15
     return tl.where(index < 4, low & 63, extra | low >> 6 << 4).to(tl.float32)
+
+
+@triton.jit
+def _iq4_level(code: tl.tensor) -> tl.tensor:
+    lower = tl.where(code < 4, _IQ4_FROM_0, _IQ4_FROM_4)
+    upper = tl.where(code < 12, _IQ4_FROM_8, _IQ4_FROM_12)
+    return _signed(tl.where(code < 8, lower, upper) >> code % 4 * 8 & 255)
 
 
 @triton.jit(do_not_specialize=["runs"])
@@ -57,6 +75,13 @@ def ggml(
     elif TYPE == "Q5_1":
         high = _byte(block + 4 + within // 8) >> worker % 8 & 1
         value = _half(block) * (_byte(block + 8 + worker) >> index * 4 & 15 | high << 4) + _half(block + 2)
+    elif TYPE == "IQ4_NL":
+        value = _half(block) * _iq4_level(_byte(block + 2 + worker) >> index * 4 & 15)
+    elif TYPE == "IQ4_XS":
+        scale = _byte(block + 4 + pair // 2) >> pair % 2 * 4 & 15
+        scale |= (_byte(block + 2 + pair // 4) >> pair % 4 * 2 & 3) << 4
+        code = _byte(block + 8 + pair * 16 + worker) >> index % 2 * 4 & 15
+        value = _half(block) * (scale - 32) * _iq4_level(code)
     elif TYPE == "Q2_K":
         code = _byte(block + 16 + pair // 4 * 32 + within) >> pair % 4 * 2 & 3
         both = _byte(block + index)
