@@ -81,7 +81,7 @@ def compare(grid: Grid, heads: int, tiles: Sequence[int], profile: bool = False)
         dense = VideoAttention(make_attention(KernelConfig("8-bit", tile)))
         contenders[f"8-bit, tile {tile}"] = partial(lambda attention, _: attention, dense)
         contenders[f"sparse, tile {tile}"] = partial(sparse, FusedSparse(TILES[tile]))
-    contenders["plain sparse"] = partial(sparse, PlainSparse(backend))
+    contenders["plain sparse"] = partial(sparse, PlainSparse(backend, len(expected)))
     for name, make in contenders.items():
         with recorded(tokens=len(expected), contender=name, reference=backend) as row:
             tally = SparsityTally()

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -55,9 +56,11 @@ class Engine:
             self._attention[dtype, head_dim] = fastest_backend(self.device, dtype, head_dim, self.cache)
         return self._attention[dtype, head_dim]
 
-    def sparse_backend(self, low_precision: LowPrecision, dtype: torch.dtype, head_dim: int) -> SparseBackend:
+    def sparse_backend(
+        self, low_precision: LowPrecision, dtype: torch.dtype, head_dim: int, tokens: int
+    ) -> SparseBackend:
         """Our kernel where the plan counts on it and it agrees with the plain path, and else that path."""
-        plain = PlainSparse(self.attention_backend(dtype, head_dim), SparseOverrides.from_environment().block)
+        plain = PlainSparse(self.attention_backend(dtype, head_dim), tokens, SparseOverrides.from_environment().block)
         if low_precision.attention is None or low_precision.sparse_backend == plain.name:
             return plain
         key = (low_precision.attention, dtype, head_dim)
@@ -205,7 +208,7 @@ class Phase:
         dense = self.long_attention(head_dim)
         if not self._low_precision.is_sparse:
             return VideoAttention(dense)
-        backend = self._engine.sparse_backend(self._low_precision, self.dtype, head_dim)
+        backend = self._engine.sparse_backend(self._low_precision, self.dtype, head_dim, sum(map(math.prod, grids)))
         self._run.attention[self._plan.name] = backend.name
         return SparseVideoAttention(dense, backend, grids, self.device.torch, self._run.sparsity)
 

@@ -66,7 +66,7 @@ def test_the_plain_path_equals_its_definition(backend, queries, keys, grid_token
         2 * torch.randn(queries, 64, generator=generator),
         torch.randn(2, keys, 32, generator=generator),
     )
-    plain = PlainSparse(backend, block=8)
+    plain = PlainSparse(backend, keys, block=8)
     centroids = Centroids(key, value, 2, plain.blocks, grid_tokens)
     ranking, counts = centroids.rank(query, 8), [1, 3, centroids.choosable, 3]
     found = plain.over(key, value, centroids).attend_sparsely(query, 8, ranking, [counts])[0]
@@ -82,10 +82,15 @@ def test_the_kernel_equals_the_plain_path(tile, head_dim):
     assert disagreement(FusedSparse(TILES[tile]), SLICED, torch.bfloat16, head_dim, DEVICE.torch) < 0.05
 
 
+@pytest.mark.skipif(not DEVICE.is_gpu, reason="needs a GPU for cuDNN")
+def test_cudnns_two_parts_equal_one_softmax():
+    assert disagreement(PlainSparse("cudnn", 2403), SLICED, torch.bfloat16, 128, DEVICE.torch) < 0.01
+
+
 def attended(query, key, value, chunk=512, noise=0.5):
     """The grid's tokens, then the others. Returns the result, dense attention's, and the result's facts."""
     tally, dense = SparsityTally(), usual_attention("flash")
-    attention = SparseVideoAttention(dense, PlainSparse("flash", 16), [GRID], torch.device("cpu"), tally)
+    attention = SparseVideoAttention(dense, PlainSparse("flash", len(key), 16), [GRID], torch.device("cpu"), tally)
     q, k, v = map(attention.arranged, (query, key, value))
     attend = attention.over(k, v, 2, Site(1, noise, lambda rows: q[rows]))
     found = torch.cat([attend(q[part], part) for part in attention.chunks(0, len(q), chunk)])

@@ -11,9 +11,7 @@ SAGE_HEADS = 8
 """SageAttention makes several copies of its operands, so it gets this many key heads at a time."""
 GROUP = 32
 """Keys that one centroid stands for, where sparse attention skips their block."""
-PLAIN_QUERY_BLOCK = 1024
-"""Plain torch copies a block's keys together, which only pays if many queries share them."""
-GATHERED_BYTES = 192 * MIB
+GATHERED_BYTES = 224 * MIB
 """The most keys and values that it has copied at once."""
 SAMPLE_BLOCKS = 6
 """Blocks of queries on which each layer checks sparse attention against dense."""
@@ -47,6 +45,11 @@ class Backend:
     """For a GeForce that has not been autotuned."""
 
 
+def plain_query_block(tokens: int) -> int:
+    """Plain torch copies a block's keys together, which only pays if many queries share them."""
+    return 2048 if tokens >= 1 << 16 else 1024
+
+
 def _int8_bytes(sizes: Sizes) -> int:
     return 3 * sizes.head_dim * sizes.key_heads * sizes.keys
 
@@ -66,9 +69,10 @@ def _sparse_bytes(sizes: Sizes) -> int:
 
 
 def _plain_sparse_bytes(sizes: Sizes) -> int:
-    """A chunk is padded to whole blocks."""
-    padded = 2 * sizes.head_dim * sizes.key_heads * (sizes.queries + 4 * PLAIN_QUERY_BLOCK)
-    return GATHERED_BYTES + padded + _selection_bytes(sizes, PLAIN_QUERY_BLOCK)
+    """A chunk is padded to whole blocks, and the centroids are held a second time, by head."""
+    block = plain_query_block(sizes.keys)
+    copied_rows = sizes.queries + 4 * block + 3 * sizes.keys // GROUP
+    return GATHERED_BYTES + 2 * sizes.head_dim * sizes.key_heads * copied_rows + _selection_bytes(sizes, block)
 
 
 BACKENDS = {

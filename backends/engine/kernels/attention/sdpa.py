@@ -53,13 +53,28 @@ def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_
 
 
 def attend_biased(backend: str, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    """For [batch, tokens, head_dim], with `bias` [batch, keys] added to every query's scores."""
+    """For [batch, tokens, head_dim], with `bias` [batch, some keys] added to every query's scores of the last keys."""
+    q, k, v = (tensor[:, None] for tensor in (query, key, value))
+    if backend == "cudnn" and bias.shape[1] < key.shape[1]:
+        with _if_supported():
+            return _cudnn_in_two_parts(q, k, v, bias[:, None, None])[:, 0]
+    bias = F.pad(bias, (key.shape[1] - bias.shape[1], 0))
     if backend != SLICED:
         allowed = [BACKENDS[backend], SDPBackend.EFFICIENT_ATTENTION, SDPBackend.OVERRIDEABLE]
         with _if_supported(), sdpa_kernel(allowed):
-            q, k, v = (tensor[:, None] for tensor in (query, key, value))
             return F.scaled_dot_product_attention(q, k, v, bias[:, None, None])[:, 0]
     return _sliced(query, key, value, bias).transpose(0, 1)
+
+
+def _cudnn_in_two_parts(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    """A bias slows cuDNN by half, so only its keys get one. The parts are weighted by their softmax denominators."""
+    attention = torch.ops.aten._scaled_dot_product_cudnn_attention
+    cut = k.shape[2] - bias.shape[3]
+    first, first_log_sum = attention(q, k[:, :, :cut], v[:, :, :cut], None, True)[:2]
+    second, second_log_sum = attention(q, k[:, :, cut:], v[:, :, cut:], bias.expand(*q.shape[:3], -1), True)[:2]
+    share = (second_log_sum - first_log_sum).sigmoid_().view(*q.shape[:3], 1)
+    out: Tensor = first.lerp_(second, share.to(q.dtype))
+    return out
 
 
 def attend_causally(query: Tensor, key: Tensor, value: Tensor, key_heads: int) -> Tensor:

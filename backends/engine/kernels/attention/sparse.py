@@ -8,6 +8,7 @@ replaced by its mean key and value, weighted by its size. Choosing by block mean
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import torch
@@ -15,7 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from backends.engine.kernels.attention.sdpa import attend, attend_biased, attend_grouped
-from backends.engine.planning.attention import GATHERED_BYTES, GROUP, PLAIN_QUERY_BLOCK
+from backends.engine.planning.attention import GATHERED_BYTES, GROUP, plain_query_block
+from backends.engine.planning.demand import chunks
 
 KEY_ALIGNMENT = 128
 """torch copies a mask whose length is not a round number, once for every query."""
@@ -79,9 +81,9 @@ class SparseBackend(Protocol):
 class PlainSparse:
     name = "plain sparse"
 
-    def __init__(self, attention_backend: str, block: int | None = None) -> None:
+    def __init__(self, attention_backend: str, tokens: int, block: int | None = None) -> None:
         self.attention_backend = attention_backend
-        self.blocks = Blocks(block, block, block // 2) if block else Blocks(PLAIN_QUERY_BLOCK, 64, GROUP)
+        self.blocks = Blocks(block, block, block // 2) if block else Blocks(plain_query_block(tokens), 64, GROUP)
         self.shares: tuple[float, ...] = (1 / 8, 1 / 4, 1 / 2) if block else (1 / 8, 1 / 4)
 
     def over(self, key: Tensor, value: Tensor, centroids: Centroids) -> SparseKeys:
@@ -97,7 +99,7 @@ class GatheredKeys:
         self._value = value
         self._centroids = centroids
         self._key_heads = centroids.key_heads
-        self._head_dim = key.shape[1] // centroids.key_heads
+        self._head_shape = centroids.key_heads, key.shape[1] // centroids.key_heads
 
     def attend(self, query: Tensor) -> Tensor:
         return attend_grouped(self._backend, query, self._key, self._value, self._key_heads)
@@ -106,7 +108,7 @@ class GatheredKeys:
         tokens = len(query)
         block = min(block, tokens)
         padded = F.pad(query, (0, 0, 0, -tokens % block)) if tokens % block else query
-        q = padded.view(-1, block, len(ranking), self._head_dim)
+        q = padded.view(-1, block, len(ranking), self._head_shape[1])
         out = q.new_empty(len(counts), *q.shape)
         for result, kept in zip(out, counts, strict=True):
             for count in sorted(set(kept)):
@@ -129,39 +131,59 @@ class GatheredKeys:
 
     def _attend_some(self, q: Tensor, ranking: Tensor, heads: Sequence[int], count: int, out: Tensor) -> None:
         """`q` and `out` are [blocks, tokens, heads, head_dim]. A batch is of pairs of a head and a block."""
+        block_keys = self._centroids.blocks.keys
+        tail_keys = self._tails[0].shape[1]
+        length = count * block_keys + tail_keys
+        pairs = torch.cartesian_prod(torch.tensor(heads), torch.arange(len(q))).to(q.device, non_blocking=True)
+        pair_heads, pair_blocks = pairs.T
+        key_heads = pair_heads * self._key_heads // q.shape[2]
+        kept = ranking[pair_heads, pair_blocks, :count]
+        biases = self._tail_biases(kept)
+        kept = F.pad(kept, (0, tail_keys // block_keys))  # The tail overwrites these further blocks.
+
+        def gathered(tokens: Tensor, tail: Tensor, batch: slice) -> Tensor:
+            blocks = tokens[: self._centroids.choosable * block_keys].view(-1, block_keys, *self._head_shape)
+            rows = _wide(blocks)[kept[batch], :, key_heads[batch, None]].view(tokens.dtype).flatten(1, 2)
+            _wide(rows)[:, -tail_keys:] = _wide(tail)[key_heads[batch]]
+            return rows
+
+        pair_bytes = (2 * length + tail_keys + 3 * q.shape[1]) * q.shape[3] * q.element_size()
+        # A power of two, so that its tiles fill the card's processors evenly.
+        size = 1 << max(1, GATHERED_BYTES // pair_bytes).bit_length() - 1
+        for batch in chunks(0, len(pairs), size):
+            where = pair_blocks[batch], slice(None), pair_heads[batch]
+            key = gathered(self._key, self._tails[0], batch)
+            value = gathered(self._value, self._tails[1], batch)
+            attended = attend_biased(self._backend, _wide(q)[where].view(q.dtype), key, value, biases[batch])
+            _wide(out)[where] = _wide(attended.contiguous())
+            del key, value, attended
+
+    @cached_property
+    def _tails(self) -> list[Tensor]:
+        """Keys and values [key heads, rows, head_dim]: the centroids, the keys that are always kept, and padding."""
+        start = self._centroids.choosable * self._centroids.blocks.keys
+        tails = []
+        for centroids, tokens in ((self._centroids.key, self._key), (self._centroids.value, self._value)):
+            rows = torch.cat([centroids, tokens[start:]])
+            rows = F.pad(rows, (0, 0, 0, -len(rows) % KEY_ALIGNMENT))
+            tails.append(rows.view(-1, *self._head_shape).transpose(0, 1).contiguous())
+        return tails
+
+    def _tail_biases(self, kept: Tensor) -> Tensor:
+        """[pairs, rows of the tail]. A centroid counts for its whole group, or not at all if its block is kept."""
         blocks = self._centroids.blocks
         choosable = self._centroids.choosable
         groups = len(self._centroids.key)
-        within_block = torch.arange(blocks.keys, device=q.device)
-        always = torch.arange(choosable * blocks.keys, len(self._key), device=q.device)
-        exact = count * blocks.keys + len(always)
-        length = exact + groups + -(exact + groups) % KEY_ALIGNMENT
+        weights = self._key.new_full((len(kept), choosable), math.log(blocks.group)).scatter_(1, kept, -math.inf)
+        biases = self._key.new_zeros(len(kept), self._tails[0].shape[1])
+        biases[:, :groups].unflatten(1, (choosable, -1)).copy_(weights[:, :, None])
+        biases[:, groups + len(self._key) - choosable * blocks.keys :] = -math.inf
+        return biases
 
-        def attend_batch(head: Tensor, block: Tensor) -> None:
-            key_head = head * self._key_heads // q.shape[2]
-            kept = ranking[head, block, :count]
-            rows = kept.new_zeros(len(kept), length)  # The centroids overwrite the rows that are left at zero.
-            rows[:, : count * blocks.keys] = (kept[:, :, None] * blocks.keys + within_block).flatten(1)
-            rows[:, count * blocks.keys : exact] = always
-            rows.mul_(self._key_heads).add_(key_head[:, None])
 
-            def gathered(tokens: Tensor, centroids: Tensor) -> Tensor:
-                batch = tokens.view(-1, self._head_dim).index_select(0, rows.flatten()).view(*rows.shape, -1)
-                batch[:, exact : exact + groups] = centroids.view(groups, self._key_heads, -1).transpose(0, 1)[key_head]
-                return batch
-
-            weights = q.new_full((len(kept), choosable), math.log(blocks.group)).scatter_(1, kept, -math.inf)
-            bias = q.new_zeros(rows.shape)
-            bias[:, exact : exact + groups].unflatten(1, (choosable, -1)).copy_(weights[:, :, None])
-            bias[:, exact + groups :] = -math.inf
-            key = gathered(self._key, self._centroids.key)
-            value = gathered(self._value, self._centroids.value)
-            out[block, :, head] = attend_biased(self._backend, q[block, :, head], key, value, bias)
-
-        pairs = torch.cartesian_prod(torch.tensor(heads), torch.arange(len(q))).to(q.device)
-        pair_bytes = (2 * length + groups + 2 * q.shape[1]) * self._head_dim * q.element_size() + 18 * length
-        for batch in pairs.split(max(1, GATHERED_BYTES // pair_bytes)):
-            attend_batch(*batch.T)
+def _wide(x: Tensor) -> Tensor:
+    """Indexing takes its time by the element, so it moves several numbers as one."""
+    return x.view(torch.int64)
 
 
 def disagreement(
