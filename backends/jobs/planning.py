@@ -16,7 +16,7 @@ from backends.engine.devices.survey import survey
 from backends.engine.planning.duration import corrected
 from backends.engine.planning.machine import Machine, nominal_machine, past_name, this_machine
 from backends.engine.planning.options import MemoryOptions
-from backends.engine.planning.plan import Plan
+from backends.engine.planning.plan import PhasePlan, Plan
 from backends.engine.planning.planner import Demands, make_plan
 from backends.errors import BadInput
 from backends.files import note_reads, noting_reads, read_json_object
@@ -150,8 +150,7 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
     plan = make_plan(demands, machine, options.wanted_offload, wanted)
     decoding = _decoding_notices(demands, plan, machine)  # Its ratios need both sides uncorrected.
     counted = {phase.name: phase.seconds for phase in plan.phases}
-    past = {name: machine.past.get(past_name(request.model, request.speed, unscoped(name)), ()) for name in counted}
-    phases = tuple(replace(phase, seconds=corrected(phase.seconds, past[phase.name])) for phase in plan.phases)
+    phases = tuple(_as_timed_before(phase, request, machine) for phase in plan.phases)
     weights = task.lossy(plan.quantization)
     low_precision = machine.low_precision.lossy([phase.roundable for phase in phases if phase.roundable])
     plan = replace(plan, phases=phases, lossy=(*weights, *low_precision))
@@ -168,6 +167,12 @@ def plan_task(task: Task, options: MemoryOptions, machine: Machine) -> PlannedJo
     fix = next((fix for fix, settings in others if make_plan(demands, machine, **settings).fits), None)
     advice = fix or _slower_speed(demands, machine, **tried)
     return PlannedJob(task, plan, tuple(notices), counted, _explain(task, plan, advice), fix)
+
+
+def _as_timed_before(phase: PhasePlan, request: Request, machine: Machine) -> PhasePlan:
+    """Past jobs also show what sparse attention saves on this model, so a phase that has any needs no range."""
+    past = machine.past.get(past_name(request.model, request.speed, phase.name))
+    return replace(phase, seconds=corrected(phase.seconds, past), hoped_saving=0.0) if past else phase
 
 
 def _slower_speed(demands: Demands, machine: Machine, offload: str, quantization: str) -> str | None:

@@ -42,6 +42,14 @@ def read_result(out: Path) -> dict[str, Any] | None:
     return read_record(out / RESULT_FILE, RESULT_VERSION, RESULT_KEYS)
 
 
+def outputs_in(folder: Path) -> list[str]:
+    """The names that Shoehorn's result in the folder lists, if there is one."""
+    try:
+        return list(map(str, (read_result(folder) or {})["outputs"]))
+    except (BadInput, KeyError, TypeError):
+        return []
+
+
 def read_record(path: Path, version: int, keys: set[str]) -> dict[str, Any] | None:
     """A JSON file that is about to be replaced, and is Shoehorn's if it has these keys."""
     if not os.path.lexists(path):

@@ -22,6 +22,7 @@ from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Listener, Progress
 from backends.engine.runtime import Engine, Run
 from backends.engine.savepoint import NotSaved, save_state, save_tensors
+from backends.engine.video_attention import sparsity_facts
 from backends.errors import BadInput, DeadEnd, JobFailed, PlanOutdated, SourceChanged
 from backends.files import DiskFull, naming_full_disk
 from backends.jobs.output_folder import holding
@@ -255,6 +256,7 @@ class Runner:
             "phase_peak_vram_gib": {name: gib(peak) for name, peak in peaks.items()},
             "peak_ram_gib": gib(ram_bytes),
             "lossy": list(job.plan.lossy),
+            **sparsity_facts([run.sparsity for run in runs]),
         }
 
 

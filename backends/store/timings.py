@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from backends.adapters.chain import SCOPE_MARK
 from backends.adapters.request import Request
 from backends.engine.planning.low_precision import LowPrecision, autotune_conditions
 from backends.engine.planning.machine import Machine, past_name
@@ -94,7 +93,7 @@ class Timings:
         known = set(record.past)
         for phase, counted in planned.items():
             if counted > 0 and seconds.get(phase, 0) > 0:
-                name = past_name(request.model, request.speed, phase.rpartition(SCOPE_MARK)[2])
+                name = past_name(request.model, request.speed, phase)
                 is_skewed = machine.has_fused_kernels and name not in known and seconds[phase] < SHORT_SECONDS
                 learnt = [] if is_skewed else [(counted, seconds[phase])]
                 record.past[name] = [*record.past.get(name, []), *learnt][-KEPT_JOBS:]

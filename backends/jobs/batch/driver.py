@@ -1,4 +1,4 @@
-"""Hands a batch's items to its lanes, and records what becomes of each."""
+"""Hands a batch's items to its workers, and records what becomes of each."""
 
 import threading
 import time
@@ -7,48 +7,48 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 
-import filelock
-
-from backends.errors import BadInput
+from backends.jobs.batch.contact_sheet import write_contact_sheet
 from backends.jobs.batch.execution import Assignment
-from backends.jobs.batch.items import Item
+from backends.jobs.batch.items import Item, summarized
 from backends.jobs.batch.manifest import Manifest
 from backends.jobs.batch.ray_workers import ray_workers
 from backends.jobs.batch.workers import Worker, WorkerLost, WorkerUnavailable, local_workers
+from backends.jobs.output_folder import holding
 from backends.jobs.queue.database import MAX_CRASHES
+from backends.jobs.sources import Sources
 
 Say = Callable[[str], object]
 
 
 def run_batch(items: Sequence[Item], assignment: Assignment, say: Say, ray_address: str | None = None) -> Counter[str]:
     """Returns how many items were "done", "skipped", "refused" and "failed"."""
-    with ExitStack() as stack:
-        try:
-            assignment.out.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(assignment.out / ".lock", timeout=0))
-            manifest = Manifest(assignment.out)
-        except filelock.Timeout as error:
-            raise BadInput(
-                f"Another batch is writing to {assignment.out}. Wait for it, or choose another --out."
-            ) from error
-        except OSError as error:
-            raise BadInput(
-                f"Cannot write to {assignment.out}: {error.strerror}. Choose another output folder."
-            ) from error
-        driver = Driver(manifest, manifest.placed(items), say)
-        if driver.waiting:
-            driver.run(
-                local_workers(assignment)
-                if ray_address is None
-                else stack.enter_context(ray_workers(assignment, ray_address, say))
-            )
+    out = assignment.out
+    assignment.home.require_writable()
+    with holding(out), ExitStack() as stack:
+        manifest = Manifest(out)
+        manifest.create()
+        items = manifest.placed(items)
+        for notice in summarized(notice for item in items for notice in item.notices):
+            say(f"warning: {notice}")
+        driver = Driver(manifest, items, say)
+        if driver.waiting and ray_address is None:
+            driver.run(local_workers(assignment))
+        elif driver.waiting:
+            driver.run(stack.enter_context(ray_workers(assignment, ray_address or "", say)))
+        if sheet := write_contact_sheet(out, (manifest.entries[item.key] for item in items)):
+            say(f"The items that kept their structure worst are shown in {sheet}.")
     return driver.outcomes
 
 
 class Driver:
+    """Items that are refused or done are dealt with at once. The others wait for `run`."""
+
     def __init__(self, manifest: Manifest, items: Sequence[Item], say: Say) -> None:
-        self._manifest, self._say, self._total = manifest, say, len(items)
-        self._lock, self._stopping = threading.RLock(), threading.Event()
+        self._manifest = manifest
+        self._say = say
+        self._total = len(items)
+        self._lock = threading.RLock()
+        self._stopping = threading.Event()
         self._prepared: set[str] = set()
         self._losses = Counter[str]()
         self.outcomes = Counter[str]()
@@ -60,17 +60,20 @@ class Driver:
                 self.outcomes["skipped"] += 1
             else:
                 self.waiting[item.key] = item
+        changed = Counter(filter(None, map(manifest.changed_source, self.waiting.values())))
+        for name, count in changed.items():
+            say(f"{name} has changed since {count} of the items finished, so they run again.")
 
     def run(self, workers: Sequence[Worker]) -> None:
+        """Until every item has ended, or no worker is left."""
         workers = workers[: len(self.waiting)]
         for worker in workers:
             worker.start()
         with ThreadPoolExecutor(len(workers)) as pool:
             try:
                 serving = [pool.submit(self._serve, worker) for worker in workers]
-                while (
-                    ended := wait(serving, 0.5, "FIRST_EXCEPTION")
-                ).not_done:  # Windows sees Ctrl+C only between waits.
+                # Windows sees Ctrl+C only between waits.
+                while (ended := wait(serving, 0.5, "FIRST_EXCEPTION")).not_done:
                     if any(each.exception() for each in ended.done):
                         break
             finally:
@@ -84,7 +87,7 @@ class Driver:
             self._finish(item, "failed", error="No worker was left to run it.", seconds=0)
 
     def _serve(self, worker: Worker) -> None:
-        """While an item runs, one more is prepared. It is not claimed, so a lane that is free sooner may take it."""
+        """While an item runs, one more is prepared. It is not claimed, so a worker that is free sooner may take it."""
         ahead: Item | None = None
         preparing: Future[None] | None = None
         with ThreadPoolExecutor(1) as helper:
@@ -103,7 +106,7 @@ class Driver:
                         worker.stop()
                         worker.start()
             with self._lock:
-                worker.stop()  # Frees its card while the other lanes finish.
+                worker.stop()  # Frees its card while the other workers finish.
 
     def _claim(self, preferred: Item | None) -> Item | None:
         with self._lock:
@@ -141,6 +144,8 @@ class Driver:
                 "is_unfit": True,
             }
         is_unfit = outcome.pop("is_unfit", False)  # An unknown error may have broken the GPU's context.
+        if "sources" in outcome:  # Stamped here, since another machine's copies may have other dates.
+            outcome["sources"] = Sources.of(outcome["sources"]).stamps
         self._finish(item, **outcome, seconds=round(time.monotonic() - start, 3), worker=worker.name)
         return not is_unfit
 

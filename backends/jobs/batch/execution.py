@@ -22,10 +22,14 @@ from backends.store.home import Home
 from backends.units import GIB
 
 REPORT_SECONDS = 30.0
+RESULT_FACTS = ("request", "lossy", "structure")
+"""What the manifest repeats of a result."""
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """What every worker of a batch is told once."""
+
     home: Home
     options: MemoryOptions
     out: Path
@@ -36,16 +40,16 @@ class Assignment:
 
 class _Console:
     def __init__(self, name: str, describe: Callable[[Progress], str]) -> None:
-        self._name, self._describe, self._throttle = name, describe, Throttle(REPORT_SECONDS)
+        self._name = name
+        self._describe = describe
+        self._throttle = Throttle(REPORT_SECONDS)
 
     def progress(self, progress: Progress) -> None:
         if self._throttle.passes(progress):
             line = f"{self._name}: {progress.fraction:4.0%}  {self._describe(progress)}"
-            print(
-                line.encode(sys.stderr.encoding, "backslashreplace").decode(sys.stderr.encoding),
-                file=sys.stderr,
-                flush=True,
-            )
+            encoding = sys.stderr.encoding
+            with suppress(OSError):  # The item goes on when nobody reads this.
+                print(line.encode(encoding, "backslashreplace").decode(encoding), file=sys.stderr, flush=True)
 
     def preview(self, picture: Image) -> None:
         """A terminal has nowhere to show it."""
@@ -55,7 +59,8 @@ class BatchWorker:
     """`prepare` and `run` are called on two threads, for two items."""
 
     def __init__(self, assignment: Assignment) -> None:
-        self._assignment, self._options = assignment, assignment.options
+        self._assignment = assignment
+        self._options = assignment.options
         self._runner: Any = None
         if assignment.workers_on_machine > 1 and not self._options.ram_budget_gib:
             self._options = replace(
@@ -87,7 +92,10 @@ class BatchWorker:
             traceback.print_exc()
             return {"status": "failed", "error": f"{type(error).__name__}: {error}", "is_unfit": True}
         self._runner.engine.tidy()
-        outputs = [f"{item.name}/{path}" for path in result["outputs"]]
-        return {"status": "done", "outputs": outputs} | {
-            name: result[name] for name in ("request", "warnings", "lossy")
+        return {
+            "status": "done",
+            "outputs": [f"{item.name}/{path}" for path in result["outputs"]],
+            "warnings": [*item.notices, *result["warnings"]],
+            **{name: result[name] for name in RESULT_FACTS if name in result},
+            "sources": self._runner.sources.without(item.inputs).paths,  # The inputs are in the item's key.
         }

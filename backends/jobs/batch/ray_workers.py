@@ -1,4 +1,4 @@
-"""Lanes on a Ray cluster: one actor for each GPU. Every machine needs the dependencies and the same paths."""
+"""Workers on a Ray cluster: one actor for each GPU. Every machine needs the dependencies and the same paths."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ from backends.jobs.batch.workers import Method, Worker, WorkerLost, WorkerUnavai
 
 ROOT = Path(__file__).resolve().parents[3]
 START_SECONDS = 600
-"""How long an actor may wait for a GPU before its lane gives up."""
+"""How long an actor may wait for a GPU before it is given up."""
 CONNECT_SECONDS = 5
 
 
@@ -71,8 +71,13 @@ def _gist(error: Exception) -> str:
 
 
 class RayWorker:
+    """A `Worker` that is an actor."""
+
     def __init__(self, name: str, ray: Any, assignment: Assignment, has_gpu: bool) -> None:
-        self.name, self._ray, self._assignment, self._has_gpu = name, ray, assignment, has_gpu
+        self.name = name
+        self._ray = ray
+        self._assignment = assignment
+        self._has_gpu = has_gpu
 
     def start(self) -> None:
         # Ray would otherwise hold torch and OpenCV to one thread.
@@ -87,7 +92,8 @@ class RayWorker:
         self._actor = kind(BatchWorker).remote(self._assignment)
 
     def call(self, method: Method, item: Item) -> Any:
-        actor, errors = self._actor, self._ray.exceptions
+        actor = self._actor
+        errors = self._ray.exceptions
         try:
             self._ray.get(actor.__ray_ready__.remote(), timeout=START_SECONDS)
             return self._ray.get(getattr(actor, method).remote(item))

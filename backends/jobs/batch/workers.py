@@ -1,4 +1,4 @@
-"""A lane is one worker and the way to reach it. A local one is a process that sees only its own card."""
+"""Workers, and the way to reach them. A local one is a process that sees only its own card."""
 
 import multiprocessing
 import os
@@ -26,6 +26,8 @@ class WorkerUnavailable(WorkerLost):
 
 
 class Worker(Protocol):
+    """A `BatchWorker` in another process."""
+
     name: str
 
     def start(self) -> None: ...
@@ -44,8 +46,12 @@ def local_workers(assignment: Assignment) -> list[Worker]:
 
 
 class LocalWorker:
+    """A `Worker` on this machine."""
+
     def __init__(self, name: str, assignment: Assignment, environment: Mapping[str, str]) -> None:
-        self.name, self._assignment, self._environment = name, assignment, environment
+        self.name = name
+        self._assignment = assignment
+        self._environment = environment
 
     def start(self) -> None:
         context = multiprocessing.get_context("spawn")
@@ -57,7 +63,8 @@ class LocalWorker:
             pipe.close()
 
     def call(self, method: Method, item: Item) -> Any:
-        pipe, process = self._pipes[method], self._process
+        pipe = self._pipes[method]
+        process = self._process
         try:
             pipe.send(item)
             return pipe.recv()
@@ -73,7 +80,8 @@ class LocalWorker:
 def _serve(assignment: Assignment, environment: Mapping[str, str], preparing: Connection, running: Connection) -> None:
     os.environ.update(environment)  # Before torch is imported.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the batch, which then ends its workers.
-    worker, parent = BatchWorker(assignment), multiprocessing.parent_process()
+    worker = BatchWorker(assignment)
+    parent = multiprocessing.parent_process()
     assert parent is not None
 
     def answer(pipe: Connection, work: Any) -> None:
