@@ -74,9 +74,11 @@ def parse_arguments(argv: list[str], program: str = "python app.py") -> argparse
 
     batch = commands.add_parser("batch", parents=[_shared_flags()], help="run many requests, on every GPU")
     batch.add_argument("source", type=Path, metavar="REQUESTS.jsonl|FOLDER")
-    batch.add_argument("--out", type=Path, required=True, metavar="DIR", help="for a folder each, and the manifest")
+    batch.add_argument("--out", type=Path, metavar="DIR", help="for a folder each, and the manifest")
     batch.add_argument("--template", type=Path, metavar="REQUEST.json", help="fields that every request starts from")
     batch.add_argument("--ray", nargs="?", const="", metavar="ADDRESS", help="run on a Ray cluster, or start one here")
+    batch.add_argument("--plan", action="store_true", help="run nothing: give the time, the disk and every refusal")
+    batch.add_argument("--json", action="store_true", help="with --plan: print it as JSON")
 
     compare = commands.add_parser("compare", parents=[_shared_flags()], help="run a request beside diffusers")
     compare.add_argument("request", type=Path, metavar="REQUEST.json")
@@ -98,4 +100,10 @@ def parse_arguments(argv: list[str], program: str = "python app.py") -> argparse
     )
     commands.add_parser("doctor", parents=[_shared_flags()], help="check this machine, and say how to mend it")
     commands.add_parser("test", help="run the tests; further arguments go to pytest").set_defaults(pytest=[])
-    return parser.parse_args(argv)
+    arguments = parser.parse_args(argv)
+    if arguments.command == "batch" and not arguments.plan:
+        if arguments.out is None:
+            batch.error("the following arguments are required: --out")
+        if arguments.json:
+            batch.error("--json needs --plan")
+    return arguments

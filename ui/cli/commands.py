@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 
 from backends.engine.planning.low_precision import wanted_matmul
 from backends.engine.planning.options import MemoryOptions
+from backends.engine.progress import Progress, Throttle
 from backends.errors import BadInput, JobFailed
-from backends.files import read_json_object
+from backends.files import hidden_beside, read_json_object
 from backends.store.home import Home
 from backends.store.user_presets import Presets
 from ui.cli.arguments import parse_arguments
@@ -23,6 +24,7 @@ from ui.wording import plan_text, progress_text
 
 if TYPE_CHECKING:
     from backends.adapters.request import Request
+    from backends.jobs.batch.items import Item
 
 
 def installed_main() -> int:
@@ -108,7 +110,11 @@ def _batch(arguments: argparse.Namespace, options: MemoryOptions, home: Home) ->
     from backends.jobs.batch.items import read_items
     from backends.jobs.batch.manifest import FILE_NAME
 
-    items, out = read_items(arguments.source, arguments.template), arguments.out.absolute()
+    items = read_items(arguments.source, arguments.template)
+    if arguments.plan:
+        _plan_batch(items, arguments, options, home)
+        return
+    out = Path(os.path.abspath(arguments.out))
     outcomes = run_batch(items, Assignment(home, options, out, progress_text), say, arguments.ray)
     answer(out / FILE_NAME)
     summary = ", ".join(f"{count} {status}" for status, count in sorted(outcomes.items()))
@@ -117,6 +123,24 @@ def _batch(arguments: argparse.Namespace, options: MemoryOptions, home: Home) ->
             f"{summary}. The same command tries those again."
         )
     say(f"{summary}.")
+
+
+def _plan_batch(items: "list[Item]", arguments: argparse.Namespace, options: MemoryOptions, home: Home) -> None:
+    from backends.jobs.batch.forecast import forecast_batch
+    from ui.cli.batch_plan import forecast_text
+
+    throttle = Throttle(Console.INTERVAL_SECONDS)
+
+    def report(share: float) -> None:
+        if throttle.passes(Progress("plan")) and share:
+            say(f"{share:4.0%}  Planning")
+
+    # With no folder named, one that does not exist stands in, so that nothing counts as done.
+    out = Path(os.path.abspath(arguments.out or hidden_beside(Path("out"))))
+    forecast = forecast_batch(items, out, options, home, report)
+    answer(json.dumps(forecast.to_json(), indent=2) if arguments.json else forecast_text(forecast))
+    if refused := forecast.counts["refused"]:
+        raise BadInput(f"{refused:,} of {len(items):,} items would be refused.")
 
 
 @stopping_as_ctrl_c()

@@ -180,7 +180,7 @@ def _prompt_in(path: Path) -> str:
     try:
         return read_text(locate(str(path), path.parent), MAX_REQUEST_BYTES).strip()
     except ValueError as error:
-        raise BadInput(f"{ascii(path.name)} {error}.") from error
+        raise BadInput(f"{path.name!a} {error}.") from error
 
 
 def _is_clip(path: Path) -> bool:
