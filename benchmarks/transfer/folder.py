@@ -9,7 +9,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from backends.adapters.components.wan_vae import VAE_21
-from backends.adapters.transfer import distilled
+from backends.adapters.transfer import nvidia_files
 from backends.adapters.transfer.components import BRANCH_OF
 from backends.adapters.transfer.config import ControlConfig, TextConfig, TransformerConfig
 from backends.adapters.video.clip import Clip
@@ -27,12 +27,12 @@ def _write(folder: Path, config: dict[str, Any], shapes: dict[str, Any], seed: i
 
 def write_folders(root: Path) -> None:
     general, main, control, text = root / "general", TransformerConfig(), ControlConfig(), TextConfig()
-    implied = {"encoder_hidden_states_channels": main.text_embed_dim, "img_context_dim_out": main.width}
+    implied = {"encoder_hidden_states_channels": main.text_embed_dim, "img_context_dim_out": main.hidden_size}
     _write(general / "transformer", main.model_dump(by_alias=True) | implied, main.shapes())
     _write(general / "text_encoder", text.model_dump(), text.shapes())
     _write(general / "vae", {}, VAE_21.encoder_shapes() | VAE_21.decoder_shapes())
     for seed, branch in enumerate(BRANCH_OF.values(), 1):
-        config = control.model_dump(by_alias=True) | implied | {"model_channels": control.width}
+        config = control.model_dump(by_alias=True) | implied | {"model_channels": control.hidden_size}
         _write(root / "controlnet/general" / branch, config, control.shapes(), seed)
     tokenizer = Tokenizer(models.WordLevel({"<|endoftext|>": 0, "?": 1}, "?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
@@ -42,14 +42,14 @@ def write_folders(root: Path) -> None:
 
 
 def write_distilled(root: Path) -> None:
-    main, control = distilled.open_distilled(None, TransformerConfig())
+    main, control = nvidia_files.open_nets(None, TransformerConfig(), is_distilled=True)
     state = {
-        f"net.{distilled.stored_name(name, net is control)}": random_weight(name, weight.shape).cpu()
+        f"net.{nvidia_files.stored_name(name, net is control)}": random_weight(name, weight.shape).cpu()
         for net in (main, control)
         for name, weight in net.weights.items()
     }
-    (root / distilled.FOLDER).mkdir(parents=True)
-    torch.save(state, root / distilled.FOLDER / distilled.NAME)
+    (root / nvidia_files.DISTILLED_FOLDER).mkdir(parents=True)
+    torch.save(state, root / nvidia_files.DISTILLED_FOLDER / nvidia_files.DISTILLED_NAME)
 
 
 def write_footage(root: Path, clip: Clip) -> str:

@@ -55,7 +55,7 @@ def passes(root: Path) -> None:
         labels = {"timed": "one pass", "frames": clip.frames, "contender": f"shoehorn, {name}"}
         with recorded(**labels, budget=budget) as row, engine.run(plan, Silent()) as run:
             with run.phase("denoise") as phase:
-                contexts = project_contexts(phase, task.nets, [prompt], None)
+                contexts = project_contexts(phase, task.nets, [prompt], ())
                 with load_network(phase, task.nets, contexts, conditions, has_style=False) as network:
                     velocity = network.predict(latents, 0, phase.report, False)[0]
                     if clip is FULL:

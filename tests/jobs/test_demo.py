@@ -55,7 +55,7 @@ def test_transfer_with_every_controlnet(home, shoehorn, tmp_path):
     video = save_frames(tmp_path / "source", moving_blocks(12))
     controls = {"edge": {}, "vis": {}, "depth": {"video": video}, "seg": {"video": video}}
     request = {"model": TRANSFER, "prompt": "a car", "video": video, "controls": controls, "format": "png"}
-    frames = shoehorn.run(request | demo_fields(home)[TRANSFER]).frames
+    frames = shoehorn.run(request | demo_fields(home)[TRANSFER] | {"width": 96}).frames
     assert frames.shape == (12, 64, 96, 3)
     assert frames.std() > 10
 

@@ -1,10 +1,23 @@
 """Cosmos Transfer 2.5: a video's edges, depth, segments or blur, and a prompt, to a new video."""
 
-from backends.adapters.contract import Adapter
+from functools import partial
+from typing import Any
+
+from backends.adapters.contract import Adapter, FollowUp, Result
 from backends.adapters.transfer.components import REPO
 from backends.adapters.transfer.config import LABEL
-from backends.adapters.transfer.request import MODEL, Estimators, TransferRequest
-from backends.adapters.transfer.task import prepare, work_ahead
+from backends.adapters.transfer.request import MODEL, TransferRequest
+from backends.adapters.transfer.settings import SIZES
+from backends.adapters.transfer.task import prepare
+from backends.adapters.video.controls.request import Estimators
+from backends.adapters.video.controls.task import lower_resolutions, shorter_chunks, work_ahead
+
+
+def _restyle(result: Result) -> dict[str, Any] | None:
+    if result.kind != "video":
+        return None
+    return {"model": MODEL, "video": str(result.path), "prompt": result.prompt}
+
 
 ADAPTER = Adapter(
     {MODEL: LABEL},
@@ -16,4 +29,9 @@ ADAPTER = Adapter(
     editions=("distilled",),
     own_field="video_path",
     work_ahead=work_ahead,
+    tab="transfer",
+    preset_fields=("recipe", "resolution", "chunk_frames", "steps"),
+    sizes=partial(lower_resolutions, sizes=SIZES),
+    lengths=shorter_chunks,
+    follow_ups=(FollowUp("Send to Video to Video", "transfer", _restyle),),
 )

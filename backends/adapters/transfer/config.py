@@ -11,7 +11,9 @@ from backends.engine.weights.stored import Shape
 from backends.errors import BadInput
 
 LABEL = "Cosmos Transfer 2.5"
-PATCH, LATENT_CHANNELS, TEXT_TOKENS = 2, 16, 512
+PATCH = 2
+LATENT_CHANNELS = 16
+TEXT_TOKENS = 512
 STYLE_ROLES = ("attn2.q_img.weight", "attn2.k_img.weight", "attn2.q_img_norm.weight", "attn2.k_img_norm.weight")
 TEXT_ROLES = {
     "norm1": "input_layernorm", "norm2": "post_attention_layernorm",
@@ -36,27 +38,37 @@ class _Net(Config):
     extra_pos_embed_type: None = None
 
     @property
-    def width(self) -> int:
+    def hidden_size(self) -> int:
         return self.num_attention_heads * self.attention_head_dim
 
     @property
     def ffn_dim(self) -> int:
-        return int(self.width * self.mlp_ratio)
+        return int(self.hidden_size * self.mlp_ratio)
 
     def _shapes(self, blocks: list[str], linears: dict[str, Shape]) -> dict[str, Shape]:
-        width, head, rank = self.width, (self.attention_head_dim,), self.adaln_lora_dim
+        hidden_size = self.hidden_size
+        head = (self.attention_head_dim,)
+        rank = self.adaln_lora_dim
         squares = ("attn1.to_q", "attn1.to_k", "attn1.to_v", "attn1.to_out.0", "attn2.to_q", "attn2.to_out.0")
-        block: dict[str, Shape] = dict.fromkeys((*squares, "attn2.q_img", "attn2.k_img", "attn2.v_img"), (width, width))
-        block |= dict.fromkeys(("attn2.to_k", "attn2.to_v"), (width, self.text_embed_dim))
+        block: dict[str, Shape] = dict.fromkeys(
+            (*squares, "attn2.q_img", "attn2.k_img", "attn2.v_img"), (hidden_size, hidden_size)
+        )
+        block |= dict.fromkeys(("attn2.to_k", "attn2.to_v"), (hidden_size, self.text_embed_dim))
         block |= {f"attn{number}.norm_{name}": head for number in (1, 2) for name in "qk"}
         block |= {"attn2.q_img_norm": head, "attn2.k_img_norm": head}
-        block |= {"ff.net.0.proj": (self.ffn_dim, width), "ff.net.2": (width, self.ffn_dim)}
+        block |= {"ff.net.0.proj": (self.ffn_dim, hidden_size), "ff.net.2": (hidden_size, self.ffn_dim)}
         for number in (1, 2, 3):
-            block |= {f"norm{number}.linear_1": (rank, width), f"norm{number}.linear_2": (3 * width, rank)}
+            block |= {f"norm{number}.linear_1": (rank, hidden_size), f"norm{number}.linear_2": (3 * hidden_size, rank)}
         bare = {f"{prefix}{name}": shape for prefix in blocks for name, shape in block.items()}
-        bare |= {"time_embed.t_embedder.linear_1": (width, width), "time_embed.t_embedder.linear_2": (3 * width, width)}
-        shapes = {f"{name}.weight": shape for name, shape in (bare | linears | {"time_embed.norm": (width,)}).items()}
-        text, style = (self.text_embed_dim, self.crossattn_proj_in_channels), (width, self.img_context_dim_in)
+        bare |= {
+            "time_embed.t_embedder.linear_1": (hidden_size, hidden_size),
+            "time_embed.t_embedder.linear_2": (3 * hidden_size, hidden_size),
+        }
+        shapes = {
+            f"{name}.weight": shape for name, shape in (bare | linears | {"time_embed.norm": (hidden_size,)}).items()
+        }
+        text = self.text_embed_dim, self.crossattn_proj_in_channels
+        style = hidden_size, self.img_context_dim_in
         return shapes | _with_biases({"crossattn_proj.0": text, "img_context_proj.0": style})
 
 
@@ -75,13 +87,20 @@ class TransformerConfig(_Net):
     concat_padding_mask: Literal[True] = True
 
     def block_prefixes(self) -> list[str]:
+        """What the names of each block's tensors start with."""
         return [f"transformer_blocks.{index}." for index in range(self.num_layers)]
 
     def shapes(self) -> dict[str, Shape]:
-        width, rank = self.width, self.adaln_lora_dim
-        ends: dict[str, Shape] = {"patch_embed.proj": (width, 18 * PATCH**2), "proj_out": (16 * PATCH**2, width)}
+        """Every tensor, by diffusers' name."""
+        hidden_size = self.hidden_size
+        rank = self.adaln_lora_dim
+        ends: dict[str, Shape] = {
+            "patch_embed.proj": (hidden_size, 18 * PATCH**2),
+            "proj_out": (16 * PATCH**2, hidden_size),
+        }
         return self._shapes(
-            self.block_prefixes(), ends | {"norm_out.linear_1": (rank, width), "norm_out.linear_2": (2 * width, rank)}
+            self.block_prefixes(),
+            ends | {"norm_out.linear_1": (rank, hidden_size), "norm_out.linear_2": (2 * hidden_size, rank)},
         )
 
 
@@ -92,21 +111,26 @@ class ControlConfig(_Net):
     latent_channels: Literal[18] = 18
 
     def block_prefixes(self) -> list[str]:
+        """What the names of each block's tensors start with."""
         return [f"control_blocks.{index}." for index in range(self.n_controlnet_blocks)]
 
     def shapes(self) -> dict[str, Shape]:
-        width, blocks = self.width, self.block_prefixes()
-        ends: dict[str, Shape] = {"patch_embed.proj": (width, self.in_channels * PATCH**2)}
-        ends["patch_embed_base.proj"] = (width, 18 * PATCH**2)
+        """Every tensor, by diffusers' name."""
+        hidden_size = self.hidden_size
+        blocks = self.block_prefixes()
+        ends: dict[str, Shape] = {"patch_embed.proj": (hidden_size, self.in_channels * PATCH**2)}
+        ends["patch_embed_base.proj"] = (hidden_size, 18 * PATCH**2)
         joints = [f"{blocks[0]}before_proj", *(f"{prefix}after_proj" for prefix in blocks)]
-        return self._shapes(blocks, ends) | _with_biases(dict.fromkeys(joints, (width, width)))
+        return self._shapes(blocks, ends) | _with_biases(dict.fromkeys(joints, (hidden_size, hidden_size)))
 
     @classmethod
     def beside(cls, transformer: TransformerConfig) -> "ControlConfig":
+        """The controlnet that goes with a transformer."""
         joints = -(-transformer.num_layers // transformer.controlnet_block_every_n)
         return cls(n_controlnet_blocks=joints, **{name: getattr(transformer, name) for name in _Net.model_fields})
 
     def check_fits(self, transformer: TransformerConfig, folder: Path) -> None:
+        """Refuses a controlnet that was made for another transformer."""
         fitting = self.beside(transformer)
         if any(getattr(self, name) != getattr(fitting, name) for name in ("n_controlnet_blocks", *_Net.model_fields)):
             raise BadInput(f"The controlnet in {folder} was not made for this transformer. Use its own.")
@@ -131,8 +155,11 @@ class TextConfig(QwenConfig):
         """transformers 5 nests what 4 kept at the top."""
         for name in ("text_config", "rope_parameters"):
             config = config | config[name] if isinstance(config.get(name), dict) else config
-        width, heads = config.get("hidden_size"), config.get("num_attention_heads")
-        return {"head_dim": width // heads} | config if type(width) is type(heads) is int and heads else config
+        hidden_size = config.get("hidden_size")
+        heads = config.get("num_attention_heads")
+        return (
+            {"head_dim": hidden_size // heads} | config if type(hidden_size) is type(heads) is int and heads else config
+        )
 
     def block_names(self) -> list[dict[str, str]]:
         """For each layer, the checkpoint's name of each role's weight and bias."""

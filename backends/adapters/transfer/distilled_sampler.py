@@ -28,6 +28,7 @@ class DistilledSolver(Solver):
         self._noise = noise
 
     def step(self, velocity: Tensor) -> Tensor:
+        """Moves `latents` in place, and returns the estimate of the clean ones."""
         sigma, next_sigma = self.schedule.sigmas[self.done : self.done + 2]
         estimate = torch.add(self.latents, velocity, alpha=-sigma, out=self._spare)
         torch.lerp(estimate, self._noise, next_sigma, out=self.latents)

@@ -9,8 +9,9 @@ from PIL import Image
 
 from backends.adapters.reference import Checker, ReferenceResult, StepWatcher, as_frames, call_arguments, refuse_any
 from backends.adapters.request import given
-from backends.adapters.transfer.settings import TIME_STRIDE
 from backends.adapters.transfer.task import TransferTask
+from backends.adapters.video.controls.frames import stored_frames
+from backends.adapters.video.controls.settings import TIME_STRIDE
 from backends.engine.devices.torch_build import PYTORCH_INDEX
 
 if TYPE_CHECKING:
@@ -21,18 +22,22 @@ OURS_ALONE = ("style_image", "crossfade", "match_brightness", "deflicker", "sour
 
 
 def check(task: TransferTask) -> None:
+    """Refuses what the pipeline cannot reproduce."""
     request = task.request
     extras = [name for name in OURS_ALONE if getattr(request, name)]
-    extras += ["style_frame"] * (request.style_frame is not None) + ["files"] * any(path for _, path in request.files)
+    if request.style_frame is not None:
+        extras.append("style_frame")
+    if any(path for _, path in request.files):
+        extras.append("files")
     version, _, build = importlib.metadata.version("torch").partition("+")
     index = f" --extra-index-url {PYTORCH_INDEX}/{build}" if build else ""
     problems = (
         (request.stage != "video", 'It makes no controls. Leave out "stage".'),
         (len(request.used_controls) != 1, 'It takes exactly one control. Keep one in "controls".'),
-        (task.signals.masks, 'It has no masks. Leave out "mask" and "mask_prompt".'),
+        (task.controls.signals.masks, 'It has no masks. Leave out "mask" and "mask_prompt".'),
         (extras, f"""It has nothing like "{'", "'.join(extras)}". Leave that out."""),
         (request.fit == "pad" and not request.source_size, 'It does not pad. Set "fit" to "crop".'),
-        (len(task.source.picks) <= given(request.overlap), 'It needs more frames than the "overlap". Lower that.'),
+        (task.controls.frames <= given(request.overlap), 'It needs more frames than the "overlap". Lower that.'),
         (find_spec("torchvision") is None,
          f'It needs torchvision. Run: "{sys.executable}" -m pip install torchvision torch=={version}{index}'),
     )  # fmt: skip
@@ -40,11 +45,13 @@ def check(task: TransferTask) -> None:
 
 
 def load(task: TransferTask, dtype: "torch.dtype") -> Any:
+    """The pipeline, as diffusers' own loaders read it."""
     from diffusers import Cosmos2_5_TransferPipeline, CosmosControlNetModel
 
     from backends.adapters.components.reference_vae import ReferenceVae
 
-    folder, [controlnet] = given(task.components.folder), task.components.controlnets.values()
+    folder = given(task.components.folder)
+    [controlnet] = task.components.controlnets.values()
     return Cosmos2_5_TransferPipeline.from_pretrained(
         folder,
         controlnet=CosmosControlNetModel.from_pretrained(given(controlnet.file).path, dtype=dtype),
@@ -56,12 +63,14 @@ def load(task: TransferTask, dtype: "torch.dtype") -> Any:
 
 
 def generate(task: TransferTask, pipeline: Any) -> ReferenceResult:
+    """Runs the pipeline, and joins its chunks' latents."""
     import torch
 
-    from backends.adapters.transfer.controls import stored_frames  # Imports OpenCV.
-
-    request, count, watcher = task.request, len(task.source.picks), StepWatcher()
-    [signal], [control] = task.signals.controls.values(), request.used_controls.values()
+    request = task.request
+    count = task.controls.frames
+    watcher = StepWatcher()
+    [signal] = task.controls.signals.controls.values()
+    [control] = request.used_controls.values()
     [video] = pipeline(
         [Image.fromarray(frame) for frame in stored_frames(signal, range(count))],
         control.weight,
@@ -70,5 +79,5 @@ def generate(task: TransferTask, pipeline: Any) -> ReferenceResult:
         callback_on_step_end=watcher,
     ).frames
     shared = -(-given(request.overlap) // TIME_STRIDE)
-    latents = torch.cat([chunk[:, :, shared * (index > 0) :] for index, chunk in enumerate(watcher.chunks)], dim=2)
+    latents = torch.cat([chunk[:, :, shared if index else 0 :] for index, chunk in enumerate(watcher.chunks)], dim=2)
     return ReferenceResult(as_frames(video), latents[:, :, : (count - 1) // TIME_STRIDE + 1])

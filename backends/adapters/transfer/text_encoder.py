@@ -17,15 +17,14 @@ from backends.engine.weights.stored import Weights
 
 
 def embed_prompts(phase: Phase, config: TextConfig, weights: Weights, prompts: Sequence[list[int]]) -> list[Tensor]:
-    """For each padded prompt, [tokens, layers * width] on the host. The padding is read too, as in training."""
+    """For each padded prompt, [tokens, layers * hidden size] on the host. The padding is read too, as in training."""
     type_name = text_type(TYPE_NAMES[phase.dtype])
-    dtype, layers = TORCH_TYPES[type_name], config.num_hidden_layers
+    dtype = TORCH_TYPES[type_name]
+    layers = config.num_hidden_layers
     exact = Layers(phase.kernels, dtype)
     states = [phase.rows(weights["model.embed_tokens.weight"], ids, dtype) for ids in prompts]
-    rotary, last_norm = (
-        text_rotary(config, 0, TEXT_TOKENS).to(phase.device.torch),
-        phase.tensor(weights["model.norm.weight"]),
-    )
+    rotary = text_rotary(config, 0, TEXT_TOKENS).to(phase.device.torch)
+    last_norm = phase.tensor(weights["model.norm.weight"])
     results = [torch.empty(TEXT_TOKENS, layers, config.hidden_size, dtype=phase.dtype) for _ in prompts]
     with phase.blocks(text_blocks(config, weights, type_name)) as store:
         for layer, (done, block) in enumerate(store.sweep(is_last=True)):

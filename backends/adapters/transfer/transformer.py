@@ -23,7 +23,7 @@ from backends.engine.streaming.store import BlockStore
 from backends.engine.weights.host import TYPE_NAMES
 from backends.engine.weights.stored import Weights
 
-EPS, HEAD_EPS = 1e-6, 1e-5
+EPS = 1e-6
 ROPE_THETA = 10000.0
 Branch = Callable[[Operand, slice], Operand]
 """From a part's normed tokens to the input of the layer whose result is added to them."""
@@ -34,8 +34,8 @@ class Context:
     """What one net has made of the prompts and the style image."""
 
     texts: Sequence[Tensor]
-    style: Tensor | None
-    """A single token if there is no image, and None for a net that takes none."""
+    styles: Sequence[Tensor]
+    """For each branch. A single token if there is no image, and nothing for a net that takes none."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,15 @@ class Conditions:
     """Each control's latents. One that is missing here does not run."""
     strengths: Mapping[str, Tensor]
     """Each control's weight for each token."""
+    qk_eps: float = EPS
+    """Of the norms of queries and keys."""
 
 
-def project_contexts(phase: Phase, nets: Nets, prompts: Sequence[Tensor], style: Tensor | None) -> dict[str, Context]:
+def project_contexts(
+    phase: Phase, nets: Nets, prompts: Sequence[Tensor], styles: Sequence[Tensor]
+) -> dict[str, Context]:
     """On the host. The prompts shrink a hundredfold, so one projection serves every chunk."""
-    features = torch.zeros(1, nets.config.img_context_dim_in) if style is None else style
+    features = styles or [torch.zeros(1, nets.config.img_context_dim_in) for _ in prompts]
 
     def project(weights: Weights, name: str, inputs: Sequence[Tensor]) -> list[Tensor]:
         linear = phase.linear(weights, name, phase.dtype)
@@ -62,7 +66,7 @@ def project_contexts(phase: Phase, nets: Nets, prompts: Sequence[Tensor], style:
     return {
         net: Context(
             project(weights, "crossattn_proj.0", prompts),
-            project(weights, "img_context_proj.0", [features])[0] if "img_context_proj.0.weight" in weights else None,
+            project(weights, "img_context_proj.0", features) if nets.attends_to_image else [],
         )
         for net, weights in nets.weights.items()
     }
@@ -72,6 +76,7 @@ def project_contexts(phase: Phase, nets: Nets, prompts: Sequence[Tensor], style:
 def load_network(
     phase: Phase, nets: Nets, contexts: Mapping[str, Context], conditions: Conditions, has_style: bool
 ) -> Iterator["Network"]:
+    """The nets set up for one chunk, with their blocks placed as the plan says."""
     network = Network(phase, nets, contexts, conditions)
     with phase.blocks(nets.blocks(TYPE_NAMES[phase.dtype], has_style)) as network.store:
         yield network
@@ -79,12 +84,12 @@ def load_network(
 
 def _rotary(config: TransformerConfig, grid: tuple[int, int, int]) -> Tensor:
     side = config.attention_head_dim // 6 * 2
-    positions, angles = torch.cartesian_prod(*(torch.arange(length, dtype=torch.float32) for length in grid)), []
-    for axis, (width, scale) in enumerate(
-        zip((config.attention_head_dim - 2 * side, side, side), config.rope_scale, strict=True)
-    ):
-        theta = ROPE_THETA * scale ** (width / (width - 2))
-        angles.append(positions[:, axis, None] * (1.0 / theta ** (torch.arange(0, width, 2) / width)))
+    axis_dims = config.attention_head_dim - 2 * side, side, side
+    positions = torch.cartesian_prod(*(torch.arange(length, dtype=torch.float32) for length in grid))  # [tokens, 3]
+    angles = []
+    for axis, (dim, scale) in enumerate(zip(axis_dims, config.rope_scale, strict=True)):
+        theta = ROPE_THETA * scale ** (dim / (dim - 2))
+        angles.append(positions[:, axis, None] * (1.0 / theta ** (torch.arange(0, dim, 2) / dim)))
     return rotary_table(torch.cat(angles, dim=1))
 
 
@@ -96,18 +101,20 @@ def _norm_of(modulation: Tensor, x: Tensor) -> tuple[Tensor, Tensor, float]:
 class _Net:
     """A net's own small weights, with its time embeddings for every step."""
 
-    def __init__(self, phase: Phase, weights: Weights, context: Context, waves: Tensor, is_main: bool) -> None:
-        device, inputs = phase.device.torch, (LATENT_CHANNELS + 1) * PATCH**2
+    def __init__(self, phase: Phase, weights: Weights, context: Context, embeddings: Tensor, is_main: bool) -> None:
+        device = phase.device.torch
+        inputs = (LATENT_CHANNELS + 1) * PATCH**2
         self.texts = [text.to(device) for text in context.texts]
-        self.style = None if context.style is None else context.style.to(device)
-        hidden = F.silu(phase.linear(weights, "time_embed.t_embedder.linear_1", torch.float32)(waves))
+        self.styles = [style.to(device) for style in context.styles]
+        hidden = F.silu(phase.linear(weights, "time_embed.t_embedder.linear_1", torch.float32)(embeddings))
         self.offsets = phase.linear(weights, "time_embed.t_embedder.linear_2", torch.float32)(hidden)
-        self.times = F.silu(F.rms_norm(waves, waves.shape[1:], phase.tensor(weights["time_embed.norm.weight"]), EPS))
+        self.times = F.silu(
+            F.rms_norm(embeddings, embeddings.shape[1:], phase.tensor(weights["time_embed.norm.weight"]), EPS)
+        )
         # Every input channel but the latents and the mark of the given frames is zero.
         embed = phase.tensor(weights["patch_embed.proj.weight"], phase.dtype)
-        self.embed_latents = (embed if is_main else phase.tensor(weights["patch_embed_base.proj.weight"], phase.dtype))[
-            :, :inputs
-        ].clone()
+        base = embed if is_main else phase.tensor(weights["patch_embed_base.proj.weight"], phase.dtype)
+        self.embed_latents = base[:, :inputs].clone()
         self.embed_control = torch.cat([embed[:, : inputs - PATCH**2], embed[:, -2 * PATCH**2 : -(PATCH**2)]], dim=1)
 
 
@@ -115,33 +122,38 @@ class Network:
     store: BlockStore
 
     def __init__(self, phase: Phase, nets: Nets, contexts: Mapping[str, Context], conditions: Conditions) -> None:
-        self._phase, self._config, self._order, self._conditions = phase, nets.config, nets.order(), conditions
-        device, main = phase.device.torch, nets.weights[MAIN]
+        self._phase = phase
+        self._config = nets.config
+        self._order = nets.order()
+        self._conditions = conditions
+        device = phase.device.torch
+        main = nets.weights[MAIN]
         self._backend = phase.attention_backend(nets.config.attention_head_dim)
         self._attention_over = phase.long_attention(nets.config.attention_head_dim)
-        waves = timestep_embedding(torch.tensor(conditions.times).flatten(), nets.config.width).to(device)
+        embeddings = timestep_embedding(torch.tensor(conditions.times).flatten(), nets.config.hidden_size).to(device)
         self._nets = {
-            name: _Net(phase, nets.weights[name], contexts[name], waves, name == MAIN)
+            name: _Net(phase, nets.weights[name], contexts[name], embeddings, name == MAIN)
             for name in (MAIN, *conditions.controls)
         }
         hidden = phase.linear(main, "norm_out.linear_1", torch.float32)(self._nets[MAIN].times)
         self._last_modulation = phase.linear(main, "norm_out.linear_2", torch.float32)(hidden)
-        self._last_modulation += self._nets[MAIN].offsets[:, : 2 * nets.config.width]
+        self._last_modulation += self._nets[MAIN].offsets[:, : 2 * nets.config.hidden_size]
         self._leave = phase.linear(main, "proj_out", phase.dtype)
         self._rotary = _rotary(nets.config, conditions.grid).to(device)
         self._controls = {name: self._patches(latents) for name, latents in conditions.controls.items()}
         self._strengths = {name: conditions.strengths[name].to(device, phase.dtype)[:, None] for name in self._controls}
-        given, size = conditions.given_frames * math.prod(conditions.grid[1:]), phase.settings["chunk_tokens"]
+        given = conditions.given_frames * math.prod(conditions.grid[1:])
+        size = phase.settings["chunk_tokens"]
         # Each part with the row of its time.
-        self._parts = [(part, 0) for part in chunks(0, given, size)] + [
-            (part, 1) for part in chunks(given, len(self._rotary), size)
-        ]
+        self._parts = [(part, 0) for part in chunks(0, given, size)]
+        self._parts += [(part, 1) for part in chunks(given, len(self._rotary), size)]
 
     def predict(
         self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool, is_guided: bool = True
     ) -> list[Tensor]:
         """Each guidance branch's velocity, on the host in float32."""
-        patches, times = self._patches(latents), slice(2 * step, 2 * step + 2)
+        patches = self._patches(latents)
+        times = slice(2 * step, 2 * step + 2)
         branches = len(self._nets[MAIN].texts) if is_guided else 1
         velocities = []
         for branch in range(branches):
@@ -159,6 +171,7 @@ class Network:
         return velocities
 
     def _patches(self, latents: Tensor) -> Tensor:
+        """[tokens, (channels + the mark of given frames) * patch area]."""
         frames, rows, columns = self._conditions.grid
         marked = F.pad(latents.to(self._phase.device.torch).to(self._phase.dtype), (0, 0, 0, 0, 0, 0, 0, 1))
         marked[-1, : self._conditions.given_frames] = 1
@@ -167,10 +180,12 @@ class Network:
     def _run_block(
         self, block: Block, name: str, states: Mapping[str, Tensor], memory: Tensor, times: slice, branch: int
     ) -> None:
-        net, x, dtype = self._nets[name], states[name], self._phase.dtype
+        net = self._nets[name]
+        x = states[name]
+        dtype = self._phase.dtype
 
         def modulation(norm: str) -> Tensor:
-            """[time, (shift, scale, gate), width]."""
+            """[time, (shift, scale, gate), hidden size]."""
             hidden = block.linear(f"{norm}.linear_1", torch.float32)(net.times[times])
             rows = block.linear(f"{norm}.linear_2", torch.float32)(hidden).add_(net.offsets[times]).view(2, 3, -1)
             rows[:, 1] += 1
@@ -181,7 +196,8 @@ class Network:
             for part, _ in self._parts:
                 before.add_to(x[part], self._controls[name][part] @ net.embed_control.T)
         self._self_attention(block, x, memory, modulation("norm1"))
-        self._update(x, modulation("norm2"), *self._cross_attention(block, net.texts[branch], net.style))
+        style = net.styles[branch] if net.styles else None
+        self._update(x, modulation("norm2"), *self._cross_attention(block, net.texts[branch], style))
         self._update(x, modulation("norm3"), *self._feed_forward(block))
         if name != MAIN:
             after = block.linear("after_proj", dtype).within_stream()
@@ -196,23 +212,28 @@ class Network:
             del hidden
 
     def _self_attention(self, block: Block, x: Tensor, memory: Tensor, modulation: Tensor) -> None:
-        kernels, layers, (keys, values) = self._phase.kernels, self._phase.layers, memory
+        kernels = self._phase.kernels
+        layers = self._phase.layers
+        eps = self._conditions.qk_eps
+        keys, values = memory
         to_q, to_k, to_v = (layers.linear(block, f"attn1.to_{name}") for name in "qkv")
         norm_q, norm_k = (block.tensor(f"attn1.norm_{name}.weight", layers.dtype) for name in "qk")
         for part, row in self._parts:
             normed = layers.norm_modulate(x[part], *_norm_of(modulation[row], x))
-            kernels.head_rotate_(to_k(normed, out=keys[part]), norm_k, HEAD_EPS, self._rotary[part])
+            kernels.head_rotate_(to_k(normed, out=keys[part]), norm_k, eps, self._rotary[part])
             to_v(normed, out=values[part])
         del normed
         attend_to_all = self._attention_over(keys, values, self._config.num_attention_heads)
 
         def branch(normed: Operand, part: slice) -> Tensor:
-            return attend_to_all(kernels.head_rotate_(to_q(normed), norm_q, HEAD_EPS, self._rotary[part]))
+            return attend_to_all(kernels.head_rotate_(to_q(normed), norm_q, eps, self._rotary[part]))
 
         self._update(x, modulation, branch, layers.linear(block, "attn1.to_out.0", into_stream=True))
 
     def _cross_attention(self, block: Block, text: Tensor, style: Tensor | None) -> tuple[Branch, Layer]:
-        kernels, layers, dtype = self._phase.kernels, self._phase.layers, self._phase.dtype
+        kernels = self._phase.kernels
+        layers = self._phase.layers
+        dtype = self._phase.dtype
 
         def attention_to(tokens: Tensor, names: Sequence[str], eps: float) -> Callable[[Operand], Tensor]:
             to_q = layers.linear(block, f"attn2.{names[0]}")
@@ -222,7 +243,7 @@ class Network:
             heads = self._config.num_attention_heads
             return lambda normed: attend(self._backend, kernels.head_rotate_(to_q(normed), norm_q, eps), *memory, heads)
 
-        to_text = attention_to(text, ("to_q", "to_k", "to_v", "norm_q", "norm_k"), HEAD_EPS)
+        to_text = attention_to(text, ("to_q", "to_k", "to_v", "norm_q", "norm_k"), self._conditions.qk_eps)
         to_out = layers.linear(block, "attn2.to_out.0", into_stream=True)
         if style is None:
             return lambda normed, _: to_text(normed), to_out
@@ -234,11 +255,13 @@ class Network:
 
     def _feed_forward(self, block: Block) -> tuple[Branch, Layer]:
         layers = self._phase.layers
-        up, down = layers.linear(block, "ff.net.0.proj"), layers.linear(block, "ff.net.2", into_stream=True)
+        up = layers.linear(block, "ff.net.0.proj")
+        down = layers.linear(block, "ff.net.2", into_stream=True)
         return lambda normed, _: layers.gelu_(up(normed), "none"), down
 
     def _velocity(self, x: Tensor, times: slice) -> Tensor:
-        (frames, rows, columns), modulation = self._conditions.grid, self._last_modulation[times].view(2, 2, -1).clone()
+        frames, rows, columns = self._conditions.grid
+        modulation = self._last_modulation[times].view(2, 2, -1).clone()
         modulation[:, 1] += 1
         norm = self._phase.kernels.norm_modulate
         patches = torch.cat([self._leave(norm(x[part], *_norm_of(modulation[row], x))) for part, row in self._parts])

@@ -1,7 +1,7 @@
 """The order in which the transformer's blocks and the controlnets' run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backends.adapters.transfer.config import STYLE_ROLES, ControlConfig, TextConfig, TransformerConfig
 from backends.engine.weights.stored import Weight, Weights, under
@@ -14,21 +14,27 @@ class Nets:
     config: TransformerConfig
     weights: Mapping[str, Weights]
     """`MAIN`'s, and each control's."""
+    attends_to_image: bool = True
 
     def order(self) -> list[tuple[str, str]]:
         """Each block's net and prefix. A control's block runs when its residual is due, so none has to be kept."""
-        every, order = self.config.controlnet_block_every_n, []
+        every = self.config.controlnet_block_every_n
+        order = []
         joints = ControlConfig(n_controlnet_blocks=self.config.num_layers).block_prefixes()
         for index, prefix in enumerate(self.config.block_prefixes()):
             order.append((MAIN, prefix))
-            order += [(name, joints[index // every]) for name in self.weights if name != MAIN and index % every == 0]
+            if index % every == 0:
+                order += [(name, joints[index // every]) for name in self.weights if name != MAIN]
         return order
 
     def blocks(self, type_name: str, has_style: bool) -> list[dict[str, Weight]]:
         """With no style image all its tokens are equal, so attending to them needs no queries or keys."""
+        unused: tuple[str, ...] = () if has_style else STYLE_ROLES
+        if not self.attends_to_image:
+            unused = (*STYLE_ROLES, "attn2.v_img.weight")
         blocks = (under(self.weights[net], prefix) for net, prefix in self.order())
         return [
-            {name: weight.held_as(type_name) for name, weight in block.items() if has_style or name not in STYLE_ROLES}
+            {name: weight.held_as(type_name) for name, weight in block.items() if name not in unused}
             for block in blocks
         ]
 
@@ -40,7 +46,8 @@ class Nets:
         }
 
     def replacing(self, parts: Mapping[str, Weights]) -> "Nets":
-        return Nets(self.config, {net: {**weights, **parts[net]} for net, weights in self.weights.items()})
+        """With each net's weights in `parts` in place of its own."""
+        return replace(self, weights={net: {**weights, **parts[net]} for net, weights in self.weights.items()})
 
 
 def text_type(type_name: str) -> str:
@@ -49,4 +56,5 @@ def text_type(type_name: str) -> str:
 
 
 def text_blocks(config: TextConfig, weights: Weights, type_name: str) -> list[dict[str, Weight]]:
+    """The text encoder's layers, by role."""
     return [{role: weights[name].held_as(type_name) for role, name in layer.items()} for layer in config.block_names()]

@@ -41,7 +41,7 @@ def demo_fields(home: Home) -> dict[str, dict[str, Any]]:
         YUE2: {"checkpoint": str(root / YUE2 / checkpoints.YUE2_MODEL)} | _SONG,
         TRANSFER: {
             "checkpoint": str(root / TRANSFER / checkpoints.TRANSFER_MODEL),
-            "width": 96, "max_frames": 17, "chunk_frames": 9, "steps": 2,
+            "resolution": "256", "chunk_frames": 9, "steps": 2,
         },
     }  # fmt: skip
 

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 import transformers
 from PIL import Image
 
-from backends.adapters.transfer import controls, tracker_memory
-from backends.adapters.transfer import estimators as estimating
+from backends.adapters.video.controls import estimators as estimating
+from backends.adapters.video.controls import frames, tracker_memory
 from backends.errors import Cancelled, JobFailed
 from tests.support.jobs import Recorder
 from tests.support.transfer import moving_blocks, save_frames
@@ -43,7 +43,7 @@ def test_edge_and_vis_follow_nvidias_recipes(shoehorn, ask, tmp_path):
 
 @pytest.mark.parametrize(
     ("control", "phase", "worker"),
-    [("vis", "controls", (controls, "blur")), ("depth", "depth", (estimating, "_depth"))],
+    [("vis", "controls", (frames, "blur")), ("depth", "depth", (estimating, "_depth"))],
 )
 def test_an_interrupted_control_goes_on_from_its_whole_frames(shoehorn, ask, estimators, control, phase, worker):
     request = ask(controls={control: {}}, estimators=estimators, max_frames=9, stage="controls")

@@ -1,5 +1,6 @@
 """NVIDIA's distilled edge model: its file, its sampler in NVIDIA's own terms, and what it refuses."""
 
+import copy
 import io
 import math
 import os
@@ -15,7 +16,7 @@ import pytest
 import torch
 from diffusers import CosmosControlNetModel, CosmosTransformer3DModel
 
-from backends.adapters.transfer import distilled
+from backends.adapters.transfer import nvidia_files
 from backends.adapters.transfer.config import TransformerConfig
 from backends.engine.weights.reader import open_torch_weights
 from backends.errors import BadInput, Cancelled
@@ -45,6 +46,9 @@ def student(transfer, tmp_path_factory):
     control = scramble(CosmosControlNetModel(n_controlnet_blocks=2, model_channels=32, **sizes), 21)
     control.time_embed, control.patch_embed_base = main.time_embed, main.patch_embed
     control.crossattn_proj = main.crossattn_proj
+    for name, module in (*main.named_modules(), *control.named_modules()):
+        if name.endswith(("norm_q", "norm_k")):
+            module.eps = 1e-6  # As NVIDIA trained them.
     layers = {
         "x_embedder.proj.1": main.patch_embed.proj, "control_embedder.proj.1": control.patch_embed.proj,
         "t_embedder.1": main.time_embed.t_embedder, "t_embedding_norm": main.time_embed.norm,
@@ -65,7 +69,7 @@ def student(transfer, tmp_path_factory):
     shutil.copytree(transfer, root / "general")
     for shard in root.glob("general/transformer/*.safetensors"):
         shard.unlink()
-    (file := root / distilled.FOLDER / distilled.NAME).parent.mkdir(parents=True)
+    (file := root / nvidia_files.DISTILLED_FOLDER / nvidia_files.DISTILLED_NAME).parent.mkdir(parents=True)
     torch.save(state, file)
     return SimpleNamespace(main=main.float(), control=control.float(), file=file, general=root / "general", state=state)
 
@@ -111,7 +115,9 @@ def test_two_chunks_follow_nvidias_equations(shoehorn, ask, student, transfer, t
     control[8:] *= steps != 2  # A black chunk is not encoded: the controlnet gets zeros.
     path = save_frames(tmp_path / "control", control)
     request = ask(video=path, controls={"edge": {"video": path, "weight": 0.8}}, steps=steps)
-    job = shoehorn.run(request, offload=offload, quantization="none", tight_phase="denoise" * (offload == "disk"))
+    job = shoehorn.run(
+        request, offload=offload, quantization="none", tight_phase="denoise" if offload == "disk" else None
+    )
     reference, generator = reference_transfer(transfer), torch.Generator().manual_seed(request["seed"])
     text, given, chunks = reference.encode_prompt(request["prompt"], do_classifier_free_guidance=False)[0], None, []
 
@@ -152,10 +158,36 @@ def test_the_published_file_replaces_the_transformer_and_the_controlnet(shoehorn
     [denoise] = [demand for demand in task.demands("none", "bfloat16") if demand.name == "denoise"]
     assert (denoise.setups[0].sweeps, len(task.token_ids)) == (4, 1)
     assert shoehorn.plan(ask(steps=20, speed="fastest")).task.passes.total == 20
-    main, control = (part.weights for part in distilled.open_distilled(None, TransformerConfig()))
+    main, control = (part.weights for part in nvidia_files.open_nets(None, TransformerConfig(), is_distilled=True))
     own = [weight for name, weight in control.items() if name.startswith(("control_blocks.", "patch_embed."))]
     nbytes = sum(weight.data.file_bytes for weight in (*main.values(), *own))
     assert nbytes == pytest.approx(file.nbytes, rel=2e-4)
+
+
+def test_nvidias_file_for_one_control_replaces_both_nets(shoehorn, ask, transfer, tmp_path):
+    """Unlike the diffusers edition, each such file has the image attention that was tuned for its control."""
+    shared = ("time_embed", "crossattn_proj", "img_context_proj")
+    pipeline = reference_transfer(transfer, "depth")
+    main = pipeline.transformer
+    control = pipeline.controlnet
+    for name in shared:
+        setattr(control, name, copy.deepcopy(getattr(main, name)))
+    control.patch_embed_base = copy.deepcopy(main.patch_embed)
+    control.save_pretrained(tmp_path / "net")
+    state = {
+        f"net.{nvidia_files.stored_name(name, net is control)}": tensor
+        for net in (main, control)
+        for name, tensor in net.state_dict().items()
+    }
+    assert "net.blocks.0.cross_attn.q_img_norm.weight" in state
+    torch.save(state, tmp_path / "depth_ema_bf16.pt")
+    request = ask(recipe="official", checkpoint=str(transfer), steps=1, max_frames=5, chunk_frames=5)
+    depth = {"video": request["video"]}
+    from_folders = shoehorn.run(request | {"controls": {"depth": depth | {"checkpoint": str(tmp_path / "net")}}})
+    request["files"] = {"transformer": "depth_ema_bf16.pt"}
+    assert shoehorn.run(request | {"controls": {"depth": depth}}).latents.equal(from_folders.latents)
+    with pytest.raises(BadInput, match="made for one control"):
+        shoehorn.plan(request | {"controls": {"depth": depth, "edge": {}}})
 
 
 def test_nvidias_request_may_hold_what_nvidia_ignores(shoehorn, ask, student):
@@ -168,7 +200,7 @@ def test_nvidias_request_may_hold_what_nvidia_ignores(shoehorn, ask, student):
     ("fields", "words"),
     [
         ({"controls": {"edge": {}, "depth": {}, "seg": {}}}, "edges only. Leave depth and seg out"),
-        ({"controls": {"edge": {"weight": 0}}}, "needs its edge control"),
+        ({"controls": {"edge": {"weight": 0}}}, "weight of 0"),
         ({"controls": {"edge": {"checkpoint": "./net"}}}, "in its own file"),
         ({"style_frame": 0}, "no style image"),
         ({"guidance": 3}, "guidance built in"),

@@ -12,10 +12,10 @@ import torch
 from PIL import Image
 
 from backends.adapters import parse_request
-from backends.adapters.transfer import timeline
 from backends.adapters.transfer.config import ControlConfig, TextConfig, TransformerConfig
-from backends.adapters.transfer.timeline import chunk_starts, padded_chunk
 from backends.adapters.transfer.transformer import Network
+from backends.adapters.video.controls import timeline
+from backends.adapters.video.windows import chunk_starts, padded_chunk
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.sampling import solver
@@ -25,7 +25,8 @@ from backends.media import decoding
 from backends.media.audio import save_sound
 from backends.media.corrections import brightness
 from backends.media.footage import open_footage
-from backends.media.video import Sound, write_frames
+from backends.media.sound import Sound
+from backends.media.video import write_frames
 from backends.store.home import Home
 from backends.units import GIB
 from tests.support.guardrail import GuardrailDouble
@@ -149,7 +150,7 @@ def test_nvidias_request_runs_unchanged(shoehorn, transfer, clip, tmp_path):
         "depth": {"control_path": clip},
         "vis": None,
     }
-    assert shoehorn.plan(official | {"resolution": "480"}).task.clip.width == 768
+    assert shoehorn.plan(official | {"resolution": "480"}).task.controls.chunk.width == 768
     job = shoehorn.run(official | {"checkpoint": str(transfer), "width": 64, "format": "h265"})
     request = job.result["request"]
     assert (request["model"], request["prompt"], request["seed"], request["overlap"]) == (
@@ -164,6 +165,9 @@ def test_nvidias_request_runs_unchanged(shoehorn, transfer, clip, tmp_path):
         (6, (70, 34), True),
         *[(6, (70, 34), False)] * 2,
     ]
+    assert 'These fields have no effect here: "sigma_max".' in job.result["warnings"]
+    with pytest.raises(BadInput, match=r'"depth\.control_path" is an address'):
+        shoehorn.plan(official | {"depth": {"control_path": "https://example.com/depth.mp4"}})
     assert shoehorn.plan(json.loads(json.dumps(request))).task.request.model_dump(mode="json") == request
     for field, words in (("guided_generation_mask", "cannot be honoured"), ("num_step", "unknown field")):
         with pytest.raises(BadInput, match=f'{words}.*"{field}"|"{field}".*{words}'):
@@ -181,6 +185,8 @@ def test_nvidias_request_runs_unchanged(shoehorn, transfer, clip, tmp_path):
         ({"controls": {"edge": {"weight": 2}}}, r"controls\.edge\.weight"),
         ({"controls": {"blur": {}}}, 'unknown field "blur"'),
         ({"controls": {}}, '"controls" is empty'),
+        ({"controls": {"edge": {"weight": 0}}}, "weight of 0, so the source would be ignored"),
+        ({"controls": {"depth": {"units": "mm"}}}, r'Give them as "controls\.depth\.video"'),
         ({"controls": {"edge": {"checkpoint": "./short"}}}, r"Cannot read .*short.config\.json"),
         ({"controls": {"vis": {}}, "style_frame": 1}, "both set the colours"),
         ({"style_frame": 14}, "has 14 frames"),
@@ -221,7 +227,7 @@ def test_too_long_a_source_is_refused_before_it_is_decoded(shoehorn, ask, tmp_pa
             with pytest.raises(BadInput, match="gives over 20 frames"):
                 shoehorn.plan(ask(video=name, **fields))
     for fields in ({"max_frames": 20}, {"fps": 10, "start": 1}, {"fps": 20, "end": 1}):
-        assert len(shoehorn.plan(ask(video=name, **fields)).task.source.picks) == 20
+        assert len(shoehorn.plan(ask(video=name, **fields)).task.controls.source.picks) == 20
 
 
 @pytest.mark.parametrize(
@@ -283,5 +289,5 @@ def test_a_mask_drawn_on_a_clear_layer_applies_only_where_it_is_drawn(shoehorn, 
     layer.paste("white", (0, 0, 24, 32))
     layer.save(tmp_path / "mask.png")
     request = ask(resolution="480P", controls={"edge": {"mask": "mask.png"}})
-    mask = shoehorn.plan(request).task.signals.masks["edge"].supplied
+    mask = shoehorn.plan(request).task.controls.signals.masks["edge"].supplied
     assert next(mask.footage.frames(mask.picks))[0, :, 0].tolist() == [255] * 24 + [0] * 24

@@ -52,16 +52,45 @@ def test_one_supplied_control(shoehorn, ask, transfer, tmp_path, name, frames, o
     assert error(job.latents, reference("latent")) < 1e-4
 
 
-def reference(reference, request, controls, masks, style):
-    """NVIDIA's recipe: mirrored padding, the posterior's mean, and one time for all frames."""
+def test_nvidias_one_picture_request(shoehorn, transfer, tmp_path):
+    source = moving_blocks(3)
+    request = {"name": "image_to_image", "prompt": "a coast", "video_path": save_frames(tmp_path / "source", source)}
+    request |= {"max_frames": 1, "num_video_frames_per_chunk": 1, "seed": 1, "edge": {}}
+    job = shoehorn.run(request | {"checkpoint": str(transfer), "width": 48, "num_steps": 2, "recipe": "diffusers"})
+    assert job.result["outputs"][:2] == ["image.png", "control_edge"]
+    expected = reference_transfer(transfer)(
+        [Image.open(job.out / "control_edge/00000.png")],
+        prompt="a coast",
+        height=32,
+        width=48,
+        num_frames_per_chunk=1,
+        num_inference_steps=2,
+        num_ar_conditional_frames=0,
+        output_type="latent",
+        generator=torch.Generator("cpu").manual_seed(1),
+    ).frames
+    assert error(job.latents, expected) < 1e-4
+
+
+def reference(reference, request, controls, masks, styles):
+    """NVIDIA's recipe: mirrored padding, the posterior's mean, one time for all frames, and its norms' epsilon.
+
+    `styles` are each branch's, or None for the multi-control network, which has no attention to an image.
+    """
     nets = {name: reference_controlnet(request["folder"], name) for name in controls}
     texts = reference.encode_prompt(request["prompt"], request["negative_prompt"])
+    for net in (reference.transformer, *nets.values()):
+        for name, module in net.named_modules():
+            if name.endswith(("norm_q", "norm_k")):
+                module.eps = 1e-6
+            if name.endswith("v_img") and styles is None:
+                module.weight.zero_()
     generator, video, given = torch.Generator().manual_seed(request["seed"]), [], torch.zeros(1, 16, 3, 4, 6)
 
     def encode(pixels):
         return (reference.vae.encode(pixels).latent_dist.mode() - reference.latents_mean) / reference.latents_std
 
-    for picks in ([*range(9)], [8, 9, 10, 11, 12, 13, 12, 11, 10]):
+    for picks in ([*range(9)], [8, 9, 10, 11, 12, 13, 13, 12, 11]):
         hints = {
             name: encode(torch.from_numpy(frames[picks]).permute(3, 0, 1, 2)[None] / 127.5 - 1)
             for name, frames in controls.items()
@@ -82,7 +111,7 @@ def reference(reference, request, controls, masks, style):
         latents = noise = torch.randn(given.shape, generator=generator)
         for timestep in scheduler.timesteps:
             x, velocities = torch.lerp(latents, given, is_given), []
-            for text in texts:
+            for text, style in zip(texts, styles or [torch.zeros(1, 4, 16)] * 2, strict=True):
                 shared = {"timestep": timestep[None] / 1000, "encoder_hidden_states": (text, style)}
                 shared |= {"condition_mask": is_given, "padding_mask": torch.zeros(1, 1, 32, 48)}
                 each = [
@@ -109,7 +138,7 @@ def test_several_controls(shoehorn, ask, transfer, estimators, pictures, tmp_pat
     weights = {"edge": 0.9, "depth": 0.7, "seg": 0.4} | ({"vis": 0.2} if case == "four controls" else {})
     controls = {name: moving_blocks(14, seed=seed) for seed, name in enumerate(weights)}
     asked = {name: {"weight": weights[name], "video": save_frames(tmp_path / name, controls[name])} for name in weights}
-    request, masks, style = ask(controls=asked, negative_prompt="flat", steps=3), {}, torch.zeros(1, 4, 16)
+    request, masks, styles = ask(controls=asked, negative_prompt="flat", steps=3), {}, None
     if case != "four controls":
         masks = {
             "edge": (moving_blocks(14, seed=7)[..., 0] > 100) * np.uint8(255),
@@ -121,12 +150,15 @@ def test_several_controls(shoehorn, ask, transfer, estimators, pictures, tmp_pat
         )
         Image.fromarray(masks["seg"][0]).save(asked["seg"]["mask"])
         request |= {"style_image": pictures["image"], "estimators": estimators}
-        inputs = transformers.Siglip2ImageProcessorPil(max_num_patches=4)(
-            Image.open(pictures["image"]), return_tensors="pt"
+        picture = np.array(Image.open(pictures["image"]).resize((48, 32), Image.Resampling.LANCZOS))
+        inputs = transformers.Siglip2ImageProcessorPil(max_num_patches=4)(picture, return_tensors="pt")
+        grey = transformers.Siglip2ImageProcessorPil(max_num_patches=4, do_rescale=False, image_mean=128.0)(
+            np.full_like(picture, 128), return_tensors="pt"
         )
-        style = transformers.Siglip2VisionModel.from_pretrained(estimators["style"])(**inputs).last_hidden_state
+        encoder = transformers.Siglip2VisionModel.from_pretrained(estimators["style"])
+        styles = [encoder(**each).last_hidden_state for each in (inputs, grey)]
     job = shoehorn.run(request, offload="disk", quantization="none", tight_phase="denoise")
-    expected = reference(reference_transfer(transfer), request | {"folder": transfer}, controls, masks, style)
+    expected = reference(reference_transfer(transfer), request | {"folder": transfer}, controls, masks, styles)
     assert np.abs(job.frames - expected).max() < 0.6
 
 

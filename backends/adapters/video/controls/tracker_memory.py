@@ -18,7 +18,9 @@ class TrackerMemory:
 
     def __init__(self, folder: Path, session: Any, reach: int) -> None:
         """The model looks back at most `reach` frames."""
-        self._folder, self._session, self._reach = folder, session, reach
+        self._folder = folder
+        self._session = session
+        self._reach = reach
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="save")
         self._writing: Future[None] | None = None
 
@@ -29,6 +31,7 @@ class TrackerMemory:
         self._thread.shutdown()
 
     def keep(self, index: int) -> None:
+        """Saves what the model remembers of the frame that it has just tracked."""
         outputs = [each["non_cond_frame_outputs"][index] for each in self._session.output_dict_per_obj.values()]
         tensors = {name: torch.stack([each[name].cpu() for each in outputs]) for name in REMEMBERED}
         if self._writing:

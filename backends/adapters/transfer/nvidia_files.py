@@ -1,4 +1,4 @@
-"""NVIDIA's distilled edge model: one file that holds the transformer and its controlnet, under NVIDIA's names."""
+"""NVIDIA's own weight files. Each holds a transformer and one controlnet, under NVIDIA's names."""
 
 import re
 from collections.abc import Mapping
@@ -11,9 +11,10 @@ from backends.engine.weights.reader import open_torch_weights, take_weights
 from backends.engine.weights.stored import Shape, Weight, placeholder, under
 from backends.errors import BadInput
 
-FOLDER, NAME = "distilled/general/edge", "41f07f13-f2e4-4e34-ba4c-86f595acbc20_ema_bf16.pt"
-REVISION = "bbaeedb2b57cc8b14a44653099e2551adb69dcc7"
-FILE_BYTES = 4_716_000_000
+DISTILLED_FOLDER = "distilled/general/edge"
+DISTILLED_NAME = "41f07f13-f2e4-4e34-ba4c-86f595acbc20_ema_bf16.pt"
+DISTILLED_REVISION = "bbaeedb2b57cc8b14a44653099e2551adb69dcc7"
+DISTILLED_BYTES = 4_716_000_000
 # From the names of diffusers' models to NVIDIA's, in this order.
 RENAMED = {
     r"^transformer_blocks": "blocks",
@@ -35,18 +36,28 @@ RENAMED = {
 }
 
 
-def open_distilled(
-    path: Path | None, config: TransformerConfig
+def open_nets(
+    path: Path | None, config: TransformerConfig, is_distilled: bool
 ) -> tuple[Component[TransformerConfig], Component[ControlConfig]]:
     """Stand-ins if there is no file yet. The controlnet shares the transformer's embedders and text projection."""
     control = ControlConfig.beside(config)
-    shapes, control_shapes = _without_style(config.shapes()), _without_style(control.shapes())
+    shapes = config.shapes()
+    control_shapes = control.shapes()
+    if is_distilled:
+        shapes = _without_style(shapes)
+        control_shapes = _without_style(control_shapes)
     if path is None:
         return Component(config, _stand_ins(shapes)), Component(control, _stand_ins(control_shapes))
     file = open_torch_weights(path)
     weights = under(file.weights, "net_ema.") or under(file.weights, "net.")
-    if not weights or "img_context_proj.0.weight" in weights:
-        raise BadInput(f"{path} is not NVIDIA's distilled edge model. Use the file in {FOLDER}.")
+    has_style = "img_context_proj.0.weight" in weights
+    if is_distilled and (has_style or not weights):
+        raise BadInput(f"{path} is not NVIDIA's distilled edge model. Use the file in {DISTILLED_FOLDER}.")
+    if not is_distilled and not has_style:
+        raise BadInput(
+            f'{path} is not one of the models in NVIDIA\'s folder general. For the distilled one, set "recipe" to '
+            '"distilled".'
+        )
 
     def taken(needed: Mapping[str, Shape], is_control: bool) -> dict[str, Weight]:
         names = {name: stored_name(name, is_control) for name in needed}
@@ -57,7 +68,7 @@ def open_distilled(
 
 
 def _without_style(shapes: Mapping[str, Shape]) -> dict[str, Shape]:
-    """Unlike its teacher, it has no attention to a style image."""
+    """Unlike its teacher, the distilled model has no attention to a style image."""
     return {name: shape for name, shape in shapes.items() if "img" not in name}
 
 
@@ -67,6 +78,7 @@ def _stand_ins(shapes: Mapping[str, Shape]) -> dict[str, Weight]:
 
 @cache
 def stored_name(name: str, is_control: bool) -> str:
+    """NVIDIA's name for a weight of the transformer or of the controlnet."""
     if is_control and name == "patch_embed.proj.weight":
         return "control_embedder.proj.1.weight"
     for ours, theirs in RENAMED.items():

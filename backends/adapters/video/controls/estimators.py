@@ -3,7 +3,6 @@
 The frames are prepared here because transformers' own processors for these models need torchvision.
 """
 
-import colorsys
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -18,32 +17,34 @@ from PIL import Image
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from backends.adapters.transfer.tracker_memory import TrackerMemory
+from backends.adapters.video.controls.measured import colour_of
+from backends.adapters.video.controls.tracker_memory import TrackerMemory
+from backends.engine.modules import on_device
 from backends.engine.runtime import Phase
 from backends.engine.savepoint import load_tensors, save_tensors
 from backends.errors import JobFailed, PlanOutdated
 from backends.media.framing import resize
 from backends.media.video import Frame
 
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEAN = (0.485, 0.456, 0.406)
+DEVIATION = (0.229, 0.224, 0.225)
 LONGEST_DEPTH_RATIO = 2.0
 DETECTOR_SIDES = (800, 1333)
 BOX_THRESHOLDS = (0.15, 0.1)
 MAX_OBJECTS = 32
-GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
-def _holding(phase: Phase, kind: Any, folder: Path, dtype: torch.dtype) -> AbstractContextManager[dict[str, Any]]:
-    def load() -> dict[str, Any]:
+def _holding(phase: Phase, kind: Any, folder: Path, dtype: torch.dtype) -> AbstractContextManager[Any]:
+    def load() -> Any:
         transformers.logging.disable_progress_bar()
         transformers.logging.set_verbosity_error()
         safely = {"use_safetensors": True, "local_files_only": True, "trust_remote_code": False}
         model, found = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **safely)
         if missing := sorted(found["missing_keys"]):
             raise JobFailed(f"{folder} is incomplete: it lacks {missing[0]}. Download it again.")
-        return {"model": model.to(phase.device.torch).eval().requires_grad_(False)}
+        return model
 
-    return phase.holding(load)
+    return on_device(phase, load)
 
 
 def _pixels(phase: Phase, frame: Frame, size: tuple[int, int], dtype: torch.dtype) -> Tensor:
@@ -61,16 +62,19 @@ def depth_frames(
     phase: Phase, folder: Path, frames: Iterable[Frame], kept: Path, report: Callable[[int], None]
 ) -> Iterator[Frame]:
     """Near is bright. One scale serves the whole clip, so the maps wait in `kept`, where a later try finds them."""
-    paths, low, high = [], math.inf, -math.inf
-    with _holding(phase, transformers.DepthAnythingForDepthEstimation, folder, torch.float32) as held:
+    paths = []
+    low = math.inf
+    high = -math.inf
+    with _holding(phase, transformers.DepthAnythingForDepthEstimation, folder, torch.float32) as model:
         for index, frame in enumerate(frames):
             paths.append(kept / f"{index}.safetensors")
             if (saved := load_tensors(paths[-1])) is None:
-                saved = {"depth": _depth(phase, held["model"], frame)}
+                saved = {"depth": _depth(phase, model, frame)}
                 if not saved["depth"].isfinite().all():
                     raise JobFailed(f"The depth estimator gave NaN, so {folder} is damaged. Download it again.")
                 save_tensors(paths[-1], saved)
-            low, high = min(low, float(saved["depth"].min())), max(high, float(saved["depth"].max()))
+            low = min(low, float(saved["depth"].min()))
+            high = max(high, float(saved["depth"].max()))
             report(index + 1)
     for path in paths:
         if (saved := load_tensors(path)) is None:
@@ -87,11 +91,11 @@ def _depth(phase: Phase, model: Any, frame: Frame) -> Tensor:
 
 def find_objects(phase: Phase, folder: Path, frame: Frame, wanted: str) -> Tensor:
     """[objects, (left, top, right, bottom)] as shares of the frame, the surest first."""
-    with _holding(phase, transformers.AutoModelForZeroShotObjectDetection, folder, torch.float32) as held:
+    with _holding(phase, transformers.AutoModelForZeroShotObjectDetection, folder, torch.float32) as model:
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        tokenizer.enable_truncation(held["model"].config.max_text_len)
+        tokenizer.enable_truncation(model.config.max_text_len)
         ids = torch.tensor([tokenizer.encode(wanted.lower().strip(". ") + ".").ids], device=phase.device.torch)
-        found = held["model"](_pixels(phase, frame, _scaled(frame, *DETECTOR_SIDES), torch.float32), ids)
+        found = model(_pixels(phase, frame, _scaled(frame, *DETECTOR_SIDES), torch.float32), ids)
     scores, order = found.logits[0].sigmoid().amax(dim=1).cpu().sort(descending=True, stable=True)
     count = next(filter(None, (int((scores > threshold).sum()) for threshold in BOX_THRESHOLDS)), 0)
     centres, sizes = found.pred_boxes[0].cpu()[order[: min(count, MAX_OBJECTS)]].chunk(2, dim=1)
@@ -105,8 +109,8 @@ def track_objects(
 
     What the model remembers of its latest frames waits in `kept`, where a later try finds it.
     """
-    with _holding(phase, transformers.Sam2VideoModel, folder, phase.dtype) as held:
-        config = held["model"].config
+    with _holding(phase, transformers.Sam2VideoModel, folder, phase.dtype) as model:
+        config = model.config
         session = transformers.Sam2VideoInferenceSession(inference_device=phase.device.torch, dtype=phase.dtype)
         session.obj_with_new_inputs = list(range(len(boxes)))
         for number, corners in enumerate(boxes.view(-1, 1, 1, 2, 2) * config.image_size):
@@ -120,7 +124,7 @@ def track_objects(
                 if 0 < index < start:
                     continue
                 pixels = _pixels(phase, frame, (config.image_size,) * 2, phase.dtype)
-                logits = held["model"](session, frame_idx=index, frame=pixels).pred_masks
+                logits = model(session, frame_idx=index, frame=pixels).pred_masks
                 if index:
                     memory.keep(index)
                 else:
@@ -152,19 +156,14 @@ def painted(masks: Tensor) -> Frame:
     """Each object in the colour of its number, the largest first, on black."""
     picture = torch.zeros(*masks.shape[1:], 3, dtype=torch.uint8, device=masks.device)
     for number in masks.sum(dim=(1, 2)).argsort(descending=True, stable=True).tolist():
-        colour = colorsys.hsv_to_rgb(number * GOLDEN_RATIO % 1, 0.85 - 0.2 * (number % 3), 1 - 0.25 * (number % 2))
-        picture = torch.where(
-            masks[number, :, :, None], picture.new_tensor([round(255 * part) for part in colour]), picture
-        )
+        picture = torch.where(masks[number, :, :, None], picture.new_tensor(colour_of(number)), picture)
     return picture.cpu().numpy()
 
 
-def style_features(phase: Phase, folder: Path, picture: Frame, tokens: int) -> Tensor:
-    """[tokens, width] on the host."""
-    with _holding(phase, transformers.Siglip2VisionModel, folder, phase.dtype) as held:
-        processor = transformers.Siglip2ImageProcessorPil(
-            patch_size=held["model"].config.patch_size, max_num_patches=tokens
-        )
-        inputs = processor(Image.fromarray(picture), return_tensors="pt").to(phase.device.torch)
-        features: Tensor = held["model"](**inputs).last_hidden_state[0].cpu()
-    return features
+def style_features(phase: Phase, folder: Path, picture: Frame, tokens: int) -> list[Tensor]:
+    """[tokens, hidden size] on the host: of the picture, and of a mid-grey one of the same size."""
+    with _holding(phase, transformers.Siglip2VisionModel, folder, phase.dtype) as model:
+        processor = transformers.Siglip2ImageProcessorPil(patch_size=model.config.patch_size, max_num_patches=tokens)
+        inputs = dict(processor(Image.fromarray(picture), return_tensors="pt").to(phase.device.torch))
+        grey = inputs | {"pixel_values": torch.zeros_like(inputs["pixel_values"])}  # They run from -1 to 1.
+        return [model(**each).last_hidden_state[0].cpu() for each in (inputs, grey)]
