@@ -16,6 +16,7 @@ from backends.engine.kernels.norm.plain import rotate_halves
 from backends.engine.layers import Layers, Operand
 from backends.engine.planning.demand import chunks
 from backends.engine.streaming.block import Block
+from backends.engine.video_attention import Site, VideoAttention
 
 
 def rotary_rates(config: QwenConfig) -> Tensor:
@@ -72,16 +73,26 @@ class Attention:
         self, x: Tensor, rotary: Tensor, memory: Tensor, chunk_tokens: int, attention_over: AttentionOver
     ) -> None:
         """`memory` has room for the tokens' own keys and values, and after that holds a prefix's."""
-        parts, queries = chunks(0, len(x), QUERY_CHUNKS * chunk_tokens), None
+        parts = chunks(0, len(x), QUERY_CHUNKS * chunk_tokens)
+        self.attend_to_video(x, rotary, memory, parts, VideoAttention(attention_over), layer=0, noise=0.0)
+
+    def attend_to_video(
+        self, x: Tensor, rotary: Tensor, memory: Tensor, parts: Sequence[slice], attention: VideoAttention, layer: int, noise: float
+    ) -> None:
+        """The same for tokens in the order and the `parts` of a `VideoAttention`."""
+
+        def queries_at(rows: slice | Tensor) -> Tensor:
+            return self.queries(self.normed(x[rows]), rotary[rows])
+
+        queries = None
         for part in parts:
             normed = self.normed(x[part])
             self.keys_and_values(normed, rotary[part], memory[:, part])
             queries = self.queries(normed, rotary[part]) if part is parts[-1] else None
             del normed
-        attend = attention_over(memory[0], memory[1], self._config.num_key_value_heads)
-        for part in reversed(parts):
-            queries = self.queries(self.normed(x[part]), rotary[part]) if queries is None else queries
-            self.add_to(x[part], attend(queries))
+        attend = attention.over(memory[0], memory[1], self._config.num_key_value_heads, Site(layer, noise, queries_at))
+        for part in reversed(parts):  # Backwards, to reuse the last part's norm.
+            self.add_to(x[part], attend(queries_at(part) if queries is None else queries, part))
             queries = None
 
     def _turned(self, name: str, normed: Operand, rotary: Tensor, out: Tensor | None) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -16,15 +17,17 @@ from backends.engine.embeddings import timestep_embedding
 from backends.engine.kernels.attention.sdpa import attend
 from backends.engine.kernels.headroom import stream_eps, to_stream_
 from backends.engine.layers import Layer, Operand
-from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
 from backends.engine.streaming.block import Block
 from backends.engine.streaming.store import BlockStore
+from backends.engine.video_attention import Site
 from backends.engine.weights.host import TYPE_NAMES
 from backends.engine.weights.stored import Weights
 
 EPS = 1e-6
 ROPE_THETA = 10000.0
+GIVEN, NOISY = 0, 1
+"""The rows of a step's times."""
 Branch = Callable[[Operand, slice], Operand]
 """From a part's normed tokens to the input of the layer whose result is added to them."""
 
@@ -129,7 +132,9 @@ class Network:
         device = phase.device.torch
         main = nets.weights[MAIN]
         self._backend = phase.attention_backend(nets.config.attention_head_dim)
-        self._attention_over = phase.long_attention(nets.config.attention_head_dim)
+        frames, rows, columns = conditions.grid
+        grids = [(conditions.given_frames, rows, columns), (frames - conditions.given_frames, rows, columns)]
+        self._attention = phase.video_attention(nets.config.attention_head_dim, grids)
         embeddings = timestep_embedding(torch.tensor(conditions.times).flatten(), nets.config.hidden_size).to(device)
         self._nets = {
             name: _Net(phase, nets.weights[name], contexts[name], embeddings, name == MAIN)
@@ -139,14 +144,17 @@ class Network:
         self._last_modulation = phase.linear(main, "norm_out.linear_2", torch.float32)(hidden)
         self._last_modulation += self._nets[MAIN].offsets[:, : 2 * nets.config.hidden_size]
         self._leave = phase.linear(main, "proj_out", phase.dtype)
-        self._rotary = _rotary(nets.config, conditions.grid).to(device)
+        self._rotary = self._attention.arranged(_rotary(nets.config, conditions.grid).to(device))
         self._controls = {name: self._patches(latents) for name, latents in conditions.controls.items()}
-        self._strengths = {name: conditions.strengths[name].to(device, phase.dtype)[:, None] for name in self._controls}
-        given = conditions.given_frames * math.prod(conditions.grid[1:])
+        self._strengths = {
+            name: self._attention.arranged(conditions.strengths[name].to(device, phase.dtype)[:, None])
+            for name in self._controls
+        }
+        given = math.prod(grids[0])
         size = phase.settings["chunk_tokens"]
         # Each part with the row of its time.
-        self._parts = [(part, 0) for part in chunks(0, given, size)]
-        self._parts += [(part, 1) for part in chunks(given, len(self._rotary), size)]
+        self._parts = [(part, GIVEN) for part in self._attention.chunks(0, given, size)]
+        self._parts += [(part, NOISY) for part in self._attention.chunks(given, len(self._rotary), size)]
 
     def predict(
         self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool, is_guided: bool = True
@@ -159,11 +167,13 @@ class Network:
         for branch in range(branches):
             states = {name: to_stream_(patches @ net.embed_latents.T) for name, net in self._nets.items()}
             memory = patches.new_empty(2, *states[MAIN].shape)
+            layers_run = dict.fromkeys(states, 0)
             for (name, _), (done, block) in zip(
                 self._order, self.store.sweep(is_last and branch == branches - 1), strict=True
             ):
                 if name in states:
-                    self._run_block(block, name, states, memory, times, branch)
+                    self._run_block(block, name, states, memory, step, branch, layers_run[name])
+                    layers_run[name] += 1
                 report((branch + done) / branches)
             del memory
             velocities.append(self._velocity(states.pop(MAIN), times))
@@ -175,11 +185,13 @@ class Network:
         frames, rows, columns = self._conditions.grid
         marked = F.pad(latents.to(self._phase.device.torch).to(self._phase.dtype), (0, 0, 0, 0, 0, 0, 0, 1))
         marked[-1, : self._conditions.given_frames] = 1
-        return marked.view(-1, frames, rows, PATCH, columns, PATCH).permute(1, 2, 4, 0, 3, 5).flatten(3).flatten(0, 2)
+        patches = marked.view(-1, frames, rows, PATCH, columns, PATCH).permute(1, 2, 4, 0, 3, 5)
+        return self._attention.arranged(patches.flatten(3).flatten(0, 2))
 
     def _run_block(
-        self, block: Block, name: str, states: Mapping[str, Tensor], memory: Tensor, times: slice, branch: int
+        self, block: Block, name: str, states: Mapping[str, Tensor], memory: Tensor, step: int, branch: int, layer: int
     ) -> None:
+        times = slice(2 * step, 2 * step + 2)
         net = self._nets[name]
         x = states[name]
         dtype = self._phase.dtype
@@ -195,7 +207,7 @@ class Network:
             before = block.linear("before_proj", dtype).into_stream()
             for part, _ in self._parts:
                 before.add_to(x[part], self._controls[name][part] @ net.embed_control.T)
-        self._self_attention(block, x, memory, modulation("norm1"))
+        self._self_attention(block, x, memory, modulation("norm1"), layer, self._conditions.times[step][NOISY])
         style = net.styles[branch] if net.styles else None
         self._update(x, modulation("norm2"), *self._cross_attention(block, net.texts[branch], style))
         self._update(x, modulation("norm3"), *self._feed_forward(block))
@@ -211,7 +223,7 @@ class Network:
             layers.add_gated_(x[part], last, hidden, modulation[row, 2])
             del hidden
 
-    def _self_attention(self, block: Block, x: Tensor, memory: Tensor, modulation: Tensor) -> None:
+    def _self_attention(self, block: Block, x: Tensor, memory: Tensor, modulation: Tensor, layer: int, noise: float) -> None:
         kernels = self._phase.kernels
         layers = self._phase.layers
         eps = self._conditions.qk_eps
@@ -223,10 +235,17 @@ class Network:
             kernels.head_rotate_(to_k(normed, out=keys[part]), norm_k, eps, self._rotary[part])
             to_v(normed, out=values[part])
         del normed
-        attend_to_all = self._attention_over(keys, values, self._config.num_attention_heads)
+
+        def queries(normed: Operand, rows: slice | Tensor) -> Tensor:
+            return kernels.head_rotate_(to_q(normed), norm_q, eps, self._rotary[rows])
+
+        def queries_at(rows: Tensor) -> Tensor:
+            return queries(layers.norm_modulate(x[rows], *_norm_of(modulation[NOISY], x)), rows)
+
+        attend_to_all = self._attention.over(keys, values, self._config.num_attention_heads, Site(layer, noise, queries_at))
 
         def branch(normed: Operand, part: slice) -> Tensor:
-            return attend_to_all(kernels.head_rotate_(to_q(normed), norm_q, eps, self._rotary[part]))
+            return attend_to_all(queries(normed, part), part)
 
         self._update(x, modulation, branch, layers.linear(block, "attn1.to_out.0", into_stream=True))
 
@@ -265,5 +284,5 @@ class Network:
         modulation[:, 1] += 1
         norm = self._phase.kernels.norm_modulate
         patches = torch.cat([self._leave(norm(x[part], *_norm_of(modulation[row], x))) for part, row in self._parts])
-        cells = patches.view(frames, rows, columns, PATCH, PATCH, -1).permute(5, 0, 1, 3, 2, 4)
+        cells = self._attention.restored(patches).view(frames, rows, columns, PATCH, PATCH, -1).permute(5, 0, 1, 3, 2, 4)
         return self._phase.device.to_host(cells.reshape(LATENT_CHANNELS, frames, rows * PATCH, -1).float())
