@@ -61,7 +61,7 @@ class Footage:
         """The mean number of frames a second. Pictures have none."""
         return len(self) / (self.times[-1] - self.times[0]) if self.times else None
 
-    def resampled(self, fps: int, start: float, end: float | None) -> list[int]:
+    def resampled(self, fps: float, start: float, end: float | None) -> list[int]:
         """The frame to show at each tick. Pictures have no times, so they are taken to be at `fps` already."""
         times = [time - self.times[0] for time in self.times] or [index / fps for index in range(len(self) + 1)]
         count = round((min(times[-1], end or times[-1]) - start) * fps)
@@ -112,7 +112,7 @@ class Excerpt:
 
     start: float
     end: float | None
-    fps: int | None
+    fps: float | None
     """None for a video's own rate, or `FOLDER_FPS`."""
     limit: int
 

@@ -77,7 +77,14 @@ class Attention:
         self.attend_to_video(x, rotary, memory, parts, VideoAttention(attention_over), layer=0, noise=0.0)
 
     def attend_to_video(
-        self, x: Tensor, rotary: Tensor, memory: Tensor, parts: Sequence[slice], attention: VideoAttention, layer: int, noise: float
+        self,
+        x: Tensor,
+        rotary: Tensor,
+        memory: Tensor,
+        parts: Sequence[slice],
+        attention: VideoAttention,
+        layer: int,
+        noise: float,
     ) -> None:
         """The same for tokens in the order and the `parts` of a `VideoAttention`."""
 

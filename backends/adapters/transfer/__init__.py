@@ -4,13 +4,14 @@ from functools import partial
 from typing import Any
 
 from backends.adapters.contract import Adapter, FollowUp, Result
+from backends.adapters.offer import Offer
 from backends.adapters.transfer.components import REPO
 from backends.adapters.transfer.config import LABEL
 from backends.adapters.transfer.request import MODEL, TransferRequest
 from backends.adapters.transfer.settings import SIZES
 from backends.adapters.transfer.task import prepare
 from backends.adapters.video.controls.request import Estimators
-from backends.adapters.video.controls.task import lower_resolutions, shorter_chunks, work_ahead
+from backends.adapters.video.controls.task import PHASE_LABELS, lower_resolutions, shorter_chunks, work_ahead
 
 
 def _restyle(result: Result) -> dict[str, Any] | None:
@@ -31,6 +32,17 @@ ADAPTER = Adapter(
     work_ahead=work_ahead,
     tab="transfer",
     preset_fields=("recipe", "resolution", "chunk_frames", "steps"),
+    phase_labels=PHASE_LABELS | {"style": "Reading the style picture"},
+    offers=(
+        Offer(
+            "transfer",
+            MODEL,
+            "New light, weather or style, with the same shapes",
+            start={"controls": {"edge": {}}},
+            needs=("video", "prompt"),
+            small_print="Built on NVIDIA Cosmos. Its licence requires NVIDIA's guardrail, which also pixelates faces.",
+        ),
+    ),
     sizes=partial(lower_resolutions, sizes=SIZES),
     lengths=shorter_chunks,
     follow_ups=(FollowUp("Send to Video to Video", "transfer", _restyle),),

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 from backends.adapters.description import Shown
 from backends.adapters.request import AnyCase, Fields, FilePath, Whole
 from backends.adapters.transfer.official import from_official
-from backends.adapters.video.controls.request import ControlFields, Edge, Estimators, Prompt, as_lines
+from backends.adapters.video.controls.request import ControlFields, Controls, Edge, Estimators, Prompt, as_lines
+from backends.media.footage import MAX_FPS
 
 __all__ = ["MODEL", "Edge", "Estimators", "TransferRequest"]
 
@@ -34,6 +35,8 @@ class TransferRequest(ControlFields):
     antialiases_blur: ClassVar[bool] = True
 
     video: FilePath
+    fps: Whole | None = Field(default=None, ge=1, le=MAX_FPS)
+    controls: Controls = Controls(edge=Edge())
     negative_prompt: Annotated[Prompt | None, Shown("Negative prompt", "sampling", "text", unless=DISTILLED)] = None
     resolution: Annotated[
         Literal["720", "512", "480", "256"], BeforeValidator(as_lines), Shown("Resolution", "main", unit="lines")

@@ -6,12 +6,10 @@ import presets
 from backends.adapters.nvidia_request import ignored_notices
 from backends.adapters.request import given
 from backends.adapters.transfer.request import TransferRequest
-from backends.adapters.video.controls.settings import TIME_STRIDE, check_fields, filled_values, refuse_first
+from backends.adapters.video.controls.settings import check_fields, filled_values, refuse_first
 from backends.engine.sampling.schedule import Schedule, folder_shift, make_schedule
 from backends.errors import BadInput
 from backends.media.footage import FOLDER_FPS, Footage
-
-__all__ = ["SIZES", "TIME_STRIDE", "check_mode", "fill_in", "is_guided", "recipe_of", "schedule_of"]
 
 SIZES = {
     "720": ((1280, 704), (960, 704), (960, 960)),
@@ -40,6 +38,8 @@ def schedule_of(request: TransferRequest, scheduler: dict[str, Any] | None) -> S
 
 def check_mode(request: TransferRequest) -> None:
     """Refuses fields that contradict each other or the recipe, before any file is read."""
+    if request.controls.wsm:
+        raise BadInput('Only Cosmos 3 follows a driving map. Leave "controls.wsm" out, or change the "model".')
     check_fields(request)
     if request.has_style and "vis" in request.used_controls:
         raise BadInput("A style image and the vis control both set the colours. Keep one.")

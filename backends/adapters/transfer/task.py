@@ -136,12 +136,13 @@ class TransferTask(TransferJob, ControlledTask):
         style = estimator_estimate("style", self.style_encoder, 2, type_name) if self.request.has_style else None
         pending = quantized.still_to_quantize(self.nets.quantizable(), quantization, self.controls.cache)
         quantizing = quantized.quantizing_estimate(pending, quantization) if pending else None
-        is_cached = self.components.folder and all(self.text_path(ids, dtype).exists() for ids in self.token_ids)
+        texts = [self.text_path(ids, dtype) for ids in self.token_ids]
+        is_cached = self.components.folder and all(path.exists() for path in texts)
         reading = estimates.text_estimate(text.config, text.weights, len(self.token_ids), type_name)
         return [
             Spec(style, lambda pipeline: pipeline.read_style()),
-            Spec(quantizing, lambda pipeline: pipeline.quantize()),
-            Spec(None if is_cached else reading, lambda pipeline: pipeline.read_prompts()),
+            Spec(quantizing, lambda pipeline: pipeline.quantize(), caches=digest(quantization, self.weights_key())),
+            Spec(None if is_cached else reading, lambda pipeline: pipeline.read_prompts(), caches=digest(texts)),
         ]
 
     def denoise_estimate(self, quantization: str, type_name: str) -> PhaseDemand:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -223,7 +222,9 @@ class Network:
             layers.add_gated_(x[part], last, hidden, modulation[row, 2])
             del hidden
 
-    def _self_attention(self, block: Block, x: Tensor, memory: Tensor, modulation: Tensor, layer: int, noise: float) -> None:
+    def _self_attention(
+        self, block: Block, x: Tensor, memory: Tensor, modulation: Tensor, layer: int, noise: float
+    ) -> None:
         kernels = self._phase.kernels
         layers = self._phase.layers
         eps = self._conditions.qk_eps
@@ -242,7 +243,9 @@ class Network:
         def queries_at(rows: Tensor) -> Tensor:
             return queries(layers.norm_modulate(x[rows], *_norm_of(modulation[NOISY], x)), rows)
 
-        attend_to_all = self._attention.over(keys, values, self._config.num_attention_heads, Site(layer, noise, queries_at))
+        attend_to_all = self._attention.over(
+            keys, values, self._config.num_attention_heads, Site(layer, noise, queries_at)
+        )
 
         def branch(normed: Operand, part: slice) -> Tensor:
             return attend_to_all(queries(normed, part), part)
@@ -284,5 +287,7 @@ class Network:
         modulation[:, 1] += 1
         norm = self._phase.kernels.norm_modulate
         patches = torch.cat([self._leave(norm(x[part], *_norm_of(modulation[row], x))) for part, row in self._parts])
-        cells = self._attention.restored(patches).view(frames, rows, columns, PATCH, PATCH, -1).permute(5, 0, 1, 3, 2, 4)
+        cells = (
+            self._attention.restored(patches).view(frames, rows, columns, PATCH, PATCH, -1).permute(5, 0, 1, 3, 2, 4)
+        )
         return self._phase.device.to_host(cells.reshape(LATENT_CHANNELS, frames, rows * PATCH, -1).float())

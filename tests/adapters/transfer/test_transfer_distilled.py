@@ -16,6 +16,7 @@ import pytest
 import torch
 from diffusers import CosmosControlNetModel, CosmosTransformer3DModel
 
+from backends.adapters.components import guardrail
 from backends.adapters.transfer import nvidia_files
 from backends.adapters.transfer.config import TransformerConfig
 from backends.engine.weights.reader import open_torch_weights
@@ -151,7 +152,8 @@ def test_a_stopped_job_goes_on_to_the_same_video(shoehorn, ask, tmp_path):
 
 def test_the_published_file_replaces_the_transformer_and_the_controlnet(shoehorn, ask):
     task = shoehorn.plan(ask(checkpoint=None, chunk_frames=None)).task
-    general, file = task.downloads
+    general, file, *checkers = task.downloads
+    assert checkers == list(guardrail.DOWNLOADS)
     assert "transformer/*.safetensors" not in general.patterns
     assert file.name == "distilled/general/edge/41f07f13-f2e4-4e34-ba4c-86f595acbc20_ema_bf16.pt"
     assert file in Catalogue(shoehorn.home, "auto").entry(TRANSFER).downloads

@@ -104,8 +104,9 @@ def test_a_crossfade_changes_only_the_shared_frames(shoehorn, ask):
 
 def test_a_black_control_is_dropped_and_one_frame_is_a_video(shoehorn, ask, tmp_path):
     Image.new("RGB", (48, 32)).save(tmp_path / "black.png")
+    controls = {"edge": {}, "vis": {}}  # Both jobs then run NVIDIA's network for several controls.
     alone, beside = (
-        shoehorn.run(ask(max_frames=1, controls={"edge": {}} | more)) for more in ({}, {"seg": {"video": "black.png"}})
+        shoehorn.run(ask(max_frames=1, controls=controls | more)) for more in ({}, {"seg": {"video": "black.png"}})
     )
     assert alone.frames.shape == (1, 32, 48, 3)
     assert np.array_equal(alone.frames, beside.frames)

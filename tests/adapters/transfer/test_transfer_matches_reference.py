@@ -8,6 +8,7 @@ import transformers
 from diffusers import UniPCMultistepScheduler
 from PIL import Image
 
+from backends.engine import video_attention
 from tests.support.jobs import error
 from tests.support.transfer import moving_blocks, reference_controlnet, reference_transfer, save_frames
 
@@ -52,24 +53,36 @@ def test_one_supplied_control(shoehorn, ask, transfer, tmp_path, name, frames, o
     assert error(job.latents, reference("latent")) < 1e-4
 
 
+@torch.no_grad()
 def test_nvidias_one_picture_request(shoehorn, transfer, tmp_path):
     source = moving_blocks(3)
     request = {"name": "image_to_image", "prompt": "a coast", "video_path": save_frames(tmp_path / "source", source)}
     request |= {"max_frames": 1, "num_video_frames_per_chunk": 1, "seed": 1, "edge": {}}
-    job = shoehorn.run(request | {"checkpoint": str(transfer), "width": 48, "num_steps": 2, "recipe": "diffusers"})
+    job = shoehorn.run(request | {"checkpoint": str(transfer), "width": 48, "num_steps": 1, "guidance": 0})
     assert job.result["outputs"][:2] == ["image.png", "control_edge"]
-    expected = reference_transfer(transfer)(
-        [Image.open(job.out / "control_edge/00000.png")],
-        prompt="a coast",
-        height=32,
-        width=48,
-        num_frames_per_chunk=1,
-        num_inference_steps=2,
-        num_ar_conditional_frames=0,
-        output_type="latent",
-        generator=torch.Generator("cpu").manual_seed(1),
-    ).frames
-    assert error(job.latents, expected) < 1e-4
+
+    # The stock pipeline raises a chunk to five frames, so its networks take the one step themselves.
+    stock = reference_transfer(transfer)
+    as_trained(stock.transformer, stock.controlnet)
+    edges = torch.from_numpy(np.array(Image.open(job.out / "control_edge/00000.png"))).permute(2, 0, 1)
+    hint = stock.vae.encode(edges[None, :, None] / 127.5 - 1).latent_dist.mode()
+    hint = (hint - stock.latents_mean) / stock.latents_std
+    noise = torch.randn(hint.shape, generator=torch.Generator().manual_seed(1))
+    shared = {"timestep": torch.tensor([0.999]), "condition_mask": torch.zeros(1, 1, 1, 4, 6)}
+    shared["encoder_hidden_states"] = stock.encode_prompt("a coast")[0], torch.zeros(1, 4, 16)
+    shared["padding_mask"] = torch.zeros(1, 1, 32, 48)
+    residuals = stock.controlnet(hint, noise, **shared)[0]
+    velocity = stock.transformer(noise, block_controlnet_hidden_states=residuals, **shared)[0]
+    assert error(job.latents, noise - 5 * 0.999 / (1 + 4 * 0.999) * velocity) < 1e-4
+
+
+def as_trained(*nets, attends_to_image=True):
+    for net in nets:
+        for name, module in net.named_modules():
+            if name.endswith(("norm_q", "norm_k")):
+                module.eps = 1e-6
+            if name.endswith("v_img") and not attends_to_image:
+                module.weight.zero_()
 
 
 def reference(reference, request, controls, masks, styles):
@@ -79,12 +92,7 @@ def reference(reference, request, controls, masks, styles):
     """
     nets = {name: reference_controlnet(request["folder"], name) for name in controls}
     texts = reference.encode_prompt(request["prompt"], request["negative_prompt"])
-    for net in (reference.transformer, *nets.values()):
-        for name, module in net.named_modules():
-            if name.endswith(("norm_q", "norm_k")):
-                module.eps = 1e-6
-            if name.endswith("v_img") and styles is None:
-                module.weight.zero_()
+    as_trained(reference.transformer, *nets.values(), attends_to_image=styles is not None)
     generator, video, given = torch.Generator().manual_seed(request["seed"]), [], torch.zeros(1, 16, 3, 4, 6)
 
     def encode(pixels):
@@ -166,3 +174,16 @@ def test_quantized_blocks_are_named_and_stay_close(shoehorn, ask):
     job = shoehorn.run(ask(), quantization="int8")
     assert 1e-4 < error(job.latents, shoehorn.run(ask()).latents) < 0.1
     assert job.result["lossy"] == ["transformer weights in int8", "edge weights in int8"]
+
+
+def test_draft_with_every_block_kept_gives_the_dense_result(shoehorn, ask, tmp_path, monkeypatch):
+    """Random weights fail the check, so only the order of the tokens differs, with masks and given frames in it."""
+    monkeypatch.setenv("SHOEHORN_DRAFT_BLOCK", "4")
+    monkeypatch.setattr(video_attention, "ERROR_BOUND", 0.0)
+    mask = save_frames(tmp_path / "mask", moving_blocks(14, seed=7))
+    request = ask(width=96, height=64, controls={"edge": {"mask": mask}}, steps=1)
+    dense = shoehorn.run(request)
+    draft = shoehorn.run(request | {"speed": "draft"})
+    assert error(draft.latents, dense.latents) < 1e-4
+    monkeypatch.setenv("SHOEHORN_DRAFT_SHARE", "0.25")
+    assert 1e-4 < error(shoehorn.run(request | {"speed": "draft"}).latents, dense.latents) < 0.5

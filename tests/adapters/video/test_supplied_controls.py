@@ -34,8 +34,8 @@ def ramp(folder, seconds, rate):
 
 
 def centre_of_marker(frame):
-    rows, columns = np.nonzero(frame.min(axis=2) > 128)
-    return columns.mean() + 0.5, rows.mean() + 0.5
+    rows, columns = np.nonzero(frame[:, :, 0] > 16)
+    return np.average([columns, rows], axis=1, weights=frame[rows, columns, 0]) + 0.5
 
 
 @pytest.mark.parametrize("rate", [60, 20])

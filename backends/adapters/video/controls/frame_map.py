@@ -73,7 +73,7 @@ class Placement:
             for size, scale, offset in zip(self.size, self.scale, self.offset, strict=True)
         )
         width, height = self.source_size
-        placed = labels[rows.clip(0, height - 1)[:, None], columns.clip(0, width - 1)]
+        placed: Frame = labels[rows.clip(0, height - 1)[:, None], columns.clip(0, width - 1)]
         placed[(rows < 0) | (rows >= height)] = 0
         placed[:, (columns < 0) | (columns >= width)] = 0
         return placed

@@ -115,6 +115,7 @@ def _exported_frames(controls: ControlledClip, signal: Signal) -> Iterator[Frame
     # Straight from the file, since going through the working size would lose thin labels and move borders.
     own = Placement.of(framing_of(request, signal.supplied), False)
     result = Placement.of(framing, request.source_size)
+    placed: Iterator[Frame]
     if signal.supplied.footage.size == framing.source:
         placed = map(result.place_labels, supplied_frames(signal))
     else:

@@ -74,8 +74,8 @@ class ControlledPipeline(ABC):
 
     def check_text(self) -> None:
         """The guardrail reads the prompt."""
-        with self.run.phase("check_text"):
-            guardrail.check_text(self._job.checked_text, self._job.guardrail_double)
+        with self.run.phase("check_text") as phase:
+            guardrail.check_text(self._job.checked_text, self._job.guardrail_double, phase.report)
 
     def make_controls(self) -> None:
         """Those that need no estimator."""

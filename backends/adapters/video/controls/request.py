@@ -12,7 +12,7 @@ from backends.media.footage import MAX_FPS
 MAX_SIDE = 2048
 """Transfer's position tables end there."""
 LEVELS = {"very_low": "Very low", "low": "Low", "medium": "Medium", "high": "High", "very_high": "Very high"}
-WITH_MASKS = {"model": ("cosmos-transfer25",)}
+TRANSFER_ONLY = {"model": ("cosmos-transfer25",)}
 Level = Literal["very_low", "low", "medium", "high", "very_high"]
 Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 
@@ -31,12 +31,13 @@ class Control(Fields):
         Shown("Your own control", widget="clip", help="A video, frames or one still. Empty: made from the source."),
     ] = None
     mask: Annotated[
-        FilePath | None, Shown("Mask", widget="clip", help="The control applies where this is white.", when=WITH_MASKS)
+        FilePath | None,
+        Shown("Mask", widget="clip", help="The control applies where this is white.", when=TRANSFER_ONLY),
     ] = None
     mask_prompt: Annotated[
-        Prompt | None, Shown("Mask of objects", help="The control applies only to these.", when=WITH_MASKS)
+        Prompt | None, Shown("Mask of objects", help="The control applies only to these.", when=TRANSFER_ONLY)
     ] = None
-    checkpoint: Annotated[FolderOrHubId | None, Shown("Controlnet", widget="weights", when=WITH_MASKS)] = None
+    checkpoint: Annotated[FolderOrHubId | None, Shown("Controlnet", widget="weights", when=TRANSFER_ONLY)] = None
 
 
 class Edge(Control):
@@ -79,6 +80,9 @@ class Controls(Fields):
     ] = None
     depth: Annotated[Depth | None, Shown("Depth")] = None
     seg: Annotated[Seg | None, Shown("Objects")] = None
+    wsm: Annotated[
+        Control | None, Shown("Driving map", help="Your own render of lanes and vehicles.", unless=TRANSFER_ONLY)
+    ] = None
 
 
 class Camera(Fields):
@@ -96,7 +100,7 @@ class Estimators(Fields):
     depth: Annotated[FolderOrHubId, Shown("Depth estimator")] = "depth-anything/Depth-Anything-V2-Small-hf"
     detector: Annotated[FolderOrHubId, Shown("Object detector")] = "IDEA-Research/grounding-dino-base"
     tracker: Annotated[FolderOrHubId, Shown("Object tracker")] = "facebook/sam2-hiera-large"
-    style: Annotated[FolderOrHubId, Shown("Style encoder", when=WITH_MASKS)] = "google/siglip2-so400m-patch16-naflex"
+    style: Annotated[FolderOrHubId, Shown("Style encoder", when=TRANSFER_ONLY)] = "google/siglip2-so400m-patch16-naflex"
 
 
 class ControlFields(Request):
@@ -123,7 +127,7 @@ class ControlFields(Request):
     start: Annotated[Number, Shown("Start", "size", unit="s")] = Field(default=0, ge=0)
     end: Annotated[Number | None, Shown("End", "size", unit="s")] = Field(default=None, gt=0)
     max_frames: Annotated[Whole | None, Shown("Frames at most", "size")] = Field(default=None, ge=1)
-    fps: Annotated[Whole | None, Shown("Frames a second", "size", help="Empty: the source's.")] = Field(
+    fps: Annotated[Number | None, Shown("Frames a second", "size", help="Empty: the source's.")] = Field(
         default=None, ge=1, le=MAX_FPS
     )
     width: Annotated[Whole | None, Shown("Width", "size")] = Field(default=None, ge=16, le=MAX_SIDE)
@@ -136,7 +140,7 @@ class ControlFields(Request):
     camera: Annotated[Camera | None, Shown("Undo the lens's distortion", "more")] = None
     normalize_brightness: Annotated[bool, Shown("Even out the source's brightness first", "more")] = False
 
-    controls: Annotated[Controls, Shown("Controls", "controls")] = Controls(edge=Edge())
+    controls: Annotated[Controls | None, Shown("Controls", "controls")] = None
     estimators: Annotated[Estimators, Shown("Estimators", "weights")] = Estimators()
 
     recipe: str = "official"
@@ -167,4 +171,4 @@ class ControlFields(Request):
     @property
     def used_controls(self) -> dict[str, Control]:
         """A weight of zero switches a control off."""
-        return {name: control for name, control in self.controls if control and control.weight}
+        return {name: control for name, control in self.controls or () if control and control.weight}

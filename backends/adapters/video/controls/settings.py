@@ -34,9 +34,10 @@ def check_fields(request: ControlFields) -> None:
     refuse_first((
         (request.stage == "video" and not request.prompt.strip(),
          'The field "prompt" is empty. Describe the scene: its objects and its light.'),
-        (not any(control for _, control in request.controls),
+        (not any(control for _, control in request.controls or ()),
          'The field "controls" is empty. Add edge, vis, depth or seg.'),
         (not controls, 'Each of the "controls" has a weight of 0, so the source would be ignored. Raise one.'),
+        ("wsm" in computed, 'A driving map cannot be computed. Give your render as "controls.wsm.video".'),
         (computed and not request.video,
          f'The field "video" is missing, and the {" and ".join(computed)} control is computed from it. Add it, or '
          "supply that control."),

@@ -1,7 +1,7 @@
 """The phases of a controlled job, and what the page and a batch may make of one without the card."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from backends.adapters.video.controls.outputs import source_sound
 from backends.engine.planning.demand import PhaseDemand
 from backends.engine.vae.estimates import decode_estimate, encode_estimate
 from backends.engine.weights.stored import TYPE_OF_DTYPE
+from backends.files import digest
 from backends.media.video import Frame
 
 if TYPE_CHECKING:
@@ -28,6 +29,12 @@ if TYPE_CHECKING:
     from backends.engine.runtime import Run
 
 Spec = PhaseSpec[Any]
+PHASE_LABELS = {
+    "controls": "Making the controls",
+    "depth": "Estimating depth",
+    "detect": "Finding the objects",
+    "track": "Following the objects",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,19 +98,22 @@ class ControlledTask(ControlledJob, ABC):
         controls = self.controls
         missing = controls.signals.to_make()
 
-        def estimate(phase: str, pictures: int) -> PhaseDemand | None:
+        def estimating(phase: str, pictures: int, run: Callable[[Any], None]) -> Spec:
             estimator = estimates.ESTIMATES[phase][0]
-            uses = sum(estimator in signal.estimators for signal in missing)
-            if not uses:
-                return None
-            return estimates.estimator_estimate(phase, controls.estimators[estimator], uses * pictures, type_name)
+            made = [signal.folder for signal in missing if estimator in signal.estimators]
+            if not made:
+                return Spec(None, run)
+            folder = controls.estimators[estimator]
+            estimate = estimates.estimator_estimate(phase, folder, len(made) * pictures, type_name)
+            return Spec(estimate, run, caches=digest(phase, made))
 
         plain = estimates.controls_estimate(missing, controls.chunk.width * controls.chunk.height, controls.frames)
+        plain_key = digest([signal.folder for signal in missing if not signal.estimators])
         return [
-            Spec(plain, lambda pipeline: pipeline.make_controls()),
-            Spec(estimate("depth", controls.frames), lambda pipeline: pipeline.estimate_depth()),
-            Spec(estimate("detect", 1), lambda pipeline: pipeline.detect()),
-            Spec(estimate("track", controls.frames), lambda pipeline: pipeline.track()),
+            Spec(plain, lambda pipeline: pipeline.make_controls(), caches=plain_key),
+            estimating("depth", controls.frames, lambda pipeline: pipeline.estimate_depth()),
+            estimating("detect", 1, lambda pipeline: pipeline.detect()),
+            estimating("track", controls.frames, lambda pipeline: pipeline.track()),
         ]
 
     def _of_a_chunk(self, quantization: str, type_name: str) -> list[Spec]:

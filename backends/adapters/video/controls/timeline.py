@@ -73,7 +73,7 @@ def source_track(request: ControlFields, source: Footage) -> tuple[Track, list[s
     notices = []
     span = picks[-1] - picks[0] + 1
     if picks != tuple(range(picks[0], picks[-1] + 1)):
-        notices.append(f"The video is resampled to {request.fps} frames a second: {span} frames become {len(picks)}.")
+        notices.append(f"The video is resampled to {request.fps:g} frames a second: {span} frames become {len(picks)}.")
     if request.keep_audio and source.stream and source.stream.lists_sound and not source.has_sound:
         notices.append("ffmpeg cannot convert the video's sound, so the result has none. Save it again in stereo.")
     return Track(source, picks), notices
