@@ -63,7 +63,8 @@ class WanTask(WanJob):
         found = self.components
         parts: tuple[Component[Any], ...] = (*found.experts.values(), found.text_encoder, found.vae)
         files = fingerprint(path for part in parts for path in paths_of(part.weights))
-        return digest(files, [part.file and part.file.path for part in parts], self.request.loras, self.request.model)
+        loras = [str(lora).replace(" strength_2=None", "") for lora in self.request.loras]  # As stored keys spell them.
+        return digest(files, [part.file and part.file.path for part in parts], loras, self.request.model)
 
     def lossy(self, quantization: str) -> Sequence[str]:
         """The quantized parts and the skipped passes."""
