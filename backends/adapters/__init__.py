@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from backends.adapters import cosmos3, transfer, wan, yue2
+from backends.adapters import cosmos3, finish, transfer, wan, yue2
 from backends.adapters.contract import Adapter
 from backends.adapters.request import Request, nearest
 from backends.errors import BadInput
 
-ADAPTERS = (wan.ADAPTER, cosmos3.ADAPTER, yue2.ADAPTER, transfer.ADAPTER)
+ADAPTERS = (wan.ADAPTER, cosmos3.ADAPTER, yue2.ADAPTER, transfer.ADAPTER, finish.ADAPTER)
 MODELS = {model: label for adapter in ADAPTERS for model, label in adapter.models.items()}
 
 

@@ -62,7 +62,7 @@ def test_every_plan_keeps_to_its_settings():
     assert skipped > 2000
 
 
-@pytest.mark.parametrize("model", [model for model in MODELS if model != SONG])
+@pytest.mark.parametrize("model", [model for model in MODELS if model not in (SONG, "finish")])
 def test_each_speed_skips_more_and_none_touches_a_short_schedule(model):
     for steps in (35, 40, 50):
         exact, fast, fastest = (published(model, speed, steps).total for speed in ("exact", "fast", "fastest"))

@@ -36,7 +36,7 @@ def test_every_published_model_has_one_and_it_is_built_once(home):
         return {path: path.stat().st_mtime_ns for path in demo_folder(home).rglob("*")}
 
     before = times()
-    assert set(demo_fields(home)) == set(MODELS) - {"starter"}
+    assert set(demo_fields(home)) == set(MODELS) - {"starter", "finish"}
     assert times() == before != {}
 
 

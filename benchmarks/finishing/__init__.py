@@ -1,0 +1,1 @@
+"""Finishing: its speed and memory at full size, and the quality of its frames."""
