@@ -1,5 +1,5 @@
 """A released import path. The code is in `backends.engine.sampling.schedule`."""
 
-from backends.engine.sampling.schedule import Schedule
+from backends.engine.sampling.schedule import Schedule, make_schedule
 
-__all__ = ["Schedule"]
+__all__ = ["Schedule", "make_schedule"]
