@@ -1,19 +1,24 @@
-"""Finds and checks YuE2's model, tokenizer and decoder. The repositories' Python files are never fetched or run."""
+"""Finds and checks YuE2's model, tokenizer, VAE and transcriber. The repositories' Python files are never fetched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backends.adapters.components.component import Component
-from backends.adapters.contract import Context, Download, HubFolders
+from backends.adapters.contract import Context, Download
+from backends.adapters.resolver import Resolver, own_file, sibling
+from backends.adapters.yue2 import one_file
 from backends.adapters.yue2.config import LABEL, OobleckConfig, TransformerConfig, stored_vae_name
+from backends.adapters.yue2.loras import attach_loras
 from backends.adapters.yue2.request import SongRequest
-from backends.adapters.yue2.tokenizer import Tokenizer, open_tokenizer
+from backends.adapters.yue2.sheetsage.config import PUBLISHED, SheetSageConfig, open_sheetsage
+from backends.adapters.yue2.tokenizer import Tokenizer, embedded_tokenizer, open_tokenizer
 from backends.engine.audio_vae.config import AudioVaeConfig
-from backends.engine.weights.reader import open_weights, take_weights
+from backends.engine.weights.reader import WeightFile, open_weights, take_weights
 from backends.engine.weights.stored import placeholder
 from backends.errors import BadInput
 
-MODEL_REPO, VAE_REPO = "m-a-p/YuE2-3B", "m-a-p/YuE2-Vae"
+MODEL_REPO = "m-a-p/YuE2-3B"
+VAE_REPO = "m-a-p/YuE2-Vae"
 DOWNLOAD_BYTES = {MODEL_REPO: 7_264_000_000, VAE_REPO: 530_500_000}
 LICENCE = (
     "YuE2's weights are licensed CC BY-NC 4.0: non-commercial. Its makers also let individuals and academics sell "
@@ -23,55 +28,105 @@ LICENCE = (
 
 @dataclass(frozen=True)
 class Components:
+    """Stand-ins take the place of whatever is still to be downloaded."""
+
     model: Component[TransformerConfig]
+    """With its LoRAs attached."""
     tokenizer: Tokenizer | None
     """None until the model is downloaded."""
     vae: Component[AudioVaeConfig]
+    transcriber: Component[SheetSageConfig] | None
+    """Only for a cover."""
     downloads: tuple[Download, ...]
+    notices: tuple[str, ...]
 
 
 def find_components(request: SongRequest, context: Context) -> Components:
-    downloads: list[Download] = []
+    """Reads only headers, configs and the tokenizer."""
+    resolver = Resolver(context)
+    folder, file = _find_model(request, resolver)
+    whole = file if file and one_file.is_one_file(file.weights) else None
+    model = _open_model(folder, file) if file and (folder or whole) else _stand_in()
+    weights, notices = attach_loras(model.weights, request.loras)
 
-    def fetched(repo: str, *names: str) -> Path | None:
-        download = HubFolders(repo, ("config.json", *names), DOWNLOAD_BYTES.get(repo, 0))
-        folder = context.find(download)
-        downloads.extend([] if folder else [download])
-        return folder
+    tokenizer = None
+    if folder:
+        tokenizer = open_tokenizer(folder / "qwen.tiktoken")
+    elif whole and one_file.TOKENIZER in whole.weights:
+        tokenizer = embedded_tokenizer(whole.weights[one_file.TOKENIZER].data)
 
-    checkpoint, weights = request.checkpoint or MODEL_REPO, request.files.transformer
-    folder: Path | None = Path(checkpoint)
-    if not Path(checkpoint).is_absolute():
-        folder = fetched(checkpoint, "qwen.tiktoken", *([] if weights else ["model*.safetensors*"]))
-    model = _open_model(folder, weights) if folder else _stand_in()
-    tokenizer = open_tokenizer(folder / "qwen.tiktoken") if folder else None
+    vae = Component(OobleckConfig().decoder(), {})
+    if request.stage == "audio" and (vae_path := _find_vae(request, resolver, folder, whole)):
+        vae = _open_vae(vae_path)
 
-    vae_folder = None
-    if request.stage == "audio":
-        beside = folder and folder.parent / VAE_REPO.partition("/")[2]
-        vae_folder = request.files.vae or (beside if beside and beside.is_dir() else fetched(VAE_REPO, "*.safetensors"))
-    vae = _open_vae(vae_folder) if vae_folder else Component(OobleckConfig().decoder(), {})
-    return Components(model, tokenizer, vae, tuple(downloads))
+    transcriber = None
+    if request.cover:
+        own = request.files.transcriber
+        transcriber = open_sheetsage(own_file(own, "files.transcriber") if own else resolver.published(PUBLISHED))
+    model = replace(model, weights=weights)
+    return Components(model, tokenizer, vae, transcriber, tuple(resolver.downloads), tuple(notices))
 
 
-def _open_model(folder: Path, weights: Path | None) -> Component[TransformerConfig]:
-    if not (folder / "config.json").is_file():
-        raise BadInput(f'{folder} is not a YuE2 folder: it has no config.json. Correct "checkpoint".')
-    config, file = TransformerConfig.read(folder / "config.json", LABEL), open_weights(weights or folder)
-    taken = take_weights(file.path, file.weights, config.shapes())
+def _find_model(request: SongRequest, resolver: Resolver) -> tuple[Path | None, WeightFile | None]:
+    """The folder that has the config and the tokenizer, and the weights. ComfyUI's file needs no folder."""
+    checkpoint = request.checkpoint
+    path = request.files.transformer and own_file(request.files.transformer, "files.transformer")
+    if checkpoint and Path(checkpoint).is_absolute() and Path(checkpoint).is_file():
+        if path:
+            raise BadInput('"checkpoint" is a file, and so is "files.transformer". Keep one.', field="checkpoint")
+        path = Path(checkpoint)
+        checkpoint = None
+    file = open_weights(path) if path else None
+    if file and not checkpoint and one_file.TOKENIZER in file.weights:
+        return None, file
+
+    checkpoint = checkpoint or MODEL_REPO
+    patterns = ["config.json", "qwen.tiktoken", *([] if file else ["model*.safetensors*"])]
+    folder = resolver.checkpoint(checkpoint, patterns, 0 if file else DOWNLOAD_BYTES.get(checkpoint, 0))
+    if folder and not (folder / "config.json").is_file():
+        raise BadInput(
+            f'{folder} is not a YuE2 folder: it has no config.json. Correct "checkpoint".', field="checkpoint"
+        )
+    if folder:
+        TransformerConfig.read(folder / "config.json", LABEL)  # Another model's folder is named as that.
+    return folder, file or (open_weights(folder) if folder else None)
+
+
+def _open_model(folder: Path | None, file: WeightFile) -> Component[TransformerConfig]:
+    weights = one_file.as_published(file.path, file.weights) if one_file.is_one_file(file.weights) else file.weights
+    if folder:
+        config = TransformerConfig.read(folder / "config.json", LABEL)
+    else:
+        config = one_file.transformer_config(file.path, weights)
+    shapes = config.shapes()
+    if not any(name in weights for name in shapes):
+        raise BadInput(f"{file.path} holds another model than YuE2. Use {MODEL_REPO}, or ComfyUI's one-file YuE2.")
+    taken = take_weights(file.path, weights, shapes)
     if packed := [name for name, weight in taken.items() if weight.nf4 and ".layers." not in name]:
         raise BadInput(f"{file.path} has {packed[0]} in NF4, which cannot be read by rows. Use {MODEL_REPO}.")
     return Component(config, taken, file)
 
 
 def _stand_in() -> Component[TransformerConfig]:
-    return Component(
-        TransformerConfig(), {name: placeholder(shape, "BF16") for name, shape in TransformerConfig().shapes().items()}
-    )
+    config = TransformerConfig()
+    return Component(config, {name: placeholder(shape, "BF16") for name, shape in config.shapes().items()})
+
+
+def _find_vae(request: SongRequest, resolver: Resolver, folder: Path | None, whole: WeightFile | None) -> Path | None:
+    if request.files.vae:
+        return own_file(request.files.vae, "files.vae")
+    if whole and whole.part(one_file.VAE_PREFIX).weights:
+        return whole.path
+    beside = sibling(folder, VAE_REPO.partition("/")[2])
+    return beside or resolver.checkpoint(VAE_REPO, ("config.json", "*.safetensors"), DOWNLOAD_BYTES[VAE_REPO])
 
 
 def _open_vae(path: Path) -> Component[AudioVaeConfig]:
-    config_path = (path.parent if path.is_file() else path) / "config.json"
-    config, file = OobleckConfig.read(config_path, "YuE2-Vae").decoder(), open_weights(path)
+    if path.is_file() and one_file.is_one_file(open_weights(path).weights):
+        file = open_weights(path).part(one_file.VAE_PREFIX)
+        config = one_file.vae_config(path, file.weights).decoder()
+    else:
+        config = OobleckConfig.read((path.parent if path.is_file() else path) / "config.json", "YuE2-Vae").decoder()
+        file = open_weights(path)
     taken = take_weights(path, file.weights, {stored_vae_name(name): shape for name, shape in config.shapes().items()})
     return Component(config, {name: taken[stored_vae_name(name)] for name in config.shapes()}, file)

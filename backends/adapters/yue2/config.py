@@ -13,9 +13,12 @@ from backends.engine.weights.stored import Shape
 
 LABEL = "YuE2 3B"
 FREQ_DIM = 256
-TOKEN_TABLE, HEAD, LAST_NORM, PLACES = (
-    "model.embed_tokens.weight", "lm_head.weight", "model.norm.weight", "latent_pos_embed.pe",
-)  # fmt: skip
+TOKEN_TABLE = "model.embed_tokens.weight"
+HEAD = "lm_head.weight"
+LAST_NORM = "model.norm.weight"
+PLACES = "latent_pos_embed.pe"
+ACOUSTIC_LINEARS = ("vae2llm", "llm2vae", "time_embedder.mlp.0", "time_embedder.mlp.2")
+"""The acoustic half's layers outside its blocks."""
 
 # The two halves are the same layer under different names: ours -> (the token half's, the acoustic half's).
 ROLES = {
@@ -29,10 +32,15 @@ ROLES = {
         "gate": "mlp.gate_proj", "up": "mlp.up_proj", "down": "mlp.down_proj",
     }.items()
 }  # fmt: skip
-TOKEN_HALF, ACOUSTIC_HALF = 0, 1
+TOKEN_HALF = 0
+ACOUSTIC_HALF = 1
+FUSED = {"self_attn.qkv_proj": ("q", "k", "v"), "mlp.gate_up_proj": ("gate", "up")}
+"""ComfyUI's modules, and the roles whose rows they stack."""
 
 
 class TransformerConfig(QwenConfig):
+    """The model's config.json."""
+
     model_type: Literal["yue2"] = "yue2"
     hidden_size: Size = 2048
     intermediate_size: Size = 6144
@@ -54,14 +62,15 @@ class TransformerConfig(QwenConfig):
         ]
 
     def shapes(self) -> dict[str, Shape]:
-        width, block = self.hidden_size, self.role_shapes()
+        """Every tensor of the published checkpoint."""
+        width = self.hidden_size
+        block = self.role_shapes()
         layers = [*self.block_names(TOKEN_HALF), *self.block_names(ACOUSTIC_HALF)]
         shapes = {name: block[role] for layer in layers for role, name in layer.items()}
         shapes |= dict.fromkeys((TOKEN_TABLE, HEAD), (self.vocab_size, width))
         shapes |= {LAST_NORM: (width,), PLACES: (self.max_latent_frames, width)}
-        linears = {"vae2llm": (width, self.latent_dim), "llm2vae": (self.latent_dim, width)}
-        linears |= {"time_embedder.mlp.0": (width, FREQ_DIM), "time_embedder.mlp.2": (width, width)}
-        for name, shape in linears.items():
+        linears = [(width, self.latent_dim), (self.latent_dim, width), (width, FREQ_DIM), (width, width)]
+        for name, shape in zip(ACOUSTIC_LINEARS, linears, strict=True):
             shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
         return shapes
 
@@ -79,11 +88,14 @@ class _Decoder(Config):
 
 
 class OobleckConfig(Config):
+    """The VAE's config.json."""
+
     model_type: Literal["yue2_vae"] = "yue2_vae"
     sample_rate: Literal[48000] = 48000
     decoder_config: _Decoder = _Decoder()
 
     def decoder(self) -> AudioVaeConfig:
+        """As the engine takes it."""
         found = self.decoder_config
         sizes = found.latent_dim, found.channels, found.c_mults, found.strides, found.out_channels
         return AudioVaeConfig(self.sample_rate, *sizes, pads_odd_strides=False)

@@ -1,145 +1,172 @@
-"""A checked song request: which stages are left to run, what they need, and what is lossy in it."""
+"""A song's phases, what they need, and what is lossy in it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backends.adapters.contract import Context, Download, Output
+from backends.adapters.phases import Phases, PhaseSpec, Rounds, estimates_of, run_phases
 from backends.adapters.request import Request, given
-from backends.adapters.yue2.components import Components, find_components
+from backends.adapters.yue2.components import find_components
+from backends.adapters.yue2.continuation import Continuation
 from backends.adapters.yue2.estimates import Sizes, span_rows
-from backends.adapters.yue2.protocol import TEXT_TOKENS, VOCABULARIES, Prompts, chunk_frames
-from backends.adapters.yue2.request import CONTEXT, Sampling, SongRequest
-from backends.adapters.yue2.settings import check_length, fill_in
-from backends.adapters.yue2.stages import FORMAT_VERSION, Stages, Written, load_written
-from backends.adapters.yue2.weights import Model
+from backends.adapters.yue2.job import Kept, SongJob
+from backends.adapters.yue2.protocol import chunk_frames
+from backends.adapters.yue2.request import SongRequest
+from backends.adapters.yue2.score_input import check_score, length_notices, with_score_text
+from backends.adapters.yue2.settings import check_length, check_sources, fill_in
+from backends.adapters.yue2.sheetsage.estimates import listening_estimate, transcribing_estimate
+from backends.adapters.yue2.sheetsage.recording import open_recording
+from backends.adapters.yue2.stages import Written
 from backends.engine.audio_vae.config import sound_estimate
+from backends.engine.decoding.side_updates import is_merged_for_each_token
 from backends.engine.planning.demand import PhaseDemand
 from backends.engine.weights import quantized
-from backends.engine.weights.stored import TYPE_OF_DTYPE, Weight, paths_of
+from backends.engine.weights.stored import TYPE_OF_DTYPE, paths_of
 from backends.files import digest, fingerprint
+from backends.media.score import read_abc
 
 if TYPE_CHECKING:
+    from backends.adapters.yue2.pipeline import Pipeline
     from backends.engine.runtime import Run
 
 
 def prepare(request: Request, context: Context) -> "SongTask":
+    """Checks a request and its score, recording or take, finds its files and fills in its defaults."""
     assert isinstance(request, SongRequest)
-    request = fill_in(request)
+    check_sources(request)
+    request, notices = with_score_text(request, context.cache)
+    if continuation := Continuation.of(request):
+        request, ignored = continuation.under(request)
+        request, raised = continuation.with_room(fill_in(request))
+        notices += [*ignored, *raised, *continuation.notices(request)]
+    else:
+        request = fill_in(request)
+    recording = open_recording(request.cover) if request.cover else None
     found = find_components(request, context)
-    encode = found.tokenizer.encode if found.tokenizer else _stand_in_ids
-    prompts = Prompts.of(request.cot, given(request.style), request.lyrics, encode)
-    score = None if request.abc is None and request.cot != "off" else encode(request.abc or "")
-    check_length(request, len(prompts.score), len(score or ()))
-    return SongTask(request, found, prompts, score, context.cache)
+    task = SongTask(request, found, context.cache, recording=recording, continuation=continuation)
+    task = replace(task, supplied_score=_supplied_score(task))
+
+    score = task.supplied_score and (task.arranged(task.supplied_score) or task.supplied_score)
+    check_length(request, len(task.song_prompts(score.ids if score else []).score), len(score.ids) if score else None)
+    if request.abc:
+        notices += check_score(request, request.abc)
+        if request.stage == "audio":
+            notices += length_notices(read_abc(request.abc).score, given(task.sampling("semantic").max_tokens))
+    return replace(task, notices=(*notices, *found.notices, *_slow_weight_notices(task)))
 
 
-def _stand_in_ids(text: str) -> list[int]:
-    """Before the tokenizer is downloaded, only a length matters. Qwen's tokens average about four bytes."""
-    return [0] * (len(text.encode(errors="replace")) // 4)
+def _supplied_score(job: SongJob) -> Written | None:
+    if job.request.abc is not None:
+        return Written(job.encode(job.request.abc))
+    if job.continuation:
+        return job.continuation.take.score
+    return Written([]) if job.request.cot == "off" else None
+
+
+def _slow_weight_notices(job: SongJob) -> list[str]:
+    if not any(map(is_merged_for_each_token, job.quantizable("none").get("token half", {}).values())):
+        return []
+    return [
+        "The token half's weights are rebuilt for every token, which takes many times as long. That is the price "
+        "of a DoRA, a LoHa, a difference or block scales there; a plain LoRA, a LoKr and int8 cost little."
+    ]
 
 
 @dataclass(frozen=True)
-class Kept:
-    """The outputs that need not be made again."""
-
-    score: Written | None
-    codes: Written | None
-    has_latents: bool
-
-
-@dataclass(frozen=True)
-class SongTask:
-    request: SongRequest
-    components: Components
-    prompts: Prompts
-    supplied_score: list[int] | None
-    """Empty with `cot` off, and None if the model is to write it."""
-    cache: Path
-    context: int = CONTEXT
-    notices: Sequence[str] = ()
+class SongTask(SongJob):
+    """The `Task` of a song."""
 
     @property
     def downloads(self) -> Sequence[Download]:
         return self.components.downloads
 
-    @property
-    def model(self) -> Model:
-        return Model.of(self.components.model.config, self.components.model.weights)
-
-    def sampling(self, stage: str) -> Sampling:
-        sampling: Sampling = getattr(self.request.config, stage)
-        return sampling
-
-    def branches(self, score: Sequence[int]) -> list[list[int]]:
-        return [self.prompts.positive(score), self.prompts.negative(score)][: 1 + (self.request.cfg_scale != 1)]
-
-    def quantizable(self, method: str) -> dict[str, dict[str, Weight]]:
-        return self.model.quantizable(method, with_acoustic_half=self.request.stage == "audio")
-
-    def stages(self, quantization: str, dtype: str) -> Stages:
-        request, model, songs = self.request, self.components.model, self.cache / "songs"
-        weights = fingerprint(paths_of(model.weights)), model.config.model_dump(), quantization, dtype
-        writing = self.supplied_score if self.supplied_score is not None else self.sampling("abc").model_dump()
-        score = digest(FORMAT_VERSION, weights, request.kv_cache, request.seed, self.prompts.score, writing)
-        codes = digest(score, request.cfg_scale, self.sampling("semantic").model_dump())
-        latents = digest(codes, request.config.ode_steps, self.context, request.speed)
-        memory = self.cache / "score-memories" / f"{score}.safetensors"
-        return Stages(songs / f"{score}.json", memory, songs / f"{codes}.json", songs / f"{latents}.safetensors")
-
-    def kept(self, quantization: str, dtype: str) -> Kept:
-        stages = self.stages(quantization, dtype)
-        codes = load_written(stages.codes, VOCABULARIES["semantic"].ids)
-        if self.supplied_score is not None:
-            score: Written | None = Written(self.supplied_score)
-        else:
-            is_enough = codes or self.request.stage == "plan" or stages.score_memory.exists()
-            score = load_written(stages.score, range(TEXT_TOKENS)) if is_enough else None
-        codes = codes if score else None
-        return Kept(score, codes, bool(codes) and stages.latents.exists())
-
     def require_tools(self) -> None:
         """Everything that a song needs is in requirements.txt."""
 
     def weights_key(self) -> str:
-        return digest(fingerprint(paths_of(self.components.model.weights) | paths_of(self.components.vae.weights)))
-
-    def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
-        """A stage that has not run is counted at its longest."""
-        request, kept, parts = self.request, self.kept(quantization, dtype), self.quantizable(quantization)
-        model = self.model.replacing({name: quantized.as_if_quantized(parts[name], quantization) for name in parts})
-        sizes, phases = Sizes(model, TYPE_OF_DTYPE[dtype], request.kv_cache == "int8"), []
-        if pending := quantized.still_to_quantize(parts, quantization, self.cache):
-            phases.append(quantized.quantizing_estimate(pending, quantization))
-        longest_score, longest_song = (given(self.sampling(stage).max_tokens) for stage in ("abc", "semantic"))
-        if kept.score is None:
-            phases.append(sizes.writing("score", "abc", [len(self.prompts.score)], longest_score))
-        if request.stage == "plan":
-            return phases or [PhaseDemand.of_nothing("score")]
-        prompts = [len(ids) for ids in self.branches(kept.score.ids if kept.score else [0] * longest_score)]
-        frames = max(len(kept.codes.ids), 1) if kept.codes else longest_song
-        if kept.codes is None:
-            phases.append(sizes.writing("tokens", "semantic", prompts, frames))
-        if not kept.has_latents:
-            # A shorter score leaves room for a longer chunk.
-            shortest = prompts[0] if kept.score else len(self.prompts.positive([]))
-            chunks = -(-frames // max(1, chunk_frames(prompts[0], self.context)))
-            longest = min(frames, chunk_frames(shortest, self.context))
-            if kept.codes or chunks > 1:
-                phases.append(sizes.conditioning(prompts[0] + longest + 1, chunks))
-            passes = 2 * given(request.config.ode_steps) * chunks
-            phases.append(
-                sizes.solving(span_rows(prompts[0], longest if kept.codes else frames), prompts[0], longest, passes)
-            )
-        return [*phases, sound_estimate("sound", self.components.vae.config, frames)]
+        """Identifies the weights, LoRAs included."""
+        found = self.components
+        paths = paths_of(found.model.weights) | paths_of(found.vae.weights)
+        if found.transcriber:
+            paths |= paths_of(found.transcriber.weights)
+        return digest(fingerprint(paths), *self.update_keys)
 
     def lossy(self, quantization: str) -> Sequence[str]:
+        """The quantized halves, and the cache."""
         parts = self.quantizable(quantization)
-        weights = quantized.lossy_parts({name: quantized.as_if_quantized(parts[name], quantization) for name in parts})
-        return weights + ["key-value cache in int8"] * (self.request.kv_cache == "int8")
+        lossy = quantized.lossy_parts({name: quantized.as_if_quantized(parts[name], quantization) for name in parts})
+        if self.request.kv_cache == "int8":
+            lossy.append("key-value cache in int8")
+        return lossy
+
+    def phases(self, quantization: str, dtype: str) -> Phases["Pipeline"]:
+        """Quantize, get a score, write the tokens, solve them chunk by chunk, decode. Kept stages are not planned."""
+        kept = self.kept(quantization, dtype)
+        parts = self.quantizable(quantization)
+        pending = quantized.still_to_quantize(parts, quantization, self.cache)
+        model = self.model.replacing({name: quantized.as_if_quantized(parts[name], quantization) for name in parts})
+        sizes = Sizes(model, TYPE_OF_DTYPE[dtype], self.request.kv_cache == "int8", self.request.speed != "exact")
+        quantizing = quantized.quantizing_estimate(pending, quantization) if pending else None
+        scoring: Phases[Pipeline] = [
+            PhaseSpec(quantizing, lambda pipeline: pipeline.quantize()),
+            *([] if kept.score else self._making_score(sizes, dtype)),
+            PhaseSpec(None, lambda pipeline: pipeline.arrange()),
+        ]
+        return scoring if self.request.stage == "plan" else [*scoring, *self._singing(sizes, kept)]
+
+    def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
+        """The estimates of its phases."""
+        return estimates_of(self.phases(quantization, dtype)) or [PhaseDemand.of_nothing("score")]
 
     def run(self, run: "Run", out: Path, scratch: Path) -> Output:
-        from backends.adapters.yue2.pipeline import generate  # Imports torch.
+        """Imports torch."""
+        from backends.adapters.yue2.pipeline import Pipeline
 
-        return generate(self, run, out, scratch)
+        pipeline = Pipeline(self, run, out, scratch)
+        return run_phases(self.phases(run.plan.quantization, run.plan.dtype), pipeline)
+
+    def _making_score(self, sizes: Sizes, dtype: str) -> list[PhaseSpec["Pipeline"]]:
+        if self.recording is None:
+            estimate = sizes.writing("score", "abc", [len(self.prompts.score)], given(self.sampling("abc").max_tokens))
+            return [PhaseSpec(estimate, lambda pipeline: pipeline.write_score())]
+        transcriber = given(self.components.transcriber)
+        return [
+            PhaseSpec(listening_estimate(transcriber, self.recording, dtype), lambda pipeline: pipeline.listen()),
+            PhaseSpec(
+                transcribing_estimate(transcriber, self.recording, dtype), lambda pipeline: pipeline.transcribe()
+            ),
+        ]
+
+    def _singing(self, sizes: Sizes, kept: Kept) -> Phases["Pipeline"]:
+        """A stage that has not run is counted at its longest."""
+        prompts = self.planned_prompts(kept.score)
+        frames = len(kept.codes.ids) if kept.codes else given(self.sampling("semantic").max_tokens)
+        phases: list[PhaseSpec[Pipeline] | Rounds[Pipeline]] = []
+        if kept.codes is None:
+            estimate = sizes.writing("tokens", "semantic", prompts, frames, len(self.kept_codes))
+            phases.append(PhaseSpec(estimate, lambda pipeline: pipeline.write_codes()))
+        if not kept.has_latents:
+            phases.append(self._solving(sizes, kept, prompts[0], frames))
+        decoding = sound_estimate("sound", self.components.vae.config, frames)
+        return [*phases, PhaseSpec(decoding, lambda pipeline: pipeline.decode())]
+
+    def _solving(self, sizes: Sizes, kept: Kept, prefix: int, frames: int) -> Rounds["Pipeline"]:
+        size = max(1, chunk_frames(prefix, self.context))
+        chunks = -(-frames // size)
+        # A shorter score leaves room for a longer chunk.
+        shortest_prefix = prefix if kept.score else len(self.branches([])[0])
+        longest = min(frames, chunk_frames(shortest_prefix, self.context))
+        to_solve = max(1, chunks - len(self.kept_codes) // size)
+        passes = 2 * given(self.request.config.ode_steps) * to_solve
+        # Writing a song of one chunk leaves the cache that the solver needs.
+        conditioning = sizes.conditioning(prefix + longest + 1, to_solve) if kept.codes or chunks > 1 else None
+        solving = sizes.solving(span_rows(prefix, longest if kept.codes else frames), prefix, longest, passes)
+        return Rounds(
+            lambda pipeline: pipeline.chunks(),
+            [
+                PhaseSpec(conditioning, lambda pipeline: pipeline.condition()),
+                PhaseSpec(solving, lambda pipeline: pipeline.solve()),
+            ],
+        )

@@ -18,6 +18,7 @@ from backends.adapters.yue2.stages import Written
 from backends.adapters.yue2.weights import Model
 from backends.engine.decoding.cache import Cursor, KeyValueCache
 from backends.engine.decoding.checkpoint import TokenCheckpoint
+from backends.engine.decoding.products import StepProducts
 from backends.engine.decoding.sampler import Rules, Sampler
 from backends.engine.kernels.attention.sdpa import attend_causally
 from backends.engine.kernels.choice import token_kernels
@@ -37,6 +38,7 @@ LOOK_EVERY = 16
 
 @contextmanager
 def load_writer(phase: Phase, model: Model, capacities: Sequence[int], is_8_bit: bool) -> Iterator["Writer"]:
+    """With an empty cache of so many rows for each branch."""
     config = model.config
     with phase.blocks(model.blocks(TOKEN_HALF, TYPE_NAMES[phase.dtype])) as store:
         sizes = config.num_hidden_layers, config.num_key_value_heads, config.head_dim
@@ -45,7 +47,29 @@ def load_writer(phase: Phase, model: Model, capacities: Sequence[int], is_8_bit:
 
 
 @dataclass(frozen=True)
+class Assignment:
+    """What one stage is to write."""
+
+    stage: str
+    prompts: Sequence[list[int]]
+    """One for each branch. They end with the same token."""
+    rules: Rules
+    seed: int
+    folder: Path
+    """What is written is saved here, and writing starts after what is found here."""
+    opening: Sequence[int] = ()
+    """Tokens that count as written already: the penalty sees them, and they use up their random draws."""
+
+    @property
+    def known(self) -> list[list[int]]:
+        """Each branch up to the first token that is to be written."""
+        return [[*prompt, *self.opening] for prompt in self.prompts]
+
+
+@dataclass(frozen=True)
 class Writer:
+    """The token half on the device, with its cache."""
+
     phase: Phase
     model: Model
     store: BlockStore
@@ -55,16 +79,20 @@ class Writer:
         self, ids: Sequence[int], known: int = 0, branch: int = 0, report: Callable[[float], None] | None = None
     ) -> Tensor:
         """Adds to the cache all but the first `known` tokens, which it holds, and returns their last hidden states."""
-        phase, config, start = self.phase, self.model.config, self.cache.starts[branch]
-        x = to_stream_(phase.rows(self.model.weights[TOKEN_TABLE], ids[known:], phase.dtype))
-        rotary, parts = text_rotary(config, known, len(ids)).to(x.device), chunks(0, len(x), READING_TOKENS)
+        phase = self.phase
+        config = self.model.config
+        start = self.cache.starts[branch]
+        x = to_stream_(phase.rows(self.model.weights[TOKEN_TABLE], ids[known:], phase.dtype))  # [tokens, hidden_size]
+        rope = text_rotary(config, known, len(ids)).to(x.device)
+        parts = chunks(0, len(x), READING_TOKENS)
         for cache, (done, block) in zip(self.cache.layers, self.store.sweep(), strict=True):
             attention = Attention(block, config, phase.layers)
             for part in parts:
-                normed, stop = attention.normed(x[part]), start + known + part.stop
-                cache.write(slice(start + known + part.start, stop), attention.keys_and_values(normed, rotary[part]))
+                normed = attention.normed(x[part])
+                stop = start + known + part.stop
+                cache.write(slice(start + known + part.start, stop), attention.keys_and_values(normed, rope[part]))
                 keys, values = cache.read(slice(start, stop), phase.dtype)
-                queries = attention.queries(normed, rotary[part])
+                queries = attention.queries(normed, rope[part])
                 attention.add_to(x[part], attend_causally(queries, keys, values, config.num_key_value_heads))
                 del keys, values
             del attention
@@ -74,26 +102,20 @@ class Writer:
         return x
 
     def token_checkpoint(self, folder: Path, prompts: Sequence[Sequence[int]]) -> TokenCheckpoint:
+        """For the tokens that follow these prompts."""
         return TokenCheckpoint(folder, self.cache, [len(prompt) for prompt in prompts], self.phase.aside)
 
-    def write(
-        self, stage: str, prompts: Sequence[list[int]], rules: Rules, seed: int, report: Callable[[int], None],
-        folder: Path,
-    ) -> Written:  # fmt: skip
-        """Goes on from prompts that are in the cache but for their last token, which is the same in each.
-
-        What it writes is saved in `folder`, and it starts after what it finds there.
-        """
-        phase, first_id, token_checkpoint = (
-            self.phase,
-            VOCABULARIES[stage].ids.start,
-            self.token_checkpoint(folder, prompts),
-        )
-        step = _Step(self, stage, prompts, Sampler(rules, len(VOCABULARIES[stage].ids), seed, phase.device.torch))
-        rows = token_checkpoint.restore(rules.max_tokens)
+    def write(self, assignment: Assignment, report: Callable[[int], None]) -> Written:
+        """The opening and what follows it. The cache must hold all that is known, but for its last token."""
+        rules = assignment.rules
+        ids = VOCABULARIES[assignment.stage].ids
+        opened = len(assignment.opening)
+        checkpoint = self.token_checkpoint(assignment.folder, assignment.known)
+        step = _Step(self, assignment, Sampler(rules, len(ids), assignment.seed, self.phase.device.torch))
+        rows = [token - ids.start for token in assignment.opening] + checkpoint.restore(rules.max_tokens - opened)
         step.skip(rows)
-        step.take(first_id + rows[-1] if rows else prompts[0][-1])
-        with phase.repeating(self.store, step.run_block) as run_step, Saver(solver.SAVE_EVERY_SECONDS) as saver:
+        step.take(ids[rows[-1]] if rows else assignment.prompts[0][-1])
+        with self.phase.repeating(self.store, step.run_block) as run_step, Saver(solver.SAVE_EVERY_SECONDS) as saver:
             for count in range(len(rows) + 1, rules.max_tokens + 1):
                 if step.widen_spans(count):
                     run_step.forget()
@@ -107,65 +129,73 @@ class Writer:
                         "--dtype bfloat16) and a damaged weight file."
                     )
                 rows += new[: new.index(rules.end)] if rules.end in new else new
-                saver.offer(partial(token_checkpoint.save, rows, len(rows)))
+                saver.offer(partial(checkpoint.save, rows[opened:]))
                 if rules.end in new:
                     break
                 if not step.has_table:
-                    step.take(first_id + rows[-1])
+                    step.take(ids[rows[-1]])
                 report(count)
-            if stage == "abc":
+            if assignment.stage == "abc":
                 saver.withdraw()  # The score's whole cache is saved next.
-        return Written([first_id + row for row in rows], is_truncated=len(rows) == rules.max_tokens)
+        return Written([ids[row] for row in rows], is_truncated=len(rows) == rules.max_tokens)
 
 
 class _Step:
     """One token through every layer, the head and the sampler, leaving the next token's embedding in its place."""
 
-    def __init__(self, writer: Writer, stage: str, prompts: Sequence[list[int]], sampler: Sampler) -> None:
-        phase, model, device = writer.phase, writer.model, writer.phase.device.torch
-        self._writer, self.sampler, self._lengths = writer, sampler, [len(prompt) for prompt in prompts]
-        self._kernels, type_name = token_kernels(phase.kernels, phase.device), TYPE_NAMES[phase.dtype]
-        phase.device.release_cached_memory()  # What reading the prompts left would stay under the tables.
+    def __init__(self, writer: Writer, assignment: Assignment, sampler: Sampler) -> None:
+        phase = writer.phase
+        model = writer.model
+        device = phase.device.torch
+        type_name = TYPE_NAMES[phase.dtype]
+        self.sampler = sampler
         self.has_table = bool(phase.settings["table_on_card"])
-        self._table = to_stream_(phase.tensor(model.table(stage, type_name), phase.dtype)) if self.has_table else None
-        self._head = phase.load(model.head(stage, type_name)).packed("head", phase.dtype)
+        self._writer = writer
+        self._lengths = [len(prompt) for prompt in assignment.prompts]
+        self._kernels = token_kernels(phase.kernels, phase.device)
+        phase.device.release_cached_memory()  # What reading the prompts left would stay under the tables.
+        self._table = None
+        if self.has_table:
+            self._table = to_stream_(phase.tensor(model.table(assignment.stage, type_name), phase.dtype))
+        self._head = StepProducts(self._kernels, phase.load(model.head(assignment.stage, type_name)))
         self._last_norm = phase.tensor(model.weights[LAST_NORM], phase.dtype)
-        self._x = torch.empty(len(prompts), model.config.hidden_size, dtype=phase.dtype, device=device)
-        rotary = text_rotary(model.config, 0, max(self._lengths) + sampler.rules.max_tokens).to(device)
-        starts, lengths = (torch.tensor(values, device=device) for values in (writer.cache.starts, self._lengths))
-        self._cursor = Cursor(starts, lengths - 1, rotary, [])
+        self._x = torch.empty(len(self._lengths), model.config.hidden_size, dtype=phase.dtype, device=device)
+        rope = text_rotary(model.config, 0, max(self._lengths) + sampler.rules.max_tokens).to(device)
+        starts = torch.tensor(writer.cache.starts, device=device)
+        self._cursor = Cursor(starts, torch.tensor(self._lengths, device=device) - 1, rope, [])
 
     def skip(self, tokens: Sequence[int]) -> None:
-        """Past those that an earlier run wrote."""
+        """Past those that were written earlier."""
         self.sampler.recall(tokens)
         self._cursor.positions += len(tokens)
 
     def take(self, token: int) -> None:
         """Reads the next token's embedding from the file."""
-        self._x[:] = to_stream_(
-            self._writer.phase.rows(self._writer.model.weights[TOKEN_TABLE], [token], self._x.dtype)
-        )
+        table = self._writer.model.weights[TOKEN_TABLE]
+        self._x[:] = to_stream_(self._writer.phase.rows(table, [token], self._x.dtype))
 
     def widen_spans(self, count: int) -> bool:
         """Returns whether the step's shapes changed."""
         branches = zip(self._writer.cache.starts, self._lengths, strict=True)
         spans = [slice(start, start + span_rows(length, count)) for start, length in branches]
-        has_changed, self._cursor.spans = spans != self._cursor.spans, spans
+        has_changed = spans != self._cursor.spans
+        self._cursor.spans = spans
         return has_changed and self._kernels.needs_spans
 
     def run_block(self, layer: int, block: Block) -> None:
-        kernels, x, caches = self._kernels, self._x, self._writer.cache.layers
+        x = self._x  # [branches, hidden_size]
+        caches = self._writer.cache.layers
         head_eps = self._writer.model.config.rms_norm_eps
         eps = stream_eps(head_eps, x.dtype)
         epsilons = {"norm1": eps, "norm2": eps, "norm_q": head_eps, "norm_k": head_eps}
         norms = {name: (block.tensor(f"{name}.weight", x.dtype), each) for name, each in epsilons.items()}
-        qkv = kernels.project(x, norms["norm1"], [block.packed(name, x.dtype) for name in "qkv"], x.dtype)
-        attended = kernels.attend(qkv, norms["norm_q"], norms["norm_k"], caches[layer], self._cursor)
-        kernels.add_matvec_(x, to_stream_(attended), block.packed("out", x.dtype))
-        hidden = kernels.gated(x, norms["norm2"], block.packed("gate", x.dtype), block.packed("up", x.dtype))
-        kernels.add_matvec_(x, hidden, block.packed("down", x.dtype))
+        products = StepProducts(self._kernels, block)
+        qkv = products.project(x, norms["norm1"], ("q", "k", "v"), x.dtype)
+        attended = self._kernels.attend(qkv, norms["norm_q"], norms["norm_k"], caches[layer], self._cursor)
+        products.add_to(x, to_stream_(attended), "out")
+        products.add_to(x, products.gated(x, norms["norm2"], "gate", "up"), "down")
         if layer == len(caches) - 1:
-            token = self.sampler.choose(kernels.project(x, (self._last_norm, eps), [self._head], torch.float32))
+            token = self.sampler.choose(self._head.project(x, (self._last_norm, eps), ["head"], torch.float32))
             self._cursor.positions += 1
             if self._table is not None:
                 torch.index_select(self._table, 0, token.expand(len(x)), out=x)

@@ -15,6 +15,8 @@ SLOWDOWN = 2.7
 
 @dataclass(frozen=True)
 class AudioVaeConfig:
+    """An Oobleck decoder's sizes."""
+
     sample_rate: int
     latent_channels: int
     width: int
@@ -35,13 +37,15 @@ class AudioVaeConfig:
 
     def reach(self) -> int:
         """How many latent frames to each side a sample depends on."""
-        frames, rate = 3.0, 1
+        frames = 3.0
+        rate = 1
         for *_, stride in self.stages():
             frames += 1 / rate + 3 * sum(DILATIONS) / (rate * stride)
             rate *= stride
         return math.ceil(frames + 3 / rate)
 
     def shapes(self) -> dict[str, Shape]:
+        """Every tensor of the decoder."""
         shapes: dict[str, Shape] = {}
 
         def conv(name: str, *shape: int, bias: int | None) -> None:
@@ -69,10 +73,14 @@ class AudioVaeConfig:
 def sound_estimate(name: str, config: AudioVaeConfig, frames: int) -> PhaseDemand:
     """In float32: the decoder's sines magnify rounding."""
     counts = [math.prod(shape) for shape in config.shapes().values()]
-    rate, widest, flops, traffic = 1, 0, 0, 0
+    rate = 1
+    widest = 0
+    flops = 0
+    traffic = 0
     for inputs, outputs, stride in config.stages():
         rate *= stride
-        widest, flops = max(widest, rate * outputs), flops + rate * outputs * (4 * inputs + 48 * outputs)
+        widest = max(widest, rate * outputs)
+        flops += rate * outputs * (4 * inputs + 48 * outputs)
         traffic += 4 * 90 * rate * outputs
     work = (
         Work(float32=flops, traffic=traffic, plain_traffic=traffic, host_pixels=config.hop * config.speakers / 4)

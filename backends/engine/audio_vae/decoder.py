@@ -20,7 +20,9 @@ def decode_sound(phase: Phase, config: AudioVaeConfig, weights: Weights, latents
             loaded[name].mul_(loaded[name[:-1] + "g"] / loaded[name].norm(dim=(1, 2), keepdim=True))
         return loaded
 
-    frames, reach, pieces = latents.shape[1], config.reach(), []
+    frames = latents.shape[1]
+    reach = config.reach()
+    pieces = []
     with phase.holding(load) as loaded, phase.device.full_precision():
         for part in chunks(0, frames, phase.settings["chunk_frames"]):
             first = max(0, part.start - reach)
@@ -46,8 +48,9 @@ def _decode(weights: dict[str, Tensor], config: AudioVaeConfig, x: Tensor) -> Te
     x = conv("conv1", x)
     for index, (*_, stride) in enumerate(config.stages()):
         block = f"block.{index}"
-        kernel, bias = weights[f"{block}.conv_t1.weight_v"], weights[f"{block}.conv_t1.bias"]
-        padding = stride % 2 * config.pads_odd_strides
+        kernel = weights[f"{block}.conv_t1.weight_v"]
+        bias = weights[f"{block}.conv_t1.bias"]
+        padding = stride % 2 if config.pads_odd_strides else 0
         x = F.conv_transpose1d(snake(f"{block}.snake1", x), kernel, bias, stride, (stride + 1) // 2, padding)
         for number, dilation in enumerate(DILATIONS, 1):
             unit = f"{block}.res_unit{number}"

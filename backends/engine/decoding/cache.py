@@ -10,13 +10,15 @@ from torch import Tensor
 
 @dataclass
 class LayerCache:
+    """One layer's rows."""
+
     data: Tensor
-    """[(keys, values), rows, heads, head width]."""
+    """[(keys, values), rows, heads, head_dim]."""
     scales: Tensor | None
     """For int8 data: float32 [(keys, values), rows, heads]."""
 
     def write(self, rows: slice | Tensor, entries: Tensor) -> None:
-        """`entries` is [(keys, values), tokens, heads * head width]."""
+        """`entries` is [(keys, values), tokens, heads * head_dim]."""
         entries = entries.unflatten(2, self.data.shape[2:])
         if self.scales is not None:
             entries = entries.float()
@@ -48,20 +50,27 @@ class KeyValueCache:
     """Each layer is one allocation, with the branches' rows one after the other."""
 
     def __init__(
-        self, layers: int, heads: int, width: int, capacities: Sequence[int], dtype: torch.dtype, device: torch.device
+        self,
+        layers: int,
+        heads: int,
+        head_dim: int,
+        capacities: Sequence[int],
+        dtype: torch.dtype,
+        device: torch.device,
     ) -> None:
         self.starts = [0, *itertools.accumulate(capacities[:-1])]
         shape = (2, sum(capacities), heads)
         # Zeros, because the plain attention multiplies rows that it has masked.
         self.layers = [
             LayerCache(
-                torch.zeros(*shape, width, dtype=dtype, device=device),
+                torch.zeros(*shape, head_dim, dtype=dtype, device=device),
                 torch.zeros(shape, device=device) if dtype == torch.int8 else None,
             )
             for _ in range(layers)
         ]
 
     def keep_first_branch(self, rows: int) -> None:
+        """Frees all but so many rows of it."""
         if len(self.starts) > 1:
             self.starts = [0]
             for layer in self.layers:
@@ -80,6 +89,7 @@ class KeyValueCache:
         return state["0.data"].shape[1]
 
     def tensors(self) -> dict[str, Tensor]:
+        """By the names that saved states use."""
         parts = ((index, name, part) for index, layer in enumerate(self.layers) for name, part in vars(layer).items())
         return {f"{index}.{name}": part for index, name, part in parts if part is not None}
 

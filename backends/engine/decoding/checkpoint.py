@@ -18,10 +18,16 @@ class TokenCheckpoint:
     """Each save is a file of its own, holding only what is new."""
 
     def __init__(
-        self, folder: Path, cache: KeyValueCache, prompt_lengths: Sequence[int],
+        self,
+        folder: Path,
+        cache: KeyValueCache,
+        prompt_lengths: Sequence[int],
         aside: Callable[[], AbstractContextManager[object]],
-    ) -> None:  # fmt: skip
-        self._folder, self._cache, self._aside, self._saved = folder, cache, aside, 0
+    ) -> None:
+        self._folder = folder
+        self._cache = cache
+        self._aside = aside
+        self._saved = 0
         self._first_rows = [start + length - 1 for start, length in zip(cache.starts, prompt_lengths, strict=True)]
 
     def restore(self, most: int) -> list[int]:
@@ -34,11 +40,12 @@ class TokenCheckpoint:
             self._saved = len(tokens)
         return tokens
 
-    def save(self, tokens: Sequence[int], count: int) -> None:
-        """The device must have finished the first `count` tokens. It may be working on later ones."""
+    def save(self, tokens: Sequence[int]) -> None:
+        """The device must have finished these. It may be working on later ones."""
+        count = len(tokens)
         if count > self._saved:
             with self._aside():
-                new = {"tokens": torch.tensor(tokens[self._saved : count])}
+                new = {"tokens": torch.tensor(tokens[self._saved :])}
                 save_tensors(self._path(), new | dict(self._rows(count)))
             self._saved = count
 

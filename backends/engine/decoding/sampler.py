@@ -32,8 +32,11 @@ class Rules:
 
 
 class Sampler:
+    """One stage's choices so far, and its random draws."""
+
     def __init__(self, rules: Rules, choices: int, seed: int, device: torch.device) -> None:
-        self.rules, self._choices = rules, choices
+        self.rules = rules
+        self._choices = choices
         self.count = torch.zeros(1, dtype=torch.long, device=device)
         # It opens with a window of a token that does not exist.
         self.history = torch.full((rules.penalty_window + rules.max_tokens,), choices, device=device)
@@ -46,6 +49,7 @@ class Sampler:
         self._draws = torch.randint(1 << DRAW_BITS, (rules.max_tokens,), generator=generator).to(device)
 
     def tokens(self, start: int, stop: int) -> list[int]:
+        """Waits for the device."""
         return self.history[self.rules.penalty_window :][start:stop].tolist()
 
     def recall(self, tokens: Sequence[int]) -> None:

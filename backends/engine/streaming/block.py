@@ -81,7 +81,14 @@ class Block:
 
     def packed(self, name: str, dtype: torch.dtype) -> Packed:
         """The matrix `name`: as it is held if a decoding kernel reads that form, or else as `dtype`."""
-        weight = self._layout.weights[f"{name}.weight"].merged()
+        return self.pack(self.weight(name).merged(), dtype)
+
+    def weight(self, name: str) -> Weight:
+        """How the layer `name` is stored and updated. `pack` takes it, or any part of it."""
+        return self._layout.weights[f"{name}.weight"]
+
+    def pack(self, weight: Weight, dtype: torch.dtype) -> Packed:
+        """As `packed`, for a matrix whose tensors the block holds. Its LoRAs are left out."""
         rows, columns = weight.shape
         nf4 = weight.nf4
         expand = partial(self._values, weight)

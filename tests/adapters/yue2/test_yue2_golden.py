@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 from backends.adapters.yue2.acoustics import load_field
 from backends.adapters.yue2.config import HEAD, LAST_NORM
-from backends.adapters.yue2.pipeline import Song, rules_of
+from backends.adapters.yue2.pipeline import Pipeline, rules_of
 from backends.adapters.yue2.protocol import FIRST_CODE, MUSIC_END, VOCABULARIES, chunk_frames, prompt_text
 from backends.adapters.yue2.stages import Written, save_written
 from backends.adapters.yue2.writer import load_writer
@@ -66,7 +66,8 @@ def running(shoehorn):
 def with_codes(task, codes, prefix=None):
     """As if an earlier job had written them."""
     if prefix:
-        task = replace(task, prompts=replace(task.prompts, score=prefix[:-2]))
+        task = replace(task)
+        vars(task)["prompts"] = replace(task.prompts, score=prefix[:-2])
     save_written(task.stages("none", "float32").codes, Written([FIRST_CODE + code for code in codes]))
     return task
 
@@ -77,7 +78,8 @@ def test_tokenizer_and_prompts(task_of):
     assert [tokenizer.decode(case["ids"]) for case in cases["decode"]] == [case["text"] for case in cases["decode"]]
     for case in cases["prompts"]:
         task = task_of(case["request"])
-        request, score = task.request, task.supplied_score if case["abc_ids"] is None else case["abc_ids"]
+        request = task.request
+        score = task.supplied_score and task.supplied_score.ids if case["abc_ids"] is None else case["abc_ids"]
         assert prompt_text(request.cot, request.style, request.lyrics) == case["text"]
         assert request.cfg_scale == case["default_cfg_scale"]
         assert (task.prompts.score if score is None else task.prompts.positive(score)) == case["prefix"]
@@ -126,14 +128,14 @@ def test_greedy(task_of, running, offload, tmp_path):
     for case in golden("greedy.json"):
         task = task_of(case["request"] | {f"{case['phase']}_sampling": case["sampling"]})
         if case["phase"] == "semantic":
-            task = replace(task, supplied_score=case["abc_ids"] or task.supplied_score)
-            assert task.branches(task.supplied_score) == [
+            task = replace(task, supplied_score=Written(case["abc_ids"] or task.supplied_score.ids))
+            assert task.branches(task.supplied_score.ids) == [
                 ids for ids in (case["prefix"], case["negative_prefix"]) if ids
             ]
         with running(task, offload) as run:
-            song = Song(task, run, tmp_path)
-            written = song.write_score() if case["phase"] == "abc" else song.write_codes(task.supplied_score)
-        assert written == Written(case["tokens"], case["truncated"])
+            song = Pipeline(task, run, tmp_path, tmp_path)
+            (song.write_score if case["phase"] == "abc" else song.write_codes)()
+        assert (song.score if case["phase"] == "abc" else song.codes) == Written(case["tokens"], case["truncated"])
 
 
 @every_mode
@@ -168,10 +170,11 @@ def test_acoustics(task_of, running, offload, tmp_path):
         task = replace(task_of(request | {"config": {"ode_steps": case["steps"]}}), context=case["context"])
         task = with_codes(task, cases["codec"], prefix)
         with running(task, offload) as run:
-            latents = Song(task, run, tmp_path / case["tensor"]).solve(
-                prefix, [FIRST_CODE + code for code in cases["codec"]]
-            )
-        assert_within(latents, expected[case["tensor"]], 2e-4)
+            song = Pipeline(task, run, tmp_path, tmp_path / case["tensor"])
+            for _ in song.chunks():
+                song.condition()
+                song.solve()
+        assert_within(song.latents, expected[case["tensor"]], 2e-4)
     for case in cases["chunk_rule"]:
         parts = chunks(0, case["frames"], chunk_frames(case["prefix_tokens"], case["context"]))
         assert [[part.start, part.stop] for part in parts] == case["chunks"]

@@ -11,7 +11,7 @@ from backends.engine.devices.device import Device
 from backends.engine.kernels.attention import sdpa
 from backends.engine.sampling import solver
 from backends.errors import Cancelled
-from backends.jobs import runner
+from backends.jobs import sources
 from tests.support.jobs import Recorder, Shoehorn, error
 from tests.support.yue2 import FIRST_CODE, MUSIC_END
 
@@ -58,9 +58,9 @@ def test_a_greedy_song(shoehorn, ask, yue2, monkeypatch, cot, guidance, offload)
 
 
 def test_a_song_longer_than_a_chunk_resumes_and_equals_its_chunks(shoehorn, ask, yue2, monkeypatch, tmp_path):
-    request, prepare = ask(cot="off"), runner.prepare
+    request, prepare = ask(cot="off"), sources.prepare
     prefix = shoehorn.plan(request).task.prompts.positive([])
-    monkeypatch.setattr(runner, "prepare", lambda *given: replace(prepare(*given), context=len(prefix) + 3 + 2 * 8))
+    monkeypatch.setattr(sources, "prepare", lambda *given: replace(prepare(*given), context=len(prefix) + 3 + 2 * 8))
     monkeypatch.setattr(solver, "SAVE_EVERY_SECONDS", 0)
 
     def interrupt(progress):
