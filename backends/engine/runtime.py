@@ -63,7 +63,13 @@ class Engine:
         plain = PlainSparse(self.attention_backend(dtype, head_dim), tokens, SparseOverrides.from_environment().block)
         if low_precision.attention is None or low_precision.sparse_backend == plain.name:
             return plain
-        key = (low_precision.attention, dtype, head_dim)
+        return self.checked_sparse(low_precision.attention, dtype, head_dim, plain)
+
+    def checked_sparse(
+        self, dense: KernelConfig, dtype: torch.dtype, head_dim: int, plain: PlainSparse
+    ) -> SparseBackend:
+        """Our kernel is compared with the plain path once in a process."""
+        key = (dense, dtype, head_dim)
         if key not in self._sparse:
             with CrashLog(self.cache, self.device) as crashes:
                 self._sparse[key], notices = choose_sparse(*key, plain, self.device, crashes)

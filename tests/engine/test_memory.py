@@ -4,13 +4,11 @@ import gc
 import weakref
 
 import pytest
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from backends.engine.kernels.plain import Kernels
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import FIVE_B, I2V, T2V, Recorder
+from tests.support.live_bytes import LiveBytes
 from tests.support.transfer import moving_blocks, save_frames, transfer_request
 from tests.support.yue2 import song_request
 
@@ -21,30 +19,6 @@ def _no_collector():
     gc.disable()
     yield
     gc.enable()
-
-
-class LiveBytes(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.live, self.phase, self.peaks, self._sizes, self._before = 0, None, {}, {}, 0
-
-    def enter(self, progress):
-        if progress.phase != self.phase:
-            self.phase, self._before = progress.phase, self.live
-
-    def _free(self, key):
-        self.live -= self._sizes.pop(key)
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **(kwargs or {}))
-        for storage in (leaf.untyped_storage() for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)):
-            if storage.data_ptr() not in self._sizes and storage.nbytes():
-                self._sizes[storage.data_ptr()] = storage.nbytes()
-                self.live += storage.nbytes()
-                weakref.finalize(storage, self._free, storage.data_ptr())
-        if self.phase:
-            self.peaks[self.phase] = max(self.peaks.get(self.phase, 0), self.live - self._before)
-        return result
 
 
 @pytest.mark.parametrize(("model", "quantization"), [(T2V, "none"), (I2V, "nf4"), (FIVE_B, "int8"), (COSMOS, "fp8")])

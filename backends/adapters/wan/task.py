@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ from backends.media.video import check_format
 
 if TYPE_CHECKING:
     from backends.adapters.wan.pipeline import Pipeline
-    from backends.engine.runtime import Run
+    from backends.engine.runtime import Phase, Run
 
 
 def prepare(request: Request, context: Context) -> "WanTask":
@@ -123,7 +123,14 @@ class WanTask(WanJob):
         tokens = math.prod(self.request.clip.token_grid(self.variant.vae, PATCH))
         passes = self.passes.of_steps[steps.start : steps.stop]
         estimate = estimates.denoise_estimate(self.phase_of(name), expert.config, weights, tokens, passes, type_name)
-        return PhaseSpec(estimate, lambda pipeline: pipeline.denoise(name))
+
+        def rehearse(phase: "Phase") -> None:
+            from backends.adapters.wan.transformer import rehearse_pass  # Imports torch.
+
+            grid = self.request.clip.latent_shape(self.variant.vae)[1:]
+            rehearse_pass(phase, expert.config, weights, grid, max(passes, default=1))
+
+        return PhaseSpec(replace(estimate, rehearse=rehearse), lambda pipeline: pipeline.denoise(name))
 
     def _decode(self, type_name: str) -> PhaseSpec["Pipeline"]:
         vae = self.components.vae

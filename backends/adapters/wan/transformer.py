@@ -56,6 +56,15 @@ def load_transformer(
         yield transformer
 
 
+def rehearse_pass(
+    phase: Phase, config: TransformerConfig, weights: Weights, grid: tuple[int, int, int], branches: int
+) -> None:
+    """For `PhaseDemand.rehearse`. `grid` is as in `Conditions`."""
+    conditions = Conditions(grid, [500.0], [torch.zeros(1, config.text_dim)] * branches)
+    with load_transformer(phase, config, weights, conditions) as model:
+        model.predict(torch.empty(config.in_channels, *grid), 0, phase.report, is_last=True)
+
+
 class Transformer:
     store: BlockStore
 

@@ -39,16 +39,21 @@ def token_kernels(kernels: Kernels, device: Device) -> TokenKernels:
     return FusedTokenKernels(kernels, device.has_wide_matmul)
 
 
+def fused_sparse(dense: KernelConfig) -> SparseBackend:
+    """Our sparse kernel, in the dense one's tile."""
+    from backends.engine.kernels.attention.int8 import TILES
+    from backends.engine.kernels.attention.sparse_int8 import FusedSparse
+
+    return FusedSparse(TILES[-1 if dense.tile is None else dense.tile])
+
+
 def choose_sparse(
     dense: KernelConfig, dtype: torch.dtype, head_dim: int, plain: PlainSparse, device: Device, crashes: CrashLog
 ) -> tuple[SparseBackend | None, list[str]]:
-    """Our sparse kernel in the dense one's tile, or a notice of why the plain path serves instead."""
+    """Our sparse kernel, or a notice of why the plain path serves instead."""
     try:
         with crashes.watching("block-sparse attention"):
-            from backends.engine.kernels.attention.int8 import TILES
-            from backends.engine.kernels.attention.sparse_int8 import FusedSparse
-
-            fused = FusedSparse(TILES[-1 if dense.tile is None else dense.tile])
+            fused = fused_sparse(dense)
             error = disagreement(fused, plain.attention_backend, dtype, head_dim, device.torch)
         why = "" if error <= LARGEST_ERROR else f"it is off by {error:.0%}"
     except Exception as failure:

@@ -35,6 +35,8 @@ class Machine:
     free_ram_bytes: int = 0
     """The system caches files in it, whatever the RAM budget."""
     low_precision: LowPrecision = field(default_factory=LowPrecision)
+    compiled: frozenset[str] | None = None
+    """As `compiled_keys`. None if compiling is not counted, as for a preset's card."""
 
     def at(self, speed: str) -> "Machine":
         """With only the arithmetic that the request's speed allows."""

@@ -1,6 +1,6 @@
 """A plan: what goes where, and what it will cost."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -33,6 +33,10 @@ class PhasePlan:
     roundable: Roundable | None = None
     hoped_saving: float = 0.0
     """The seconds that sparse attention may save. Only a run shows how sparse a model's attention is."""
+    rehearse: Callable[[Any], None] | None = field(default=None, compare=False, repr=False)
+    """As its estimate's."""
+    uncompiled: str = ""
+    """Identifies its kernels, if this machine has yet to compile them."""
 
     @property
     def holding(self) -> tuple[str, Placement]:

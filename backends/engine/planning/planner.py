@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, lru_cache
 
 from backends.engine.planning.attention import HOPED_SHARE
+from backends.engine.planning.compiling import with_compiling
 from backends.engine.planning.demand import RING_SLABS, SLAB_BYTES, SLOTS, PhaseDemand, Setup, streamed_blocks
 from backends.engine.planning.duration import phase_seconds, reading_seconds, working_seconds
 from backends.engine.planning.machine import Machine
@@ -145,10 +146,16 @@ def _as_found(plan: Plan, phases: Sequence[PhaseDemand], machine: Machine) -> Pl
             recurring = {other.holder for other in phases if min(other.rounds, phase.rounds) > 1}
             absent = sum(size for holder, size in sizes.items() if holder not in loaded | recurring)
         found.append(
-            replace(planned, vram_bytes=planned.vram_bytes - absent, seconds=seconds, hoped_saving=seconds - hoped)
+            replace(
+                planned,
+                vram_bytes=planned.vram_bytes - absent,
+                seconds=seconds,
+                hoped_saving=seconds - hoped,
+                rehearse=phase.rehearse,
+            )
         )
         pinned = max(pinned, _pinned_bytes(phase, planned.placement))
-    return replace(plan, phases=tuple(found))
+    return replace(plan, phases=tuple(with_compiling(found, phases, machine)))
 
 
 def _cached_share(phase: PhaseDemand, machine: Machine, spare_ram_bytes: int) -> float:

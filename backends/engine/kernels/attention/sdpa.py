@@ -36,8 +36,7 @@ def attend(backend: str, query: Tensor, key: Tensor, value: Tensor, heads: int) 
     q, k, v = (tensor.view(1, len(tensor), heads, -1).transpose(1, 2) for tensor in (query, key, value))
     if backend == SLICED or len(key) == 1:  # Some fused kernels refuse a single key.
         return _sliced(q[0], k[0], v[0]).view_as(query)
-    with sdpa_kernel(BACKENDS[backend]):
-        return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(query.shape)
+    return _sdpa([BACKENDS[backend]], q, k, v).transpose(1, 2).reshape(query.shape)
 
 
 def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_heads: int) -> Tensor:
@@ -45,8 +44,8 @@ def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_
     if backend in TAKE_GROUPS and len(key) > 1:
         width = key.shape[1] // key_heads
         q, k, v = (tensor.view(1, len(tensor), -1, width).transpose(1, 2) for tensor in (query, key, value))
-        with _if_supported(), sdpa_kernel(BACKENDS[backend]):  # Not every build of them has it.
-            return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2).reshape(query.shape)
+        with _if_supported():  # Not every build of them has it.
+            return _sdpa([BACKENDS[backend]], q, k, v, enable_gqa=True).transpose(1, 2).reshape(query.shape)
     shape = (len(query), key_heads, query.shape[1] // key.shape[1], -1)
     attended = attend(backend, query.view(shape).transpose(1, 2).reshape(-1, key.shape[1]), key, value, key_heads)
     return attended.view(shape[0], shape[2], key_heads, -1).transpose(1, 2).reshape(query.shape)
@@ -61,8 +60,8 @@ def attend_biased(backend: str, query: Tensor, key: Tensor, value: Tensor, bias:
     bias = F.pad(bias, (key.shape[1] - bias.shape[1], 0))
     if backend != SLICED:
         allowed = [BACKENDS[backend], SDPBackend.EFFICIENT_ATTENTION, SDPBackend.OVERRIDEABLE]
-        with _if_supported(), sdpa_kernel(allowed):
-            return F.scaled_dot_product_attention(q, k, v, bias[:, None, None])[:, 0]
+        with _if_supported():
+            return _sdpa(allowed, q, k, v, bias[:, None, None])[:, 0]
     return _sliced(query, key, value, bias).transpose(0, 1)
 
 
@@ -85,14 +84,22 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, key_heads: int) -
     width, before = key.shape[1] // key_heads, len(key) - len(query)
     q = query.view(len(query), key_heads, -1, width).permute(1, 2, 0, 3)
     k, v = (tensor.view(len(key), key_heads, 1, width).permute(1, 2, 0, 3) for tensor in (key, value))
-    with sdpa_kernel(TAKE_MASKS):
-        for start in range(0, len(query), CAUSAL_QUERIES):
-            part = q[:, :, start : start + CAUSAL_QUERIES]
-            seen = before + start + part.shape[2]
-            mask = query.new_full((part.shape[2], seen + -seen % 16), -math.inf).triu_(before + start + 1)[:, :seen]
-            keys, values = (tensor[:, :, :seen].expand(-1, q.shape[1], -1, -1) for tensor in (k, v))
-            part.copy_(F.scaled_dot_product_attention(part, keys, values, mask))
+    for start in range(0, len(query), CAUSAL_QUERIES):
+        part = q[:, :, start : start + CAUSAL_QUERIES]
+        seen = before + start + part.shape[2]
+        mask = query.new_full((part.shape[2], seen + -seen % 16), -math.inf).triu_(before + start + 1)[:, :seen]
+        keys, values = (tensor[:, :, :seen].expand(-1, q.shape[1], -1, -1) for tensor in (k, v))
+        part.copy_(_sdpa(TAKE_MASKS, part, keys, values, mask))
     return query
+
+
+def _sdpa(
+    allowed: list[SDPBackend], q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, enable_gqa: bool = False
+) -> Tensor:
+    if q.is_meta:  # A rehearsal runs beside a job, and torch's choice of backend is the whole process's.
+        return torch.empty_like(q)
+    with sdpa_kernel(allowed):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=enable_gqa)
 
 
 @contextmanager

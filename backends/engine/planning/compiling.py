@@ -1,0 +1,53 @@
+"""Which phases' Triton kernels this machine has compiled, and how long a job waits for the others."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from backends.engine.planning.demand import PhaseDemand
+from backends.engine.planning.low_precision import autotune_conditions
+from backends.engine.planning.machine import Machine
+from backends.engine.planning.plan import PhasePlan
+from backends.files import digest
+
+FORMAT_VERSION = 1
+COMPILE_SECONDS = 4.0
+"""For a phase's rehearsal and its kernels, several at a time."""
+
+
+def compiled_keys(cache: Path) -> frozenset[str]:
+    """Each is an empty file's name. Losing one only costs a rehearsal, since Triton keeps the kernels."""
+    return frozenset(path.name for path in (cache / "compiled").glob("*"))
+
+
+def note_compiled(cache: Path, keys: Iterable[str]) -> None:
+    with suppress(OSError):  # A full disk must not fail a job for this.
+        (cache / "compiled").mkdir(parents=True, exist_ok=True)
+        for key in keys:
+            (cache / "compiled" / key).touch()
+
+
+def with_compiling(planned: Sequence[PhasePlan], phases: Sequence[PhaseDemand], machine: Machine) -> list[PhasePlan]:
+    """Marks the phases to compile for. The first of them waits for what the earlier phases' time does not cover."""
+    if not machine.has_fused_kernels or machine.compiled is None:
+        return list(planned)
+    marked = []
+    remaining = COMPILE_SECONDS
+    for plan, phase in zip(planned, phases, strict=True):
+        key = _key(phase, machine) if phase.rehearse else ""
+        if key and key not in machine.compiled:
+            marked.append(replace(plan, uncompiled=key, seconds=plan.seconds + remaining))
+            remaining = 0.0
+        else:
+            marked.append(plan)
+            remaining = max(0.0, remaining - plan.seconds)
+    return marked
+
+
+def _key(phase: PhaseDemand, machine: Machine) -> str:
+    """The weights' sizes stand for their shapes and encodings. A clip's size changes no kernel."""
+    used = machine.low_precision.within(phase.setups[0].roundable)
+    kernels = [config and (config.kind, config.tile) for config in (used.products, used.attention)]
+    weights = phase.block_bytes, phase.fixed_bytes
+    return digest(FORMAT_VERSION, machine.name, machine.dtype, autotune_conditions(), kernels, used.is_sparse, weights)
