@@ -75,8 +75,8 @@ def compare(grid: Grid, heads: int, tiles: Sequence[int], profile: bool = False)
 
     contenders: dict[str, Callable[[SparsityTally], VideoAttention]] = {}
     for tile in tiles:
-        from backends.engine.kernels.attention.int8 import TILES
         from backends.engine.kernels.attention.sparse_int8 import FusedSparse
+        from backends.engine.kernels.attention.tiles import TILES
 
         dense = VideoAttention(make_attention(KernelConfig("8-bit", tile)))
         contenders[f"8-bit, tile {tile}"] = partial(lambda attention, _: attention, dense)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from backends.engine.kernels.launch import Launch, noting_launches
+from backends.engine.kernels.plain import Kernels
 from backends.engine.planning.compiling import note_compiled
 from backends.engine.planning.plan import Plan
 from backends.engine.progress import Progress
@@ -17,7 +18,7 @@ from backends.threads import THREADS
 @contextmanager
 def precompiling(engine: Engine, plan: Plan) -> Iterator[None]:
     """Around a download or a run. Whatever is not compiled in time is compiled at its first launch, as ever."""
-    if not any(phase.uncompiled for phase in plan.phases):
+    if type(engine.kernels) is Kernels or not any(phase.uncompiled for phase in plan.phases):
         yield
         return
     compiler = _Compiler(engine, plan)

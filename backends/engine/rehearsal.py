@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -25,7 +26,7 @@ def rehearse(plan: Plan, phase: PhasePlan, kernels: Kernels, card: Device, liste
     """One pass of a phase whose estimate has a `rehearse`, as `card` would run it. Safe beside a running job."""
     assert phase.rehearse
     run = Run(_MetaEngine(kernels, card), replace(plan, phases=(phase,)), listener)
-    with _EmptyCopiesToHost():
+    with _AsOnACard():
         phase.rehearse(Phase(run, phase, piece=0, pieces=1))
 
 
@@ -64,12 +65,14 @@ class _MetaEngine(Engine):
         return fused_sparse(dense)
 
 
-class _EmptyCopiesToHost(TorchFunctionMode):
-    """torch refuses to copy out of the meta device."""
+class _AsOnACard(TorchFunctionMode):
+    """On the meta device torch refuses a copy to the host, and takes a norm apart that a card does in one kernel."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
+        if func is F.rms_norm and args[0].is_meta:
+            return torch.empty_like(args[0])
         if func is Tensor.copy_ and args[1].is_meta and not args[0].is_meta:
             return args[0]
         is_to_host = func is Tensor.cpu or (func is Tensor.to and len(args) > 1 and str(args[1]) == "cpu")

@@ -178,4 +178,4 @@ class SparseVideoAttention(VideoAttention):
         mean_value = centroids.value.mean(0).view(centroids.key_heads, -1)
         signal = results[-1] - mean_value.repeat_interleave(heads // centroids.key_heads, dim=0)
         errors = torch.linalg.vector_norm(results[:-1] - results[-1], dim=(1, 3), dtype=torch.float32)
-        return (errors / torch.linalg.vector_norm(signal, dim=(0, 2), dtype=torch.float32).add_(1e-30)).T
+        return torch.div(errors, torch.linalg.vector_norm(signal, dim=(0, 2), dtype=torch.float32).add_(1e-30)).T

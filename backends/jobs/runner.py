@@ -19,6 +19,7 @@ from backends.engine.devices.torch_build import mismatch_notice
 from backends.engine.planning.low_precision import LowPrecision
 from backends.engine.planning.machine import Machine, this_machine
 from backends.engine.planning.options import MemoryOptions
+from backends.engine.precompile import precompiling
 from backends.engine.progress import Listener, Progress
 from backends.engine.runtime import Engine, Run
 from backends.engine.savepoint import NotSaved, save_state, save_tensors
@@ -165,7 +166,8 @@ class Runner:
         job, sources = self._plan(attempts)
         job.require_runnable()
         while downloads := job.task.downloads:  # One file can show that another is needed, such as a tokenizer.
-            _fetch(downloads, attempts)
+            with precompiling(self.engine, job.plan):
+                _fetch(downloads, attempts)
             job, sources = self._plan(attempts)
             job.require_runnable()
             if set(job.task.downloads) & set(downloads):
@@ -189,7 +191,10 @@ class Runner:
             staging = attempts.resume.out.empty_staging()
             shortage = None
             try:
-                with self.engine.run(job.plan, attempts.listener, job.task.weights_key()) as run:
+                with (
+                    self.engine.run(job.plan, attempts.listener, job.task.weights_key()) as run,
+                    precompiling(self.engine, job.plan),
+                ):
                     attempts.runs.append(run)
                     if attempts.shortages:
                         run.remark = "after running out of memory"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from backends.adapters.request import Request
+from backends.engine.planning.compiling import compiled_keys
 from backends.engine.planning.low_precision import LowPrecision, autotune_conditions
 from backends.engine.planning.machine import Machine, past_name
 from backends.engine.planning.speeds import Speeds
@@ -58,7 +59,7 @@ class Timings:
 
     def applied_to(self, machine: Machine) -> Machine:
         """The machine with what is known of its card."""
-        return _read(self._path(machine)).applied_to(machine)
+        return replace(_read(self._path(machine)).applied_to(machine), compiled=compiled_keys(self._folder.parent))
 
     def newest_applied_to(self, machine: Machine) -> Machine:
         """For a card that only torch can name: the record of the last one that ran."""

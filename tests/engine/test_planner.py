@@ -130,7 +130,13 @@ def test_720p_decodes_in_6_gib_with_no_frames_in_ram(model, width, height, is_fu
 @pytest.mark.parametrize("is_fused", [True, False], ids=["fused", "plain"])
 def test_a_decode_that_relies_on_the_cap_is_predicted_to_reach_it(is_fused):
     assert decode_plan(T2V, 1280, 720, 6, is_fused).vram_bytes == 6 * GIB
-    assert decode_plan(T2V, 1280, 720, 5.5, is_fused).phase("decode").settings["spill_bytes"] > 0
+
+
+@pytest.mark.parametrize("is_fused", [True, False], ids=["fused", "plain"])
+@pytest.mark.parametrize(("budget_gib", "strips"), [(5.5, 2), (4.5, 2), (3, 3)])
+def test_a_720p_decode_takes_strips_before_it_spills(budget_gib, strips, is_fused):
+    settings = decode_plan(T2V, 1280, 720, budget_gib, is_fused).phase("decode").settings
+    assert (settings["strips"], settings["spill_bytes"]) == (strips, 0)
 
 
 def test_16_bit_experts_stream_from_disk_in_16_gb_of_ram_and_from_ram_in_64(plan_for):

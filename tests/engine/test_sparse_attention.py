@@ -76,8 +76,8 @@ def test_the_plain_path_equals_its_definition(backend, queries, keys, grid_token
 @pytest.mark.skipif(not DEVICE.is_gpu, reason="needs a GPU: Triton's interpreter cannot run the kernel's loop")
 @pytest.mark.parametrize(("tile", "head_dim"), [(0, 128), (1, 32), (2, 64), (3, 128)])
 def test_the_kernel_equals_the_plain_path(tile, head_dim):
-    from backends.engine.kernels.attention.int8 import TILES
     from backends.engine.kernels.attention.sparse_int8 import FusedSparse
+    from backends.engine.kernels.attention.tiles import TILES
 
     assert disagreement(FusedSparse(TILES[tile]), SLICED, torch.bfloat16, head_dim, DEVICE.torch) < 0.05
 

@@ -82,7 +82,9 @@ def denoise_estimate(
             stage = max(
                 max(attention) + 2 * chunk * hidden_size * size, feeding + chunk * (hidden_size + config.ffn_dim) * size
             )
-            rounded = max(4 * hidden_size * hidden_size, config.ffn_dim * (2 * hidden_size + chunk))
+            # The widened chunk is quantized only once its input has gone.
+            quantized = max(4 * hidden_size**2, config.ffn_dim * (2 * hidden_size + chunk) - chunk * hidden_size * size)
+            slack = stage - max(*attention, 4 * hidden_size**2) - 2 * chunk * hidden_size * size
             launches = LAUNCHES_PER_CHUNK * -(-tokens // chunk) * config.layers * sum(passes)
             setups.append(
                 Setup(
@@ -98,7 +100,7 @@ def denoise_estimate(
                     lean_bytes=steady + states + stage,
                     work=work + sweep * sweeps + Work(launches=launches),
                     roundable=Roundable(
-                        rounded, feeding * bool(packed), config.head_dim, config.heads, (tokens, chunk)
+                        quantized, feeding * bool(packed), config.head_dim, config.heads, (tokens, chunk), slack
                     ),
                 )
             )

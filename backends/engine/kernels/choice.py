@@ -5,6 +5,7 @@ import torch
 from backends.engine.devices.device import Device
 from backends.engine.devices.shortage import short_of
 from backends.engine.kernels.attention.sparse import PlainSparse, SparseBackend, disagreement
+from backends.engine.kernels.attention.tiles import tile_of
 from backends.engine.kernels.crashes import CrashLog
 from backends.engine.kernels.decode_step.plain import TokenKernels
 from backends.engine.kernels.plain import Kernels
@@ -41,10 +42,9 @@ def token_kernels(kernels: Kernels, device: Device) -> TokenKernels:
 
 def fused_sparse(dense: KernelConfig) -> SparseBackend:
     """Our sparse kernel, in the dense one's tile."""
-    from backends.engine.kernels.attention.int8 import TILES
     from backends.engine.kernels.attention.sparse_int8 import FusedSparse
 
-    return FusedSparse(TILES[-1 if dense.tile is None else dense.tile])
+    return FusedSparse(tile_of(dense.tile))
 
 
 def choose_sparse(

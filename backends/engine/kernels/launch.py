@@ -49,4 +49,4 @@ def _specialization(argument: Any) -> Hashable:
         return tuple(map(_specialization, argument))
     if isinstance(argument, int):
         return argument == 1, argument % 16 == 0
-    return getattr(argument, "dtype", type(argument))
+    return str(getattr(argument, "dtype", type(argument)))

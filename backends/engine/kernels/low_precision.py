@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor
 
 from backends.engine.devices.device import Device
-from backends.engine.kernels.attention import sage
+from backends.engine.kernels.attention import sage, tiles
 from backends.engine.kernels.attention.sdpa import attend_grouped
 from backends.engine.kernels.matmul.plain import Matmul
 from backends.engine.kernels.plain import Kernels
@@ -27,9 +27,9 @@ def make_matmul(config: KernelConfig, kernels: Kernels, device: Device) -> Matmu
 def make_attention(config: KernelConfig) -> AttentionOver:
     if config.tile is None:
         return sage.attention_over
-    from backends.engine.kernels.attention.int8 import TILES, attention_over
+    from backends.engine.kernels.attention.int8 import attention_over
 
-    return partial(attention_over, TILES[config.tile])
+    return partial(attention_over, tiles.TILES[config.tile])
 
 
 def usual_attention(backend: str) -> AttentionOver:
@@ -40,7 +40,6 @@ def fused_configs(kind: str, kernels: Kernels) -> list[KernelConfig]:
     """Every tile of our kernel for a kind of product or attention."""
     if type(kernels) is Kernels or kind == "fp16":
         return []
-    from backends.engine.kernels.attention import int8
     from backends.engine.kernels.matmul import fused
 
-    return [KernelConfig(kind, tile) for tile in range(len(int8.TILES if kind == "8-bit" else fused.TILES))]
+    return [KernelConfig(kind, tile) for tile in range(len(tiles.TILES if kind == "8-bit" else fused.TILES))]

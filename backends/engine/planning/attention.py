@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
+from backends.engine.kernels.attention.tiles import Tile
 from backends.errors import BadInput
 from backends.units import MIB
 
@@ -11,6 +12,7 @@ SAGE_HEADS = 8
 """SageAttention makes several copies of its operands, so it gets this many key heads at a time."""
 GROUP = 32
 """Keys that one centroid stands for, where sparse attention skips their block."""
+PLAIN_KEY_BLOCK = 64
 GATHERED_BYTES = 224 * MIB
 """The most keys and values that it has copied at once."""
 SAMPLE_BLOCKS = 6
@@ -32,6 +34,8 @@ class Sizes:
     keys: int
     queries: int
     """For each key head."""
+    tile: Tile
+    """Of our kernel, where that is used."""
 
 
 @dataclass(frozen=True)
@@ -51,28 +55,34 @@ def plain_query_block(tokens: int) -> int:
 
 
 def _int8_bytes(sizes: Sizes) -> int:
-    return 3 * sizes.head_dim * sizes.key_heads * sizes.keys
+    return (2 if sizes.tile.has_fp8 else 3) * sizes.head_dim * sizes.key_heads * sizes.keys
 
 
 def _sage_bytes(sizes: Sizes) -> int:
     return 8 * sizes.head_dim * min(sizes.key_heads, SAGE_HEADS) * (sizes.keys + sizes.queries)
 
 
-def _selection_bytes(sizes: Sizes, query_block: int) -> int:
-    """The centroids, and for each block of queries their scores and the sort's output."""
+def _selection_bytes(sizes: Sizes, query_block: int, key_block: int) -> int:
+    """The centroids, and for each block of queries each block of keys' rank, in four forms."""
     query_blocks = max(-(-sizes.queries // query_block), SAMPLE_BLOCKS)
-    return sizes.key_heads * (sizes.keys // GROUP) * (11 * sizes.head_dim + 9 * query_blocks)
+    return sizes.key_heads * (
+        11 * sizes.head_dim * (sizes.keys // GROUP) + 16 * query_blocks * (sizes.keys // key_block)
+    )
 
 
 def _sparse_bytes(sizes: Sizes) -> int:
-    return _int8_bytes(sizes) + _selection_bytes(sizes, 64)
+    return _int8_bytes(sizes) + _selection_bytes(sizes, sizes.tile.queries, sizes.tile.keys)
 
 
 def _plain_sparse_bytes(sizes: Sizes) -> int:
     """A chunk is padded to whole blocks, and the centroids are held a second time, by head."""
     block = plain_query_block(sizes.keys)
     copied_rows = sizes.queries + 4 * block + 3 * sizes.keys // GROUP
-    return GATHERED_BYTES + 2 * sizes.head_dim * sizes.key_heads * copied_rows + _selection_bytes(sizes, block)
+    return (
+        GATHERED_BYTES
+        + 2 * sizes.head_dim * sizes.key_heads * copied_rows
+        + _selection_bytes(sizes, block, PLAIN_KEY_BLOCK)
+    )
 
 
 BACKENDS = {

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
+from backends.engine.kernels.attention.tiles import tile_of
 from backends.engine.kernels.limits import SLICE_BYTES_PER_VALUE, SLICE_VALUES
 from backends.engine.planning.attention import BACKENDS, ERROR_BOUND, Sizes, SparseOverrides
 from backends.errors import BadInput
@@ -35,10 +36,8 @@ class Roundable:
     key_heads: int
     rows: tuple[int, int]
     """For each key head in one call of attention: its keys, and its queries."""
-
-    @property
-    def attention_sizes(self) -> Sizes:
-        return Sizes(self.head_width, self.key_heads, *self.rows)
+    attention_slack: int | None = None
+    """How far memory lies below the phase's peak during attention, whose workspace uses that room first."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,11 @@ class LowPrecision:
             if used.products.tile is None:
                 nbytes += min(4 * phase.values, SLICE_VALUES) * SLICE_BYTES_PER_VALUE
         if backend := used.sparse_backend or (used.attention and used.attention.kind):
-            nbytes += BACKENDS[backend].workspace_bytes(phase.attention_sizes)
+            tile = tile_of(used.attention.tile if used.attention else None)
+            workspace = BACKENDS[backend].workspace_bytes(Sizes(phase.head_width, phase.key_heads, *phase.rows, tile))
+            if phase.attention_slack is None:
+                return nbytes + workspace
+            return max(nbytes, workspace - phase.attention_slack)
         return nbytes
 
     def lossy(self, phases: Sequence[Roundable]) -> list[str]:

@@ -1,7 +1,6 @@
 """Our own 8-bit attention, for cards with Triton."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,28 +8,11 @@ from triton import cdiv
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from backends.engine.kernels.attention import triton_int8
+from backends.engine.kernels.attention.tiles import Tile
 from backends.engine.kernels.launch import launch
 
 MEAN_ROWS = 512
 """Any constant may be taken from the keys, so a sample's mean will do."""
-
-
-@dataclass(frozen=True)
-class Tile:
-    has_fp8: bool
-    queries: int
-    keys: int
-    warps: int
-    has_descriptors: bool = False
-
-
-TILES = (
-    Tile(True, 64, 128, 4, has_descriptors=True),
-    Tile(True, 128, 64, 8),
-    Tile(False, 128, 64, 8),
-    Tile(False, 64, 64, 4),
-)
-"""The autotuner picks one. RTX 30 has no FP8, and keeps its values in 16 bits."""
 
 
 class QuantizedKeys:

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from backends.engine.kernels.attention.sdpa import attend, attend_biased, attend_grouped
-from backends.engine.planning.attention import GATHERED_BYTES, GROUP, plain_query_block
+from backends.engine.planning.attention import GATHERED_BYTES, GROUP, PLAIN_KEY_BLOCK, plain_query_block
 from backends.engine.planning.demand import chunks
 
 KEY_ALIGNMENT = 128
@@ -56,7 +56,7 @@ class Centroids:
         by_head = means.unflatten(1, (-1, head_dim)).transpose(0, 1).reshape(self.key_heads, -1, head_dim)
         scores = (by_head @ self._scored).view(-1, len(means), self.choosable, self.blocks.keys // self.blocks.group)
         scores = scores.amax(3)
-        return scores.argsort(dim=2, descending=True, stable=True)
+        return torch.argsort(scores, dim=2, descending=True, stable=True)
 
 
 class SparseKeys(Protocol):
@@ -83,7 +83,9 @@ class PlainSparse:
 
     def __init__(self, attention_backend: str, tokens: int, block: int | None = None) -> None:
         self.attention_backend = attention_backend
-        self.blocks = Blocks(block, block, block // 2) if block else Blocks(plain_query_block(tokens), 64, GROUP)
+        self.blocks = (
+            Blocks(block, block, block // 2) if block else Blocks(plain_query_block(tokens), PLAIN_KEY_BLOCK, GROUP)
+        )
         self.shares: tuple[float, ...] = (1 / 8, 1 / 4, 1 / 2) if block else (1 / 8, 1 / 4)
 
     def over(self, key: Tensor, value: Tensor, centroids: Centroids) -> SparseKeys:

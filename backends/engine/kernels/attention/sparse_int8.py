@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from backends.engine.kernels.attention import triton_int8
-from backends.engine.kernels.attention.int8 import QuantizedKeys, Tile
+from backends.engine.kernels.attention.int8 import QuantizedKeys
 from backends.engine.kernels.attention.sparse import Blocks, Centroids, SparseKeys
+from backends.engine.kernels.attention.tiles import Tile
 from backends.engine.kernels.launch import launch
 from backends.engine.planning.attention import GROUP
 

@@ -22,7 +22,7 @@ def token_order(grids: Sequence[Grid], smallest: int) -> NDArray[np.int64]:
     """
     pieces: list[NDArray[np.int64]] = []
 
-    def split(tokens: NDArray[np.int64], positions: NDArray[np.float64], start: int) -> None:
+    def split(tokens: NDArray[np.int64], positions: NDArray[np.floating], start: int) -> None:
         cut = _cut(start, start + len(tokens), smallest)
         if cut is None:
             pieces.append(tokens)

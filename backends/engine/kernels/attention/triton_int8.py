@@ -101,7 +101,8 @@ def _take_in_biased(
     sums: tl.tensor,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     scores = tl.dot(codes, keys, out_dtype=tl.int32).to(tl.float32) * scale[:, None] + bias[None, :]
-    return _take_in(scores, tl.full(scale.shape, 1.0, tl.float32), values, highest, total, sums)
+    highest, total, sums = _take_in(scores, tl.full(scale.shape, 1.0, tl.float32), values, highest, total, sums)
+    return highest, total, sums
 
 
 @triton.jit

@@ -1,0 +1,67 @@
+"""Each family's estimate against its forward at full size, on the meta device: never below it, and never far above."""
+
+import gc
+from dataclasses import dataclass
+
+import pytest
+
+from tests.support.rehearsals import Rehearsal, full_size_task
+
+NO_TRITON = "needs a GPU machine with Triton, which has no build for this system"
+
+
+@dataclass(frozen=True)
+class Case:
+    fields: dict
+    phase: str
+    activation_bytes: int
+    """Of one [tokens, hidden] tensor in 16 bits."""
+    until: float
+    """The share of a pass in which every kind of block has run, and one of them twice."""
+
+
+def _clip(model, width, height, frames, **fields):
+    return {"model": model, "prompt": "-", "width": width, "height": height, "frames": frames} | fields
+
+
+CASES = {
+    "a14b": Case(_clip("wan22-t2v-a14b", 1280, 720, 81, guidance=1), "denoise_high", 2 * 75600 * 5120, 0.03),
+    "5b": Case(_clip("wan22-ti2v-5b", 1280, 704, 121), "denoise", 2 * 27280 * 3072, 0.04),
+}
+
+
+@pytest.fixture(autouse=True)
+def _no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def counted_and_held(case, folder, is_fused, speed="exact", quantization="none"):
+    task = full_size_task(case.fields | {"speed": speed}, folder, quantization)
+    rehearsal = Rehearsal(task, case.phase, is_fused, quantization)
+    plan = rehearsal.plan()
+    return rehearsal.estimate(plan), rehearsal.peak(plan, case.until)
+
+
+@pytest.mark.parametrize(("speed", "quantization"), [("exact", "none"), ("fastest", "nf4"), ("draft", "none")])
+@pytest.mark.parametrize("family", CASES)
+def test_the_fused_estimate_has_no_room_for_another_activation(tmp_path, family, speed, quantization):
+    pytest.importorskip("triton", reason=NO_TRITON)
+    counted, held = counted_and_held(CASES[family], tmp_path, True, speed, quantization)
+    assert held <= counted < held + CASES[family].activation_bytes
+
+
+@pytest.mark.parametrize("family", CASES)
+def test_the_plain_estimate_adds_at_most_half_for_the_allocators_holes(tmp_path, family):
+    counted, held = counted_and_held(CASES[family], tmp_path, is_fused=False)
+    assert held <= counted < 1.5 * held
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+@pytest.mark.parametrize("family", ["a14b", "5b"])
+def test_the_decodes_estimate_adds_at_most_a_fifth(tmp_path, family, is_fused):
+    if is_fused:
+        pytest.importorskip("triton", reason=NO_TRITON)
+    counted, held = counted_and_held(Case(CASES[family].fields, "decode", 0, 0.7), tmp_path, is_fused)
+    assert held <= counted < 1.2 * held
