@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from backends.adapters.offer import Offer
+from backends.adapters.recognition import Recognised
 from backends.adapters.reductions import Ladder, fewer_frames, smaller_sizes
 from backends.adapters.request import Request
 from backends.engine.planning.demand import PhaseDemand
+from backends.engine.weights.reader import WeightFile
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,6 +26,8 @@ class HubFile:
     revision: str = "main"
     is_optional: bool = field(default=False, compare=False, repr=False)
     """The job can do without it, and is prepared again if it cannot be fetched."""
+    substitutes: tuple["HubFile", ...] = field(default=(), compare=False, repr=False)
+    """Other editions, which serve in its place if it is not on this machine and they are."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +147,8 @@ class Adapter:
     sizes: Ladder = smaller_sizes
     lengths: Ladder = fewer_frames
     """Both are tried for a job that does not fit."""
+    recognise: Callable[[WeightFile], Recognised | None] = lambda _: None
+    """What a file in an added folder is to this family. Raises `BadInput` for one of its own that cannot run."""
     follow_ups: tuple[FollowUp, ...] = ()
     offers: tuple[Offer, ...] = ()
     """Left out, each of its models is listed in `tab`, with every field."""

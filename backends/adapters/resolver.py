@@ -1,9 +1,9 @@
 """Finds any family's weights: a path that the request names, or a published copy that may have to be downloaded."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from backends.adapters.contract import Context, Download, HubFolders
+from backends.adapters.contract import Context, Download, HubFile, HubFolders
 from backends.errors import BadInput
 
 
@@ -13,12 +13,16 @@ class Resolver:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.downloads: list[Download] = []
+        self.notices: list[str] = []
 
     def published(self, download: Download) -> Path | None:
         """Where a published file or folder lies on this machine, or None after adding it to `downloads`."""
-        path = self._context.find(download)
+        held, path = find_any_edition(download, self._context.find)
         if path is None and download not in self.downloads:
             self.downloads.append(download)
+        if path and held != download and isinstance(download, HubFile):
+            usual = Path(download.name).name
+            self.notices.append(f"{path.name} is on this machine, so it is used and {usual} is not downloaded.")
         return path
 
     def checkpoint(
@@ -44,6 +48,12 @@ class Resolver:
             advice = 'Name it in "files" instead.' if field == "checkpoint" else "Name the folder that holds it."
             raise BadInput(f'{path} is a file, but "{field}" is a folder. {advice}')
         raise BadInput(f'{path} does not exist, so it is not a folder. Set "{field}" to one, or to a hub id.')
+
+
+def find_any_edition(download: Download, find: Callable[[Download], Path | None]) -> tuple[Download, Path | None]:
+    """The download or the first of its substitutes that is on this machine, and where. Else the download and None."""
+    editions: tuple[Download, ...] = (download, *(download.substitutes if isinstance(download, HubFile) else ()))
+    return next(((edition, path) for edition in editions if (path := find(edition))), (download, None))
 
 
 def own_file(path: Path, field: str) -> Path:

@@ -11,22 +11,46 @@ from backends.store import hub
 from backends.store.catalogue import Catalogue, Entry
 from backends.store.downloads import Downloads
 from backends.store.home import Home
-from backends.store.model_store import ModelStore
+from backends.store.inventory import Inventory, inventory_of
+from backends.store.model_store import Addition, ModelStore
 
 
 class Library:
     def __init__(self, home: Home, queue: Queue, is_remote: bool) -> None:
-        self._home, self._queue, self.is_remote = home, queue, is_remote
-        self.store, self.downloads = ModelStore(home.models), Downloads()
+        self._home = home
+        self._queue = queue
+        self.is_remote = is_remote
+        self.store = ModelStore(home.models)
+        self.downloads = Downloads()
 
     def entries(self, quantization: str) -> list[Entry]:
+        """Each model's files, as a job at this quantization would take them."""
         return Catalogue(self._home, quantization).entries()
 
+    def editions(self, model: str) -> list[Entry]:
+        """The sets of files that can be downloaded or removed, each by its `quantization`."""
+        return Catalogue(self._home, "auto").editions(model)
+
+    def is_on_disk(self, model: str) -> bool:
+        """Whether any edition of its default weights is whole."""
+        return Catalogue(self._home, "auto").is_on_disk(model)
+
+    def inventory(self) -> Inventory:
+        """What the added folders hold."""
+        return inventory_of(self._home)
+
+    def rescan(self) -> Inventory:
+        """Looks for files that have come or gone since the folders were added."""
+        self.store.rescan()
+        return self.inventory()
+
     def download(self, model: str, quantization: str) -> None:
+        """Starts fetching the edition that the quantization picks."""
         adapter_for(model)  # Refuses an unknown one now.
-        self.downloads.start(model, partial(Catalogue(self._home, quantization).download, model))
+        self.downloads.start(model, partial(Catalogue(self._home, quantization).download_edition, model))
 
     def remove(self, model: str, quantization: str) -> int:
+        """Deletes an edition's downloads. Returns the bytes."""
         self._require_local("delete weights")
         if self.downloads.unfinished() or self._queue.current():  # Models share files.
             raise BadInput("A job or a download may need these files. Wait for it to end, or cancel it.")
@@ -35,17 +59,20 @@ class Library:
         except OSError as error:
             raise BadInput(f'Cannot delete {error.filename}: {error.strerror}. Try after "Free the card".') from error
 
-    def add_folder(self, typed: str) -> list[Path]:
+    def add_folder(self, typed: str) -> Addition:
+        """Takes a folder, or ComfyUI's extra_model_paths.yaml."""
         self._require_local("add folders")
         if not (text := typed.strip().strip('"')) or "\0" in text:
             raise BadInput("Give the path of a folder that holds weights, such as ComfyUI's models folder.")
-        return self.store.add(Path(os.path.abspath(os.path.expanduser(text))))
+        return self.store.add_with_notices(Path(os.path.abspath(os.path.expanduser(text))))
 
     def forget_folder(self, folder: str) -> None:
+        """Nothing in it is deleted."""
         self._require_local("remove folders")
         self.store.remove(Path(folder))
 
     def save_token(self, token: str) -> None:
+        """For gated models on the hub."""
         self._require_local("set the token")
         hub.save_token(token)
 

@@ -8,15 +8,21 @@ from PIL import Image
 
 from backends.adapters import MODELS, adapter_for, parse_request
 from backends.adapters.contract import Context, Download, HubFile
+from backends.adapters.resolver import find_any_edition
 from backends.engine.progress import Listener
 from backends.files import replacing
 from backends.store import hub, hub_cache
 from backends.store.home import Home
 from backends.store.model_store import ModelStore
 
+EDITIONS = {"auto": "Smallest download", "fp8": "FP8", "none": "16-bit"}
+"""By the quantization that picks each."""
+
 
 @dataclass(frozen=True)
 class Entry:
+    """One edition of a model's default weights."""
+
     model: str
     label: str
     licence: str
@@ -26,6 +32,12 @@ class Entry:
     """What a download that was stopped has left of the missing files."""
     cached_bytes: int
     """What lies in the hub's cache, and not in an added folder."""
+    quantization: str = "auto"
+    """The setting that picks this edition."""
+
+    @property
+    def edition(self) -> str:
+        return EDITIONS.get(self.quantization, self.quantization)
 
     @property
     def total_bytes(self) -> int:
@@ -39,40 +51,71 @@ class Entry:
 class Catalogue:
     def __init__(self, home: Home, quantization: str) -> None:
         """`quantization` picks each model's edition, as it does for a job."""
-        self._home, self._quantization, self._store = home, quantization, ModelStore(home.models)
+        self._home = home
+        self._quantization = quantization
+        self._store = ModelStore(home.models)
 
     def entries(self) -> list[Entry]:
+        """`entry` for every model."""
         return [self.entry(model) for model in MODELS]
 
     def entry(self, model: str) -> Entry:
-        """What the model's plainest job would download on an empty machine."""
-        downloads = self._needs(model, lambda _: None)
-        missing = tuple(download for download in downloads if self._store.find(download) is None)
-        begun, cached = (sum(map(hub_cache.stored_bytes, some)) for some in (missing, downloads))
-        return Entry(model, MODELS[model], adapter_for(model).licence, downloads, missing, begun, cached)
+        """The files of the model's plainest job, with other editions' where the job would take those."""
+        needs = self._needs(model, self._quantization, lambda _: None)
+        downloads = tuple(find_any_edition(download, self._store.find)[0] for download in needs)
+        return self._entry(model, self._quantization, downloads)
+
+    def editions(self, model: str) -> list[Entry]:
+        """Each set of files that some quantization downloads for the model."""
+        sets: dict[tuple[Download, ...], str] = {}
+        for quantization in EDITIONS:
+            sets.setdefault(self._needs(model, quantization, lambda _: None), quantization)
+        return [self._entry(model, quantization, downloads) for downloads, quantization in sets.items()]
+
+    def is_on_disk(self, model: str) -> bool:
+        """In any edition."""
+        return not self.entry(model).missing or any(not edition.missing for edition in self.editions(model))
 
     def download(self, model: str, listener: Listener) -> None:
-        """One file can show that another is needed, such as a tokenizer."""
+        """Fetches what the model's plainest job lacks."""
         hub.fetch(self.entry(model).missing, listener)
-        hub.fetch(self._needs(model, self._store.find), listener)
+        # One file can show that another is needed, such as a tokenizer.
+        hub.fetch(self._needs(model, self._quantization, self._store.find), listener)
+
+    def download_edition(self, model: str, listener: Listener) -> None:
+        """Fetches the quantization's own edition, even if another would serve."""
+        needs = self._needs(model, self._quantization, lambda _: None)
+        hub.fetch(self._entry(model, self._quantization, needs).missing, listener)
+        self.download(model, listener)
 
     def remove(self, model: str) -> int:
-        """Deletes its files from the hub's cache, but for those of another whole model. Returns the bytes."""
+        """Deletes its files from the hub's cache, but for those that another whole edition needs. Returns the bytes."""
+        removed = set(self.entry(model).downloads)
+        any_edition = Catalogue(self._home, "auto")
+        kept = [edition for other in MODELS for edition in self.editions(other)]
+        kept += [any_edition.entry(other) for other in MODELS if other != model]
         needed = {
             download
-            for other in self.entries()
-            if other.model != model and not other.missing
-            for download in other.downloads
+            for edition in kept
+            if not edition.missing and (edition.model != model or set(edition.downloads) != removed)
+            for download in edition.downloads
         }
-        return sum(map(hub_cache.delete, set(self.entry(model).downloads) - needed))
+        return sum(map(hub_cache.delete, removed - needed))
 
-    def _needs(self, model: str, find: Callable[[Download], Path | None]) -> tuple[Download, ...]:
+    def _entry(self, model: str, quantization: str, downloads: tuple[Download, ...]) -> Entry:
+        missing = tuple(download for download in downloads if self._store.find(download) is None)
+        begun = sum(map(hub_cache.stored_bytes, missing))
+        cached = sum(map(hub_cache.stored_bytes, downloads))
+        licence = adapter_for(model).licence
+        return Entry(model, MODELS[model], licence, downloads, missing, begun, cached, quantization)
+
+    def _needs(self, model: str, quantization: str, find: Callable[[Download], Path | None]) -> tuple[Download, ...]:
         """With the Lightning LoRAs, which the presets use, and other editions' files, where a model has them."""
         adapter = adapter_for(model)
         fields = {"model": model} | adapter.plainest_request(model, self._picture())
         if adapter.defaults and "lightning_loras" in adapter.defaults(model, "official", False):
             fields["recipe"] = "lightning"
-        context = Context(self._home.cache, self._quantization, find)
+        context = Context(self._home.cache, quantization, find)
 
         def downloads(**more: str) -> Sequence[Download]:
             return adapter.prepare(parse_request(fields | more, self._home.root), context).downloads

@@ -9,12 +9,28 @@ from pathlib import Path
 from backends.adapters.contract import Download, HubFile
 from backends.errors import BadInput
 from backends.files import read_json_object, write_json
-from backends.store import hub_cache
+from backends.store import comfy_paths, hub_cache
 
 FORMAT_VERSION = 1
-WEIGHT_SUFFIXES = (".safetensors", ".gguf")
-MAX_DEPTH, MAX_ENTRIES = 8, 500_000
+WEIGHT_SUFFIXES = (".safetensors", ".sft", ".gguf", ".pth", ".pt", ".ckpt")
+PROGRAM_FOLDERS = ("site-packages", "node_modules", "__pycache__")
+"""ComfyUI's own folder holds a Python, whose .pth files are no weights."""
+MAX_DEPTH = 8
+MAX_ENTRIES = 500_000
 SIZE_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Addition:
+    """What adding a folder, or ComfyUI's list of folders, has found."""
+
+    folders: dict[Path, list[Path]]
+    """The weight files of each folder that has some."""
+    notices: list[str]
+
+    @property
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys(path for files in self.folders.values() for path in files))
 
 
 @dataclass(frozen=True)
@@ -66,15 +82,36 @@ class ModelStore:
         return _read_listing(self._path, (stat.st_ino, stat.st_mtime_ns, stat.st_size))
 
     def add(self, folder: Path) -> list[Path]:
-        if not os.path.isdir(folder):
-            raise BadInput(f"{folder} is not a folder. Give one that holds weights, such as ComfyUI's models folder.")
-        files = sorted(_weight_files(folder))
-        if not files:
-            raise BadInput(f"{folder} holds no .safetensors or .gguf files. Check the path.")
-        self._save(self.folders() | {folder: files})
-        return files
+        """`add_with_notices`, for a caller that needs only the files."""
+        return self.add_with_notices(folder).files
+
+    def add_with_notices(self, path: Path) -> Addition:
+        """Adds a folder with those that ComfyUI's extra_model_paths.yaml in it names, or those of such a file."""
+        notices: list[str] = []
+        if os.path.isdir(path):
+            wanted = [path]
+            for config in comfy_paths.configs_of(path):
+                try:
+                    wanted += comfy_paths.read_folders(config, notices)
+                except BadInput as error:  # The folder itself is still of use.
+                    notices.append(str(error))
+        elif os.path.isfile(path) and path.suffix.lower() in comfy_paths.SUFFIXES:
+            wanted = comfy_paths.read_folders(path, notices)
+        else:
+            raise BadInput(
+                f"{path} is not a folder. Give one that holds weights, such as ComfyUI's models folder, "
+                f"or ComfyUI's {comfy_paths.NAME}."
+            )
+        outermost = [folder for folder in wanted if not any(other in folder.parents for other in wanted)]
+        found = {folder: files for folder in dict.fromkeys(outermost) if (files := sorted(_weight_files(folder)))}
+        if not found:
+            where = "holds no" if os.path.isdir(path) else "names no folder with"
+            raise BadInput(" ".join([f"{path} {where} .safetensors, .gguf or .pth files. Check the path.", *notices]))
+        self._save(self.folders() | found)
+        return Addition(found, notices)
 
     def remove(self, folder: Path) -> bool:
+        """Whether it had been added."""
         folders = self.folders()
         self._save({other: files for other, files in folders.items() if other != folder})
         return folder in folders
@@ -90,6 +127,7 @@ class ModelStore:
             )
 
     def find(self, download: Download) -> Path | None:
+        """Where a published file or folder lies on this machine."""
         return hub_cache.find(download) or next(self._matches(download), None)
 
     def _matches(self, download: Download) -> Iterator[Path]:
@@ -102,7 +140,8 @@ class ModelStore:
             )
             return
         branch = "" if download.revision == "main" else download.revision.removeprefix("diffusers/")
-        name, cached = download.repo.partition("/")[2].casefold(), hub_cache.folder_name(download.repo)
+        name = download.repo.partition("/")[2].casefold()
+        cached = hub_cache.folder_name(download.repo)
         copies = [parent / branch for parent in listing.parents_by_name.get(name, ())]
         # Another Hugging Face cache, whose small files say which snapshot each branch is.
         references = (
@@ -124,7 +163,8 @@ class ModelStore:
 
 def _weight_files(folder: Path) -> Iterator[Path]:
     """Links are followed, since people link their model folders to a larger disk."""
-    seen, entries = {os.path.realpath(folder)}, 0
+    seen = {os.path.realpath(folder)}
+    entries = 0
     for parent, subfolders, names in os.walk(folder, followlinks=True):
         entries += len(names) + len(subfolders)
         if entries > MAX_ENTRIES:
@@ -133,7 +173,7 @@ def _weight_files(folder: Path) -> Iterator[Path]:
         real = {
             os.path.realpath(Path(parent, name)): name
             for name in subfolders
-            if not (is_deepest or name.startswith("."))
+            if not (is_deepest or name.startswith(".") or name in PROGRAM_FOLDERS)
         }
         subfolders[:] = [name for path, name in real.items() if path not in seen]
         seen.update(real)

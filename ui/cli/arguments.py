@@ -90,7 +90,7 @@ def parse_arguments(argv: list[str], program: str = "python app.py") -> argparse
     actions.add_parser("list", parents=[_shared_flags()], help="sizes, licences and what is on disk")
     for action, name, meaning in (
         ("download", "MODEL", "fetch a model's default weights"),
-        ("add", "FOLDER", "use the weights in a folder, such as ComfyUI's models, in place"),
+        ("add", "FOLDER", "use the weights in a folder, or in those of ComfyUI's extra_model_paths.yaml, in place"),
         ("remove", "MODEL|FOLDER", "delete a model's downloads, or stop using an added folder"),
     ):
         actions.add_parser(action, parents=[_shared_flags()], help=meaning).add_argument("name", metavar=name)

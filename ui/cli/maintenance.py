@@ -13,7 +13,9 @@ from backends.jobs import guardrail_setup
 from backends.jobs.doctor import examine
 from backends.store.catalogue import Catalogue
 from backends.store.home import Home
+from backends.store.inventory import inventory_of
 from backends.store.model_store import ModelStore
+from ui.cli.found_weights import print_addition, print_inventory
 from ui.wording import on_disk_text
 
 
@@ -25,7 +27,7 @@ def models(arguments: argparse.Namespace, options: MemoryOptions, home: Home, li
     model = name.strip().lower()
     folder = Path(os.path.abspath(os.path.expanduser(name)))
     if arguments.action == "add":
-        print(f"{folder}: {len(store.add(folder))} weight files, which are used in place.")
+        print_addition(store.add_with_notices(folder))
     elif arguments.action == "download":
         catalogue.download(model, listener)
     elif arguments.action == "remove":
@@ -44,6 +46,8 @@ def models(arguments: argparse.Namespace, options: MemoryOptions, home: Home, li
         print(f"{entry.model:<20}{entry.total_bytes / 1e9:>6.1f} GB  {on_disk_text(entry):<22}{entry.licence}")
     for added, files in store.folders().items():
         print(f"added: {added} ({len(files)} weight files)")
+    if arguments.action in ("add", "list", None):
+        print_inventory(inventory_of(home))
 
 
 def guardrail(listener: Listener) -> None:

@@ -1,13 +1,14 @@
 """Reads a network's config from its tensors' shapes, and checks that none is missing."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from backends.adapters.components.component import Component, ConfigT
-from backends.engine.weights.reader import WeightFile, take_weights
+from backends.adapters.recognition import what_instead
+from backends.engine.weights.reader import WeightFile, lacking, take_weights
 from backends.engine.weights.stored import Shape
 from backends.errors import BadInput
 from backends.files import read_json_object
@@ -16,27 +17,41 @@ MAX_LAYERS = 1000
 
 
 class Inspection:
-    """A weight file's tensors under our names. Refuses a file in which no name matches `mark`."""
+    """A weight file's tensors under our names. Refuses a file in which no name matches `mark`.
 
-    def __init__(self, file: WeightFile, rename: Callable[[str], str], field: str, kind: str, mark: str) -> None:
+    `usual` are the names in a published size of the network, which tell a partial copy from another layout.
+    """
+
+    def __init__(
+        self, file: WeightFile, rename: Callable[[str], str], field: str, kind: str, mark: str, usual: Iterable[str]
+    ) -> None:
+        self._usual = usual
         self.file = file
         self.path = file.path
         self.weights = {rename(name): weight for name, weight in file.weights.items()}
         if not any(re.search(mark, name) for name in self.weights):
-            raise BadInput(f'{self.path} is not {kind}, which "{field}" must be. Check which file goes in which field.')
+            found = what_instead(file)
+            raise BadInput(
+                f'{self.path} is not {kind}, which "{field}" must be. {f"It is {found}. " if found else ""}'
+                "Check which file goes in which field."
+            )
 
     def shape(self, name: str, dimensions: int) -> Shape:
+        """A tensor's shape, which has at least so many dimensions."""
         if name not in self.weights:
-            raise BadInput(f"{self.path} is incomplete: it lacks {name}. Download it again.")
+            kinds = {re.sub(r"\d+", "", usual) for usual in self._usual}
+            raise lacking(self.path, [name], [own for own in self.weights if re.sub(r"\d+", "", own) not in kinds])
         shape = self.weights[name].shape
         if len(shape) < dimensions or 0 in shape:
             raise BadInput(f"{self.path} is damaged: {name} has the shape {list(shape)}. Download it again.")
         return shape
 
     def count(self, pattern: str) -> int:
+        """One more than the highest number that `pattern` captures in a name."""
         return 1 + max((int(match[1]) for name in self.weights if (match := re.match(pattern, name))), default=0)
 
     def component(self, config: ConfigT, shapes: dict[str, Shape]) -> Component[ConfigT]:
+        """The network, after checking that the file has all of `shapes`."""
         weights = take_weights(self.path, self.weights, shapes)
         return Component(config, weights, self.file, tuple(name for name in self.weights if name not in shapes))
 
@@ -46,7 +61,8 @@ def configured(config: ConfigT, config_path: Path | None, fields: dict[str, str]
     values = read_json_object(config_path) if config_path else {}
     changes: dict[str, Any] = {}
     for field, key in fields.items():
-        value, current = values.get(key), getattr(config, field)
+        value = values.get(key)
+        current = getattr(config, field)
         if value is None:
             continue
         if isinstance(current, tuple):

@@ -8,7 +8,7 @@ from pathlib import Path
 from backends.adapters.components.component import Component
 from backends.adapters.components.inspection import Inspection, configured
 from backends.engine.vae.config import VaeConfig
-from backends.engine.weights.reader import open_weights
+from backends.engine.weights.reader import WeightFile, open_weights
 from backends.errors import BadInput
 
 VAE_21 = VaeConfig(
@@ -45,8 +45,8 @@ VAE_STARTER = VaeConfig(
 VAES = {"Wan 2.1 VAE": VAE_21, "Wan 2.2 VAE": VAE_22, "starter's VAE": VAE_STARTER}
 
 
+_MARK = r"^decoder\..*\.gamma$"
 _VAE_RULES = (
-    (r"^vae\.", ""),
     (r"^conv1\.", "quant_conv."),
     (r"^conv2\.", "post_quant_conv."),
     (r"coder\.conv1\.", "coder.conv_in."),
@@ -83,11 +83,29 @@ def vae_namer(names: Iterable[str]) -> Callable[[str], str]:
     return rename
 
 
+def inspect_vae(file: WeightFile) -> Inspection:
+    """A VAE's tensors under diffusers' names, also from an all-in-one file."""
+    source = _vae_part(file)
+    usual = [name for vae in (VAE_21, VAE_22) for name in vae.encoder_shapes() | vae.decoder_shapes()]
+    return Inspection(source, vae_namer(source.weights), "vae", "a Wan VAE", _MARK, usual)
+
+
+def is_vae(file: WeightFile) -> bool:
+    """Whether the file has tensors of a Wan VAE's decoder."""
+    return any(re.search(_MARK, name) for name in _vae_part(file).weights)
+
+
+def _vae_part(file: WeightFile) -> WeightFile:
+    part = file.part("vae.")
+    return part if part.weights else file
+
+
 def open_vae(
     path: Path, config_path: Path | None, model: str, vae_name: str, needs_encoder: bool
 ) -> Component[VaeConfig]:
-    source, published = open_weights(path), VAES[vae_name]
-    file = Inspection(source, vae_namer(source.weights), "vae", "a Wan VAE", r"^decoder\..*\.gamma$")
+    """Refuses the VAE of another model. Without `needs_encoder`, a file may hold the decoder alone."""
+    published = VAES[vae_name]
+    file = inspect_vae(open_weights(path))
     channels = file.shape("decoder.conv_in.weight", 2)[1]
     if channels != published.latent_channels:
         found = next((name for name, vae in VAES.items() if vae.latent_channels == channels), "VAE of another model")

@@ -2,6 +2,7 @@
 
 from backends.adapters.contract import Adapter
 from backends.adapters.wan.follow_ups import FOLLOW_UPS
+from backends.adapters.wan.recognition import recognise
 from backends.adapters.wan.request import WanRequest
 from backends.adapters.wan.settings import form_defaults
 from backends.adapters.wan.task import prepare
@@ -16,7 +17,8 @@ ADAPTER = Adapter(
         "prompt": "-",
         "image": str(picture) if VARIANTS[model].needs_image else None,
     },
-    hub_ids=tuple(f"Wan-AI/Wan2.2-{name}-Diffusers" for name in ("TI2V-5B", "T2V-A14B", "I2V-A14B")),
+    hub_ids=tuple(variant.hub_id for variant in VARIANTS.values() if variant.hub_id),
+    recognise=recognise,
     defaults=form_defaults,
     preset_fields=("recipe", "width", "height", "frames", "steps"),
     phase_labels={"denoise_high": "Denoising, high noise", "denoise_low": "Denoising, low noise"},

@@ -1,178 +1,208 @@
 """Finds a request's weights: its own files first, then its checkpoint's, then its model's default ones."""
 
-import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from backends.adapters.components.component import Component
+from backends.adapters.components.component import Component, ConfigT
+from backends.adapters.components.file_names import named_expert
 from backends.adapters.components.wan_vae import open_vae
-from backends.adapters.contract import Context, Download, HubFolders
+from backends.adapters.contract import Context, Download
+from backends.adapters.resolver import Resolver, own_file
 from backends.adapters.wan import catalogue, identify
-from backends.adapters.wan.config import TextConfig, TransformerConfig
-from backends.adapters.wan.names import noise_level
+from backends.adapters.wan.checkpoint import EXPERTS, Checkpoint, hub_patterns, open_checkpoint
+from backends.adapters.wan.config import TextConfig
+from backends.adapters.wan.experts import LEVELS, Experts, check_experts
 from backends.adapters.wan.request import WanRequest
-from backends.adapters.wan.variants import VARIANTS, Variant
+from backends.adapters.wan.variants import VARIANTS
 from backends.engine.vae.config import VaeConfig
+from backends.engine.weights.reader import open_weights
 from backends.errors import BadInput
-from backends.files import read_json_object
+from backends.files import fingerprint, read_json_object
 
-# What the official diffusers folders hold, to plan with before they are downloaded.
+# What the official folders hold, to plan with before they are downloaded.
 FOLDER_TYPES = {"text_encoder": "BF16", "vae": "F32", "transformer": "F32", "transformer_2": "F32"}
+PART_NAMES = {"text_encoder": "text encoder", "vae": "VAE"}
 
 
 @dataclass
 class Components:
-    experts: dict[str, Component[TransformerConfig]]
+    experts: Experts
+    """Those that run. Both may be one file."""
     text_encoder: Component[TextConfig]
     vae: Component[VaeConfig]
     tokenizer: Path | None
     """None when the text encoder's file holds it."""
     boundary: float | None
+    """None where `experts` has one entry."""
     scheduler: dict[str, Any] | None
     downloads: list[Download] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
 
-class _Finder:
-    def __init__(self, request: WanRequest, variant: Variant, context: Context) -> None:
-        self.request, self.variant, self.context = request, variant, context
-        self.downloads: list[Download] = []
-        self.folder = self._checkpoint_folder() if request.checkpoint else variant.folder
-
-    def fetched(self, download: Download) -> Path | None:
-        path = self.context.find(download)
-        if path is None:
-            self.downloads.append(download)
-        return path
-
-    def weights(self, component: str) -> tuple[Path | None, str]:
-        """The component's path, or None and the type that it will have once downloaded."""
-        if own := getattr(self.request.files, component):
-            if not own.exists():
-                raise BadInput(f'{own} does not exist. Correct the field "files.{component}".')
-            return own, ""
-        if self.folder:
-            if not (self.folder / component).is_dir():
-                raise BadInput(
-                    f"{self.folder} has no {component} folder, which {self.variant.name} needs. Check that it is "
-                    f'this model\'s whole diffusers folder, or name a file in "files.{component}".'
-                )
-            return self.folder / component, ""
-        if self.request.checkpoint:
-            return None, FOLDER_TYPES[component]
-        edition = catalogue.default_edition(self.variant, component, self.context.quantization)
-        return self.fetched(edition.file), edition.type_name
-
-    def in_folder(self, name: str) -> Path | None:
-        return self.folder / name if self.folder and (self.folder / name).is_file() else None
-
-    def _checkpoint_folder(self) -> Path | None:
-        checkpoint = str(self.request.checkpoint)
-        if not Path(checkpoint).is_absolute():
-            components = (*self.variant.experts, "text_encoder", "vae")
-            patterns = [
-                f"{name}/{'config.json' if getattr(self.request.files, name) else '*.safetensors'}"
-                for name in components
-            ]
-            patterns += [f"{name}/*.json" for name in (*components, "tokenizer", "scheduler")]
-            return self.fetched(HubFolders(checkpoint, ("model_index.json", *patterns)))
-        if Path(checkpoint).is_file():
-            raise BadInput(f'{checkpoint} is a file, but "checkpoint" is a folder. Name it in "files" instead.')
-        if not Path(checkpoint).is_dir():
-            raise BadInput(f'{checkpoint} does not exist. Set "checkpoint" to a diffusers folder or a hub id.')
-        return Path(checkpoint)
+@dataclass(frozen=True)
+class _Source:
+    path: Path | None
+    """None until it is downloaded."""
+    config: Path | None = None
+    type_name: str = ""
+    """What a download's matrices will be stored as."""
 
 
 def find_components(request: WanRequest, context: Context) -> Components:
-    variant = VARIANTS[request.model]
-    finder = _Finder(request, variant, context)
-    experts = {}
-    for name in variant.experts:
-        path, type_name = finder.weights(name)
-        if path:
-            experts[name] = identify.open_transformer(path, finder.in_folder(f"{name}/config.json"), variant, name)
-        else:
-            experts[name] = Component(variant.transformer, catalogue.stand_ins(variant.transformer.shapes(), type_name))
-    if len(experts) > 1:
-        _check_pair(*experts.values())
-
-    path, type_name = finder.weights("vae")
-    if path:
-        vae = open_vae(
-            path, finder.in_folder("vae/config.json"), variant.name, variant.vae_name, request.image is not None
-        )
-    else:
-        vae = Component(variant.vae, {})
-
-    path, type_name = finder.weights("text_encoder")
-    if path:
-        text = identify.open_text_encoder(path, finder.in_folder("text_encoder/config.json"))
-    else:
-        text = Component(variant.text, catalogue.stand_ins(variant.text.shapes(), type_name))
+    """Opens and checks the header of every network that the request needs."""
+    finder = _Finder(request, context)
+    experts = finder.experts()
+    vae = finder.vae()
+    text = finder.text_encoder()
     for expert in experts.values():
         if expert.config.text_dim != text.config.hidden_size:
             raise BadInput(
                 f"{text.file.path if text.file else 'The default text encoder'} is {text.config.hidden_size} wide, but "
-                f'the transformer needs {expert.config.text_dim}. Name its own in "files.text_encoder".'
+                f'the transformer needs {expert.config.text_dim}. Name its own in "files.text_encoder".',
+                field="files.text_encoder",
             )
-
-    scheduler = finder.in_folder("scheduler/scheduler_config.json") if request.recipe == "diffusers" else None
-    if finder.folder and not scheduler and request.recipe == "diffusers":
-        raise BadInput(f"{finder.folder} lacks scheduler/scheduler_config.json. Download it, or use another recipe.")
-    notices = [
-        f"{expert.file.path.name} has {len(expert.unused)} tensors that {variant.name} does not use, such as "
-        f"{expert.unused[0]}."
-        for expert in experts.values()
-        if expert.file and expert.unused
-    ]
-    tokenizer, scheduler_config = _tokenizer(finder, text), read_json_object(scheduler) if scheduler else None
-    return Components(experts, text, vae, tokenizer, _boundary(finder), scheduler_config, finder.downloads, notices)
+    scheduler = finder.scheduler()
+    tokenizer = finder.tokenizer(text)
+    notices = list(dict.fromkeys(finder.notices))
+    return Components(experts, text, vae, tokenizer, finder.boundary(), scheduler, finder.resolver.downloads, notices)
 
 
-def _tokenizer(finder: _Finder, text: Component[TextConfig]) -> Path | None:
-    if path := finder.in_folder("tokenizer/tokenizer.json") or finder.in_folder("tokenizer/spiece.model"):
-        return path
-    if text.file is None or "spiece_model" in text.file.weights or "tokenizer.ggml.tokens" in text.file.metadata:
-        return None
-    if finder.folder:
-        raise BadInput(f"{finder.folder} lacks tokenizer/tokenizer.json. Download the checkpoint again.")
-    return finder.fetched(catalogue.TOKENIZER)
+def _opened(
+    open_network: Callable[..., Component[ConfigT]], path: Path, config: Path | None, *arguments: Hashable
+) -> Component[ConfigT]:
+    """Checked once while its files are unchanged: each shot of a film, and each change of a form, asks again."""
+    identity = (open_weights(path), fingerprint([config] if config else []))
+    return _checked(open_network, identity, path, config, *arguments)
 
 
-def _boundary(finder: _Finder) -> float | None:
-    index = finder.in_folder("model_index.json")
-    if finder.variant.boundary is None or index is None or finder.request.recipe != "diffusers":
-        return finder.variant.boundary
-    ratio = read_json_object(index).get("boundary_ratio")
-    return float(ratio) if isinstance(ratio, int | float) else finder.variant.boundary
+@lru_cache(maxsize=16)
+def _checked(open_network: Callable[..., Component[Any]], _identity: Hashable, *arguments: Hashable) -> Component[Any]:
+    return open_network(*arguments)
 
 
-def _check_pair(high: Component[TransformerConfig], low: Component[TransformerConfig]) -> None:
-    first, second = (noise_level(expert.file.path) if expert.file else None for expert in (high, low))
-    if high.file and low.file and (first, second) == ("low", "high"):
-        raise BadInput(
-            f'{high.file.path} and {low.file.path} are swapped: "files.transformer" is the high-noise expert and '
-            '"files.transformer_2" the low-noise one.'
-        )
-    for expert, said, field_name, needed in (
-        (high, first, "transformer", "high"),
-        (low, second, "transformer_2", "low"),
-    ):
-        if expert.file and said not in (None, needed):
+class _Finder:
+    def __init__(self, request: WanRequest, context: Context) -> None:
+        self.request = request
+        self.variant = VARIANTS[request.model]
+        self.context = context
+        self.resolver = Resolver(context)
+        self.notices = self.resolver.notices
+        self.running = self.variant.experts
+        if len(self.running) == 2 and request.boundary in (0, 1):
+            self.running = ("transformer_2",) if request.boundary == 1 else ("transformer",)
+        self.own: dict[str, Path] = {name: own_file(path, f"files.{name}") for name, path in request.files if path}
+        self.checkpoint = self._checkpoint()
+
+    def experts(self) -> Experts:
+        self._share_a_merge()
+        experts = {}
+        for name in self.running:
+            source = self._source(name)
+            if source.path is None:
+                config = self.variant.transformer
+                experts[name] = Component(config, catalogue.stand_ins(config.shapes(), source.type_name))
+            else:
+                experts[name] = _opened(identify.open_transformer, source.path, source.config, self.variant, name)
+                self.notices += identify.transformer_notices(experts[name], self.variant)
+        if len(self.variant.experts) == 2:
+            self.notices += check_experts(experts)
+        return experts
+
+    def vae(self) -> Component[VaeConfig]:
+        source = self._source("vae")
+        if source.path is None:
+            return Component(self.variant.vae, {})
+        model = self.variant
+        return _opened(open_vae, source.path, source.config, model.name, model.vae_name, self.request.needs_encoder)
+
+    def text_encoder(self) -> Component[TextConfig]:
+        source = self._source("text_encoder")
+        if source.path is None:
+            return Component(self.variant.text, catalogue.stand_ins(self.variant.text.shapes(), source.type_name))
+        return _opened(identify.open_text_encoder, source.path, source.config)
+
+    def tokenizer(self, text: Component[TextConfig]) -> Path | None:
+        if self.checkpoint and self.checkpoint.tokenizer:
+            return self.checkpoint.tokenizer
+        if text.file is None or "spiece_model" in text.file.weights or "tokenizer.ggml.tokens" in text.file.metadata:
+            return None
+        if self.checkpoint and self.checkpoint.is_diffusers:
+            raise BadInput(f"{self.checkpoint.path} lacks tokenizer/tokenizer.json. Download the checkpoint again.")
+        return self.resolver.published(catalogue.TOKENIZER)
+
+    def scheduler(self) -> dict[str, Any] | None:
+        if self.checkpoint is None or self.request.recipe != "diffusers":
+            return None
+        if self.checkpoint.is_diffusers and not self.checkpoint.scheduler:
             raise BadInput(
-                f'{expert.file.path} is a {said}-noise expert, but "files.{field_name}" must be the {needed}-noise '
-                "one. A14B needs one of each."
+                f"{self.checkpoint.path} lacks scheduler/scheduler_config.json. Download it, or use another recipe."
             )
-    if high.file and low.file and _sample(high) == _sample(low):
-        raise BadInput(
-            f'{high.file.path} and {low.file.path} hold the same expert. "files.transformer" must be the high-noise '
-            'one and "files.transformer_2" the low-noise one.'
-        )
+        return read_json_object(self.checkpoint.scheduler) if self.checkpoint.scheduler else None
 
+    def boundary(self) -> float | None:
+        if len(self.running) == 1:
+            return None
+        saved = self.checkpoint.boundary if self.checkpoint and self.request.recipe == "diffusers" else None
+        return next(each for each in (self.request.boundary, saved, self.variant.boundary) if each is not None)
 
-def _sample(expert: Component[TransformerConfig]) -> list[bytes]:
-    """The first bytes of matrices at both ends, which no two differently trained experts share."""
-    last = expert.config.layers - 1
-    chosen = [weight.data for name, weight in expert.weights.items() if re.match(rf"blocks\.(0|{last})\.", name)]
-    return [replace(data, shape=(min(data.count, 256),)).read_bytes() for data in chosen]
+    def _checkpoint(self) -> Checkpoint | None:
+        path = self.variant.folder
+        if named := self.request.checkpoint:
+            needed = (*self.running, "text_encoder", "vae")
+            patterns = hub_patterns(named, needed, list(self.own), len(self.variant.experts) == 2)
+            path = self.resolver.checkpoint(named, patterns, may_be_file=True)
+        return open_checkpoint(path) if path else None
+
+    def _share_a_merge(self) -> None:
+        """A lone transformer that is a merge of both experts also takes the place of the other."""
+        named = [name for name in EXPERTS if name in self.own]
+        if len(named) != 1 or len(self.variant.experts) == 1:
+            return
+        path = self.own[named[0]]
+        [other] = set(EXPERTS) - set(named)
+        said = named_expert(path)
+        is_all_in_one = not (said or self.request.checkpoint) and len(identify.networks_in(open_weights(path))) > 1
+        if is_all_in_one or (said and said.expert == "both"):
+            self.own[other] = path
+            if not is_all_in_one:
+                self.notices.append(f"{path.name} is taken for a merge of both experts, going by its name.")
+        elif other in self.running and not (said and named[0] in self.running):
+            self.notices.append(
+                f'{path.name} is not the {LEVELS[other]}-noise expert. For that, name it in "files.{other}" too.'
+            )
+
+    def _source(self, name: str) -> _Source:
+        checkpoint = self.checkpoint
+        if name in self.own:
+            return _Source(self.own[name], self._config(name))
+        if checkpoint is None:
+            return _Source(None, type_name=FOLDER_TYPES[name]) if self.request.checkpoint else self._default(name)
+        if name in checkpoint.parts:
+            return _Source(checkpoint.parts[name], self._config(name))
+        if name in EXPERTS and not checkpoint.lacks_an_expert:
+            for only in checkpoint.parts.keys() & EXPERTS:
+                return _Source(checkpoint.parts[only], self._config(only))
+        if name in EXPERTS and checkpoint.path.is_file():
+            return _Source(checkpoint.path)  # Opening it says what it is instead.
+        if name in EXPERTS or checkpoint.is_diffusers:
+            is_optional = name in EXPERTS and len(self.running) == 2 and checkpoint.parts.keys() & EXPERTS
+            alone = f' To run the other expert alone, set "boundary" to {int(name == "transformer")}.'
+            raise BadInput(
+                f"{checkpoint.path} has no {name} folder, which {self.variant.name} needs. Check that it is this "
+                f'model\'s whole folder, or name a file in "files.{name}".{alone if is_optional else ""}',
+                field="checkpoint",
+            )
+        self.notices.append(f"{checkpoint.path.name} holds no {PART_NAMES[name]}, so the default one is used.")
+        return self._default(name)
+
+    def _config(self, name: str) -> Path | None:
+        configs = self.checkpoint.configs if self.checkpoint else {}
+        alike = EXPERTS if name in EXPERTS else ()
+        return next((configs[each] for each in (name, *alike) if each in configs), None)
+
+    def _default(self, name: str) -> _Source:
+        edition = catalogue.default_edition(self.variant, name, self.context.quantization)
+        return _Source(self.resolver.published(edition.file), type_name=edition.type_name)

@@ -1,8 +1,9 @@
 """Every published spelling of Wan's tensors, translated to diffusers' and transformers' names."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
+from typing import Literal
 
 # Original module -> diffusers module.
 _TOP = {
@@ -43,6 +44,7 @@ def _transformer_module(name: str) -> str | None:
 
 
 def transformer_name(name: str) -> str:
+    """diffusers' name for a tensor of the transformer, or the name as it is if it has none."""
     name = re.sub(r"^(model\.)?diffusion_model\.", "", name)
     stem, _, part = name.rpartition(".")
     if part in ("weight", "bias"):
@@ -57,6 +59,21 @@ def lora_target(module: str, part: str) -> str | None:
     if target is None or target.endswith(_MODULATION):
         return None if part == "bias" else target
     return f"{target}.{part}"
+
+
+def lora_halves(modules: Iterable[str]) -> dict[Literal["high", "low"], str]:
+    """How each expert's keys start, in a LoRA that tells them apart. Empty for one that does not.
+
+    ai-toolkit writes `transformer_1` and `transformer_2`, and diffusers `transformer` and `transformer_2`.
+    """
+    starts = {match[1]: match[0] for module in modules if (match := re.match(r".*?transformer(_[12]|)[._]", module))}
+    if not starts.keys() & {"_1", "_2"}:
+        return {}
+    found: dict[Literal["high", "low"], str | None] = {
+        "high": starts.get("_1", starts.get("")),
+        "low": starts.get("_2"),
+    }
+    return {level: start for level, start in found.items() if start}
 
 
 _TEXT_LAYERS = {
@@ -76,18 +93,9 @@ _TEXT_ENDS = {
 
 
 def text_name(name: str) -> str:
-    name = name.removeprefix("text_encoders.umt5xxl.").removeprefix("transformer.")
+    """transformers' name for a tensor of UMT5, or the name as it is if it has none."""
+    name = name.removeprefix("umt5xxl.").removeprefix("transformer.")
     match = re.fullmatch(r"(?:enc\.blk|blocks)\.(\d+)\.(.+)\.weight", name)
     if match and match[2] in _TEXT_LAYER_OF:
         return f"encoder.block.{match[1]}.layer.{_TEXT_LAYER_OF[match[2]]}.weight"
     return _TEXT_ENDS.get(name, name)
-
-
-def noise_level(path: Path) -> str | None:
-    """ "high" or "low", if the file's name or its folder's says so. Nothing inside an expert or its LoRA does."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path.name)]
-    said = {word.removesuffix("noise") for word in words} & {"high", "low"}
-    if len(said) > 1:  # As in "low_poly_high_noise".
-        said = set(re.findall(r"(high|low)[ _.-]?noise", path.name.lower()))
-    said = said or set(re.findall(r"^(high|low)[ _-]?noise", path.parent.name.lower()))
-    return said.pop() if len(said) == 1 else None

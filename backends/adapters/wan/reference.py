@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def check(task: WanTask) -> None:
     request, files = task.request, task.request.files
-    official = f"Wan-AI/Wan2.2-{request.model.removeprefix('wan22-').upper()}-Diffusers"
+    official = task.variant.hub_id
     single = [expert for name, expert in task.components.experts.items() if getattr(files, name)]
     problems = (
         (not request.checkpoint and not task.variant.folder,

@@ -1,9 +1,10 @@
 """Attaches an adapter file's updates to any model's weights."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from backends.engine.weights.lora_file import LoraFile, read_lora, without_prefix
@@ -35,8 +36,21 @@ def apply_lora(
 
     Only keys that start with `under` count, for a file that holds the adapters of several networks.
     """
-    lora = read_lora(path)
+    shapes = tuple((name, weight.shape) for name, weight in weights.items())
+    updates, left = _match(read_lora(path), shapes, strength, find, under)
     patched = dict(weights)
+    for names, update in updates if strength else ():
+        _attach(patched, names, update)
+    return patched, list(left)
+
+
+@lru_cache(maxsize=64)  # Each shot of a film, and each change of a form, applies the same LoRAs again.
+def _match(
+    lora: LoraFile, model: tuple[tuple[str, Shape], ...], strength: float, find: FindWeight, under: str
+) -> tuple[list[tuple[tuple[str, ...], LowRank | Delta]], list[str]]:
+    """Each update with the names of the weights that it is for, and the keys that are left over."""
+    shapes = dict(model)
+    updates = []
     used: set[str] = set()
     applied: set[str] = set()
     misfits: list[str] = []
@@ -46,25 +60,24 @@ def apply_lora(
         for part in ("weight", "bias", "modulation"):
             target = find(without_prefix(module.removeprefix(under)), part) or ()
             names = (target,) if isinstance(target, str) else target
-            if not names or not all(name in patched for name in names):
+            if not names or not all(name in shapes for name in names):
                 continue
-            shape = (sum(patched[name].shape[0] for name in names), *patched[names[0]].shape[1:])
+            shape = (sum(shapes[name][0] for name in names), *shapes[names[0]][1:])
             for found in _updates(lora, module, part, shape, strength):
                 if found.update is None or not _can_split(found.update, len(names)):
                     misfits.append(keys[found.roles[0]])
                     continue
-                if strength:
-                    _attach(patched, names, found.update)
+                updates.append((names, found.update))
                 used.update(keys[role] for role in found.roles if role in keys)
                 applied.add(module)
 
     # A text-to-video LoRA on an image-to-video model misfits in the input layer alone, and is still of use.
     if len(misfits) > len(used) // 2 or not used:
         why = f"{misfits[0]} has another size" if misfits else "none of its keys names a layer of the model"
-        raise BadInput(f"{path} is not a LoRA for this model: {why}. Use a LoRA made for it.")
+        raise BadInput(f"{lora.file.path} is not a LoRA for this model: {why}. Use a LoRA made for it.")
     left = [key for key in lora.file.weights if key.startswith(under) and key not in used]
     lora.refuse_unknown_scales(applied, left)
-    return patched, left
+    return updates, left
 
 
 def unmatched_notice(path: Path, keys: Sequence[str]) -> str:
@@ -79,6 +92,23 @@ def updated_shape(tensors: Mapping[str, Weight]) -> Shape | None:
     if parts := _factors(tensors):
         return _product_shape(*parts[:2])
     return _matrix_shape((tensors["weight"],)) if "weight" in tensors else None
+
+
+def kinds_of(lora: LoraFile) -> list[str]:
+    """Such as "LoKr" or "LoRA, rank 32", the commonest first. Empty for a file that is no adapter."""
+    kinds: Counter[str] = Counter()
+    for module in lora.modules:
+        tensors = lora.tensors(module)
+        if parts := _factors(tensors):
+            factors, is_kronecker, _ = parts
+            kind = "LoKr" if is_kronecker else "LoHa" if len(factors) == 2 else "LoRA"
+            if "magnitude" in tensors:
+                kind = "DoRA" if kind == "LoRA" else f"{kind} with DoRA"
+            rank = _rank([factor[1] for factor in factors if len(factor) == 2])
+            kinds[f"{kind}, rank {rank}" if rank else kind] += 1
+        elif "weight" in tensors:
+            kinds.setdefault("differences", 0)
+    return [kind for kind, _ in kinds.most_common()]
 
 
 def _attach(weights: dict[str, Weight], names: Sequence[str], update: LowRank | Delta) -> None:

@@ -3,7 +3,8 @@
 import math
 import re
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from backends.engine.weights.encodings import is_scale_name
@@ -36,7 +37,7 @@ _SHAPES_AN_UPDATE = re.compile(r"alpha|magnitude|multiplier|lora_mid|lokr_t\d|ha
 _NUMBER_CODES = {"F64": "d", "F32": "f", "F16": "e", "I64": "q", "I32": "i", "I16": "h", "I8": "b", "U8": "B"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LoraFile:
     file: WeightFile
     modules: dict[str, dict[str, str]]
@@ -91,9 +92,15 @@ class LoraFile:
 def read_lora(path: Path) -> LoraFile:
     """The header of a LoRA, LoKr, LoHa or DoRA file, or of the folder that peft saved one in."""
     file = open_weights(path)
-    return replace(sort_keys(file), configs=read_peft_configs(file))
+    return _configured(file, tuple(read_peft_configs(file).items()))
 
 
+@lru_cache(maxsize=48)
+def _configured(file: WeightFile, configs: tuple[tuple[str, PeftConfig], ...]) -> LoraFile:
+    return LoraFile(file, sort_keys(file).modules, dict(configs))
+
+
+@lru_cache(maxsize=4)
 def sort_keys(file: WeightFile) -> LoraFile:
     """Any weight file's keys, sorted as an adapter's. It has no modules if it is not one."""
     modules: dict[str, dict[str, str]] = {}

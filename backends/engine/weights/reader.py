@@ -25,8 +25,10 @@ Header = tuple[dict[str, StoredTensor], dict[str, Any]]
 """A file's tensors and its metadata."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class WeightFile:
+    """`open_weights` gives the same object while a file is unchanged, so what follows from one can be cached."""
+
     path: Path
     weights: Weights
     metadata: dict[str, Any]

@@ -8,7 +8,7 @@ import filelock
 
 from backends.adapters.cosmos3.request import MODEL as COSMOS
 from backends.adapters.transfer.request import MODEL as TRANSFER
-from backends.adapters.wan.variants import STARTER, VARIANTS
+from backends.adapters.wan.variants import STARTER, VARIANTS, WAN21_1_3B, WAN21_14B
 from backends.adapters.yue2.request import MODEL as YUE2
 from backends.errors import BadInput
 from backends.files import flush_file, rename
@@ -17,7 +17,8 @@ from backends.store.home import Home
 
 FORMAT_VERSION = 1
 NOTICE = "Demo weights are random: they show how a job runs, and give only noise."
-WAN_MODELS = [model for model in VARIANTS if model != STARTER.name]
+WAN_FOLDERS = {model: model for model in VARIANTS if model != STARTER.name}
+WAN_FOLDERS |= dict.fromkeys((WAN21_14B.name, WAN21_1_3B.name), "wan22-t2v-a14b")  # An expert has their layout.
 _CLIP = {"width": 96, "height": 64, "frames": 9, "steps": 4, "negative_prompt": ""}
 _SONG = {"max_minutes": 0.05, "config": {"abc": {"min_tokens": 16, "max_tokens": 32}, "ode_steps": 4}}
 
@@ -36,7 +37,7 @@ def demo_fields(home: Home) -> dict[str, dict[str, Any]]:
                 _build(root)
     except OSError as error:
         raise BadInput(f"Cannot write to {root}: {error.strerror}. Free some disk, or use another --home.") from error
-    return {model: {"checkpoint": str(root / model)} | _CLIP for model in WAN_MODELS} | {
+    return {model: {"checkpoint": str(root / folder)} | _CLIP for model, folder in WAN_FOLDERS.items()} | {
         COSMOS: {"checkpoint": str(root / COSMOS), "guardrail": False} | _CLIP,
         YUE2: {"checkpoint": str(root / YUE2 / checkpoints.YUE2_MODEL)} | _SONG,
         TRANSFER: {
@@ -49,7 +50,7 @@ def demo_fields(home: Home) -> dict[str, dict[str, Any]]:
 def _build(root: Path) -> None:
     partial = root.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
-    for model in WAN_MODELS:
+    for model in set(WAN_FOLDERS.values()):
         checkpoints.write_wan(partial / model, VARIANTS[model])
     checkpoints.write_cosmos(partial / COSMOS)
     checkpoints.write_yue2(partial / YUE2)

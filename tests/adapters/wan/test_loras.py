@@ -1,11 +1,8 @@
 """A LoRA in any dialect equals the stock pipeline on merged weights."""
 
-from pathlib import Path
-
 import pytest
 import torch
 
-from backends.adapters.wan.names import noise_level
 from backends.engine.streaming.block import Linear
 from backends.errors import BadInput
 from tests.support import files, spellings
@@ -175,21 +172,3 @@ def test_another_models_lora_is_refused(shoehorn, ask, tmp_path, key, width, rea
     tensors = {f"{key}.lora_A.weight": torch.zeros(4, width), f"{key}.lora_B.weight": torch.zeros(width, 4)}
     with pytest.raises(BadInput, match=rf"other\.safetensors.*{reason}"):
         shoehorn.plan(ask(loras=[{"path": files.save(tmp_path / "other.safetensors", tensors)}]))
-
-
-@pytest.mark.parametrize(
-    ("path", "level"),
-    [
-        ("HighNoise/Wan2.2-T2V-A14B-HighNoise-Q4_K_M.gguf", "high"),
-        ("wan2.2_i2v_low_noise_14B_fp8_scaled.safetensors", "low"),
-        ("Wan2_2-I2V-A14B-HIGH_fp8_e4m3fn_scaled_KJ.safetensors", "high"),
-        ("Seko-V1/low_noise_model.safetensors", "low"),
-        ("low_noise_model/diffusion_pytorch_model.safetensors", "low"),
-        ("low_poly_high_noise.safetensors", "high"),
-        ("LOWNOISE.gguf", "low"),
-        ("yellow_highway_slow.safetensors", None),
-        ("high quality/model.gguf", None),
-    ],
-)
-def test_noise_level_from_names(path, level):
-    assert noise_level(Path(path)) == level

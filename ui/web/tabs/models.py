@@ -103,7 +103,9 @@ class ModelsTab:
 
         @refusing
         def add(quantization: str, folder: str | None) -> dict[Any, Any]:
-            return changed(f"Found {_count(len(library.add_folder(folder or '')))}.", quantization) | {self._folder: ""}
+            return changed(f"Found {_count(len(library.add_folder(folder or '').files))}.", quantization) | {
+                self._folder: ""
+            }
 
         @refusing
         def save_token(token: str | None) -> dict[Any, Any]:

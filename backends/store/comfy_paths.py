@@ -1,0 +1,61 @@
+"""ComfyUI's extra_model_paths.yaml, in which people list the folders that their models are kept in."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from backends.errors import BadInput
+from backends.files import read_text
+
+NAME = "extra_model_paths.yaml"
+SUFFIXES = (".yaml", ".yml")
+MAX_BYTES = 64 * 1024
+MAX_FOLDERS = 1000
+NOT_MODEL_FOLDERS = ("base_path", "is_default", "custom_nodes", "configs", "download_model_base")
+
+
+def configs_of(folder: Path) -> list[Path]:
+    """The lists that go with ComfyUI's own folder, its portable build's, or its models folder."""
+    places = [folder, folder / "ComfyUI", *([folder.parent] if folder.name.lower() == "models" else [])]
+    return [place / NAME for place in places if os.path.isfile(place / NAME)]
+
+
+def read_folders(config: Path, notices: list[str]) -> list[Path]:
+    """The folders that it names and that exist. Adds to `notices` for a section of which none does."""
+    try:
+        sections = yaml.safe_load(read_text(config, MAX_BYTES)) or {}
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise BadInput(f"{config} is not valid YAML{where}. Correct it, or add its folders one by one.") from error
+    if not isinstance(sections, dict) or not all(isinstance(each, dict | None) for each in sections.values()):
+        raise BadInput(f"{config} is not laid out as ComfyUI's {NAME} is. Add its folders one by one.")
+    folders: list[Path] = []
+    count = 0
+    for name, section in sections.items():
+        named = list(_folders_in(section or {}, config.parent))
+        count += len(named)
+        if count > MAX_FOLDERS:
+            raise BadInput(f"{config} names over {MAX_FOLDERS:,} folders. Add those that hold weights one by one.")
+        existing = list(filter(os.path.isdir, named))
+        if named and not existing:
+            notices.append(f'{config.name}: no folder of "{name}" is there, such as {named[0]}.')
+        folders += existing
+    return folders
+
+
+def _folders_in(section: dict[Any, Any], home: Path) -> Iterator[Path]:
+    """A value has one path on each line. They start from `base_path`, and that from the file's own folder."""
+    base = section.get("base_path")
+    start = _resolved(home, base) if isinstance(base, str) else home
+    for kind, value in section.items():
+        if kind not in NOT_MODEL_FOLDERS and isinstance(value, str):
+            yield from (_resolved(start, line) for line in value.splitlines() if line.strip())
+
+
+def _resolved(start: Path, text: str) -> Path:
+    expanded = os.path.expandvars(os.path.expanduser(text.strip().replace("\0", "")))
+    return Path(os.path.abspath(start / expanded.replace("\\", "/")))
