@@ -50,6 +50,16 @@ class DiskFull(OSError, JobFailed):
         return f"The disk is full, so {self.filename} could not be written. Free some space and run the job again."
 
 
+class FileInUse(PermissionError, JobFailed):
+    """Names the file that Windows would not let go."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(errno.EACCES, "Another program has it open, or it is read-only", str(path))
+
+    def __str__(self) -> str:
+        return f"{self.strerror}: {self.filename}. Close that and run the job again."
+
+
 @contextmanager
 def noting_reads() -> Iterator[set[Path]]:
     """Gathers each path that this thread reads or fingerprints in the block. An inner block keeps its own."""
@@ -232,8 +242,7 @@ def rename(source: Path, target: Path) -> None:
             if getattr(error, "winerror", None) not in FILE_IN_USE:
                 raise
             if pause is None:
-                advice = "Another program has it open, or it is read-only. Close that and run the job again"
-                raise PermissionError(errno.EACCES, advice, str(target)) from error
+                raise FileInUse(target) from error
             time.sleep(pause)
 
 

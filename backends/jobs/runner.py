@@ -28,7 +28,7 @@ from backends.errors import BadInput, DeadEnd, JobFailed, PlanOutdated, SourceCh
 from backends.files import DiskFull, naming_full_disk
 from backends.jobs.output_folder import holding
 from backends.jobs.planning import PlannedJob, plan_task
-from backends.jobs.publishing import publish, publish_record
+from backends.jobs.publishing import content_hash, publish, publish_record
 from backends.jobs.replanning import Shortage, plan_again
 from backends.jobs.results import RESULT_FILE, RESULT_VERSION, check_output_folder, claims_of_result
 from backends.jobs.resume import Resume, remove_abandoned_files, remove_state
@@ -155,7 +155,10 @@ class Runner:
                 files.append(folder.staging / LATENTS_FILE)
                 save_tensors(files[-1], latents)
 
-        published = publish(folder, claims_of_result(folder.path), self.sources.paths)
+        claims = claims_of_result(folder.path)
+        if attempts.resume.was_begun_by_0_1:  # It wrote some outputs, such as a score, in place before it ended.
+            claims += [(path.name, str(content_hash(path))) for path in folder.staging.iterdir()]
+        published = publish(folder, claims, self.sources.paths)
         notices = [*job.notices, *self.engine.notices, *attempts.resume.notices, *output.notices, *published.notices]
         result = self._result(job, attempts.runs, published.relative(files), ram.peak_bytes)
         result |= {"warnings": notices, **published.relative(output.facts), "sha256": published.hashes}

@@ -96,6 +96,7 @@ def prepare_with_sources(
     with noting_reads() as read:
         task = prepare(request, options, home, guardrail, unreachable)
         task.weights_key()
+        task.demands("none", "float32")  # Its caches' keys may name more, such as a tokenizer.
     outside_cache = [path for path in read if not path.is_relative_to(home.cache)]
     named = [path for fields in (request, task.request) for path in (*fields.inputs(), *fields.weight_files())]
     return task, Sources.of([*outside_cache, *named])

@@ -1,4 +1,4 @@
-"""Batches: through the command line with real workers, on a real local Ray, and the driver with lanes of our own."""
+"""Batches: through the command line with real workers, on a real local Ray, and the driver with workers of our own."""
 
 import json
 import os
@@ -25,6 +25,7 @@ from backends.jobs.batch.manifest import Manifest
 from backends.jobs.batch.ray_workers import ray_workers
 from backends.jobs.batch.workers import WorkerLost, WorkerUnavailable
 from backends.media.video import write_frames
+from tests.support.batches import write_lines
 from tests.support.processes import APP, wait_until
 from tests.support.transfer import moving_blocks, save_frames, transfer_request
 from tests.support.yue2 import song_request
@@ -47,12 +48,6 @@ def command(tmp_path, source, *flags):
 
 def manifest_of(tmp_path):
     return [json.loads(line) for line in (tmp_path / "out/manifest.jsonl").read_text().splitlines()]
-
-
-def write_lines(path, requests):
-    lines = (request if isinstance(request, str) else json.dumps(request, ensure_ascii=False) for request in requests)
-    path.write_text("\n".join(lines) + "\n", encoding="utf-8-sig", newline="\r\n")
-    return path
 
 
 def test_every_model_with_bad_items_between_and_a_rerun(ask, yue2, transfer, tmp_path):
@@ -91,22 +86,30 @@ def test_a_folder_and_a_template_survive_a_killed_worker(transfer, tmp_path, fla
         save_frames(tmp_path / "depth" / name, moving_blocks(30, seed=seed + 2))
     (tmp_path / "clips/B9.TXT").write_text("snow\n")
     template = transfer_request(transfer, "", controls={"depth": {"video": "depth/{name}"}}, steps=1, guidance=0)
+    template["vary"] = {"seed": [5, 6] if flags else [5]}
+    take = "_seed5" if flags else ""
     (tmp_path / "template.json").write_text(json.dumps(template))
     arguments = command(tmp_path, tmp_path / "clips", "--template", tmp_path / "template.json", *flags)
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as batch:
-        wait_until(lambda: any(tmp_path.glob("out/b9/.resume/*/0.rgb")) or batch.poll() is not None, 120)
+        wait_until(lambda: any(tmp_path.glob(f"out/b9{take}/.resume/*/0.rgb")) or batch.poll() is not None, 120)
         for child in psutil.Process(batch.pid).children(recursive=True):
             with suppress(psutil.Error):
                 if any(mark in " ".join(child.cmdline()) for mark in ("spawn_main", "ray::BatchWorker")):
                     child.kill()
         said = batch.communicate(timeout=240)[1]
     assert (batch.returncode, "was lost" in said) == (0, True), said
-    first, second = sorted(manifest_of(tmp_path), key=lambda entry: len(entry["name"]))
+    entries = {entry["name"]: entry for entry in manifest_of(tmp_path)}
+    names = ["b9_seed5", "b9_seed6", "b10_seed5", "b10_seed6"] if flags else ["b9", "b10"]
+    assert {name: (entry["status"], entry["varied"]) for name, entry in entries.items()} == {
+        name: ("done", {"seed": 6 if "seed6" in name else 5}) for name in names
+    }
+    assert len([path for path in tmp_path.glob("home/cache/controls/depth-*") if path.is_dir()]) == 2
+    first, second = entries[f"b9{take}"], entries[f"b10{take}"]
     assert [entry["request"]["prompt"] for entry in (first, second)] == ["snow", "a red car"]
-    assert [item.name for item in read_items(tmp_path / "clips", tmp_path / "template.json")] == ["b9", "b10"]
+    assert [item.name for item in read_items(tmp_path / "clips", tmp_path / "template.json")] == names
     assert any("Resumed after chunk" in warning for warning in first["warnings"])
     assert Path(second["request"]["controls"]["depth"]["video"]) == tmp_path / "depth/b10"
-    assert len(list((tmp_path / "out/b9/frames").iterdir())) == 30
+    assert len(list((tmp_path / f"out/b9{take}/frames").iterdir())) == 30
 
 
 class ScriptedWorker:
@@ -159,7 +162,7 @@ def test_an_item_that_keeps_killing_its_worker_fails_alone(tmp_path):
     assert worker.starts == 4
 
 
-def test_a_lane_that_is_gone_leaves_its_items_to_the_others(tmp_path):
+def test_a_worker_that_is_gone_leaves_its_items_to_the_others(tmp_path):
     def refuse(*_):
         raise WorkerUnavailable("no GPU")
 
@@ -259,7 +262,7 @@ def test_a_cluster_that_cannot_serve_is_refused_or_named(ray_double):
         open_ray("auto")
 
 
-def test_an_actor_that_cannot_start_loses_its_lane_and_says_why(ray_double):
+def test_an_actor_that_cannot_start_is_given_up_and_says_why(ray_double):
     [worker], _ = open_ray("auto", "cpu")
     worker._actor = mock.Mock(__ray_ready__=mock.Mock())
     cause = "File x, line 1\n" * 50 + "No module named 'torch'"

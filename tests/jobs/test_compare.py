@@ -175,3 +175,20 @@ def test_a_side_in_its_own_process(tmp_path):
         in_own_process(partial(os._exit, 9), {})
     with pytest.raises(ProcessLost, match="ran out of RAM"):
         in_own_process(partial(time.sleep, 60), {}, least_free_bytes=1 << 60)
+
+
+def test_a_comparison_leaves_other_files_alone_and_replaces_its_own(compare, tmp_path):
+    out = tmp_path / "out"
+    mine = [out / "stock/video.mp4", out / "report.md"]
+    mine[0].parent.mkdir(parents=True)
+    for path in mine:
+        path.write_text("mine")
+    request = STARTER | {"width": 32, "height": 32, "steps": 1, "format": "png"}
+    for _ in range(2):
+        compare(request)
+    assert sorted(os.listdir(out)) == ["report-2.md", "report.json", "report.md", "shoehorn", "stock", "stock-2"]
+    mine.append(out / "report.json")
+    mine[-1].write_text("mine")
+    with pytest.raises(BadInput, match=r"report\.json is in the way"):
+        compare(request)
+    assert [path.read_text() for path in mine] == ["mine"] * 3

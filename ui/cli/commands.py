@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import errno
 import json
 import os
 import subprocess
@@ -15,6 +14,7 @@ from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Progress, Throttle
 from backends.errors import BadInput, JobFailed
 from backends.files import hidden_beside, read_json_object
+from backends.jobs.system_errors import explained
 from backends.store.home import Home
 from backends.store.user_presets import Presets
 from ui.cli.arguments import parse_arguments
@@ -54,26 +54,18 @@ def main(arguments: argparse.Namespace) -> int:
     except (BadInput, JobFailed) as error:
         say(f"error: {error}")
         return 2 if isinstance(error, BadInput) else 1
-    except OSError as error:
-        if is_closed_pipe(error):
+    except Exception as error:
+        if isinstance(error, OSError) and is_closed_pipe(error):
             silence(sys.stdout)
+        elif cause := explained(error):
+            say(f"error: {cause}")
         else:
-            say(f"error: {_explained(error)}")
+            raise
         return 1
     except KeyboardInterrupt:
         say("Stopped. The same command goes on from the last saved step.")
         return 1
     return 0
-
-
-def _explained(error: OSError) -> str:
-    """The system's words, without Python's number before them."""
-    if not error.strerror:
-        return str(error)
-    text = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-        return f"{text} Check that your account may read and write there."
-    return text
 
 
 def _request(arguments: argparse.Namespace) -> "Request":

@@ -18,6 +18,7 @@ from backends.errors import BadInput, JobFailed
 from backends.jobs.batch.items import Item
 from backends.jobs.batch.manifest import FILE_NAME
 from backends.jobs.planning import prepare
+from backends.jobs.system_errors import explained
 from backends.store.home import Home
 from backends.units import GIB
 
@@ -77,20 +78,22 @@ class BatchWorker:
 
     def run(self, item: Item) -> dict[str, Any]:
         """The item's status and facts for the manifest."""
-        from backends.jobs.runner import Runner  # Imports torch, which the batch's own process never does.
-
         job = self._assignment
         try:
+            from backends.jobs.runner import Runner  # Imports torch, which the batch's own process never does.
+
             if not (job.out / FILE_NAME).exists():
                 raise JobFailed(f"This worker cannot see {job.out}. Put --out on storage that every machine shares.")
             self._runner = self._runner or Runner(job.home, self._options.device, job.guardrail)
             request = parse_request(item.request, job.out)
             result = self._runner.run(request, self._options, job.out / item.name, _Console(item.name, job.describe))
-        except (BadInput, JobFailed, OSError) as error:
+        except (BadInput, JobFailed) as error:
             return {"status": "refused" if isinstance(error, BadInput) else "failed", "error": str(error)}
         except Exception as error:
-            traceback.print_exc()
-            return {"status": "failed", "error": f"{type(error).__name__}: {error}", "is_unfit": True}
+            if not (cause := explained(error)):
+                traceback.print_exc()
+            is_unfit = not isinstance(error, OSError)
+            return {"status": "failed", "error": cause or f"{type(error).__name__}: {error}", "is_unfit": is_unfit}
         self._runner.engine.tidy()
         return {
             "status": "done",
