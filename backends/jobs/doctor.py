@@ -62,10 +62,11 @@ def examine(home: Home, device_name: str | None) -> Iterator[Finding]:
     if problem := guardrail_setup.opencv_problem():
         fix = f"Run: {PIP} --force-reinstall --no-deps opencv-python-headless"
         yield Finding("OpenCV", f"cannot be imported: {problem[:300]}", fix)
-    yield _guardrail()
+    yield examine_guardrail()
 
 
-def _guardrail() -> Finding:
+def examine_guardrail() -> Finding:
+    """It imports the package, in a process of its own."""
     state = guardrail_setup.state()
     fix = guardrail.HOW_TO_GET
     if state.missing_bytes:

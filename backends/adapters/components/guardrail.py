@@ -66,9 +66,9 @@ def is_installed() -> bool:
 
 def import_problem(packages: Path, wait: Callable[[], None] = lambda: None) -> str | None:
     """Why the package cannot be imported, with `packages` before the environment's. It takes seconds."""
-    with closing(_Process(packages, wait)) as process:
+    with closing(CheckerProcess(packages, wait)) as process:
         try:
-            process.ask({"about": "import"})
+            process.import_package()
         except ChildProcessError as error:
             return str(error)
     return None
@@ -113,8 +113,8 @@ def check_text(prompt: str, double: Double, report: Callable[[float], None] = la
         with _failing_closed():
             objection = objection_to(prompt, double())
     else:
-        with _failing_closed(), closing(_Process(PACKAGES, lambda: report(0))) as process:
-            objection = process.ask({"about": "text", "prompt": prompt})[0]["objection"]
+        with _failing_closed(), closing(CheckerProcess(PACKAGES, lambda: report(0))) as process:
+            objection = process.objection_to(prompt)
     if objection is not None:
         raise BadInput(f'The guardrail blocked the "prompt": {_in_short(objection, prompt)}. Change the prompt.')
 
@@ -155,8 +155,8 @@ def _frame_check(double: Double, wait: Callable[[], None]) -> Iterator[Callable[
             checker = double()
         yield checker.check_video_safety
     else:
-        with closing(_Process(PACKAGES, wait)) as process:
-            yield lambda frames: process.ask({"about": "frames"}, frames)[1]
+        with closing(CheckerProcess(PACKAGES, wait)) as process:
+            yield process.check_video_safety
 
 
 @contextmanager
@@ -172,7 +172,7 @@ def _failing_closed() -> Iterator[None]:
         ) from error
 
 
-class _Process:
+class CheckerProcess:
     """`guardrail_process`, running. While it works, `waiting` is called often, and may raise."""
 
     def __init__(self, packages: Path, waiting: Callable[[], None]) -> None:
@@ -193,7 +193,20 @@ class _Process:
             env=os.environ | variables,
         )
 
-    def ask(self, question: dict[str, Any], frames: Frames | None = None) -> tuple[dict[str, Any], Frames | None]:
+    def import_package(self) -> None:
+        """Loads no weights."""
+        self._ask({"about": "import"})
+
+    def objection_to(self, prompt: str) -> str | None:
+        """Why the prompt is blocked."""
+        objection: str | None = self._ask({"about": "text", "prompt": prompt})[0]["objection"]
+        return objection
+
+    def check_video_safety(self, frames: Frames) -> Frames | None:
+        """As the package's method: the frames with their faces pixelated, or None if they are blocked."""
+        return self._ask({"about": "frames"}, frames)[1]
+
+    def _ask(self, question: dict[str, Any], frames: Frames | None = None) -> tuple[dict[str, Any], Frames | None]:
         """Raises `ChildProcessError` with the process's last words if it ends."""
         exchange = self._exchanges.submit(self._exchange, question, frames)
         while wait([exchange], REPORT_SECONDS).not_done:
@@ -213,6 +226,7 @@ class _Process:
             raise ChildProcessError(raised[-1].strip() if raised else f"it ended with status {status}") from error
 
     def close(self) -> None:
+        """Ends it at once."""
         self._process.kill()
         self._exchanges.shutdown()
         with suppress(OSError), self._log, self._process:  # Closes its pipes, which may hold what it never read.

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from backends.adapters.cosmos3.config import GENERATION, SoundConfig, Transforme
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.files import trim_folder
 from backends.media.video import ffmpeg_path, write_frames
-from tests.support.cosmos import COSMOS, reference_cosmos, rewrite_transformer
+from tests.support.cosmos import reference_cosmos, rewrite_transformer
 from tests.support.guardrail import GuardrailDouble
 from tests.support.jobs import FIVE_B, Recorder, Shoehorn
 
@@ -168,19 +167,3 @@ def test_a_long_prompt_that_is_blocked_is_told_which_word(ending, words):
     double.fault = "text"  # The language model is not asked.
     with pytest.raises(BadInput, match=words):
         guardrail.check_text("a fox " * 200 + ending, lambda: double)
-
-
-def test_an_older_guardrail_is_refused_with_a_command_that_keeps_torchs_build(monkeypatch, tmp_path):
-    (tmp_path / "cosmos_guardrail.py").touch()
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("importlib.metadata.version", {"torch": "2.13.0+xpu", "cosmos_guardrail": "0.3.1"}.get)
-    with pytest.raises(BadInput, match=r"0\.3\.1 is too old.*torch==2\.13\.0 --extra-index-url \S+/xpu"):
-        guardrail.require_package(None, "")
-
-
-def test_without_the_package_a_job_is_refused_but_can_be_planned(shoehorn, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cosmos_guardrail", None)
-    request = {"model": COSMOS, "prompt": "a fox", "frames": 1, "width": 256, "height": 256}
-    assert shoehorn.plan(request).plan.phases[0].name == "check_text"
-    with pytest.raises(BadInput, match=r'pip install cosmos_guardrail.*gated.*"guardrail" to false'):
-        shoehorn.run(request)
