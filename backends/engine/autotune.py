@@ -69,14 +69,17 @@ def autotune_kernels(engine: Engine, dtype_name: str, side: int = 4096) -> LowPr
             _compile_together(engine.device, contest, kinds, crashes)
             return _best(contest, kinds, seconds, least, crashes)
 
-    kinds = {kind: [*fused_configs(kind, kernels), KernelConfig(kind)] for kind in MATMULS if wanted in (None, kind)}
+    def ours(kind: str) -> list[KernelConfig]:
+        return fused_configs(kind, kernels, engine.device.capability)
+
+    kinds = {kind: [*ours(kind), KernelConfig(kind)] for kind in MATMULS if wanted in (None, kind)}
     # A kind that the user has asked for need only be right.
     matmul, dropped = best(_Matmul(engine, noise, side), kinds, 0.0 if wanted else LEAST_GAIN)
     if matmul:  # That another kind lost the race is no news.
         dropped = {kind: why for kind, why in dropped.items() if isinstance(why, Wrong)}
     low_precision = LowPrecision(matmul, products_notice=_notice("matrix products", dropped), tried_with=kernels.name)
 
-    kinds = {"8-bit": configs} if (configs := fused_configs("8-bit", kernels)) else {}
+    kinds = {"8-bit": configs} if (configs := ours("8-bit")) else {}
     kinds |= {"SageAttention": [KernelConfig("sage")]} if importlib.util.find_spec("sageattention") else {}
     if kinds:
         attention, dropped = best(_Attention(engine, noise, 2 * side), kinds, LEAST_GAIN)

@@ -21,6 +21,7 @@ from backends.engine.kernels.decode_step.fused import FusedTokenKernels
 from backends.engine.kernels.dequant.packed import Packed
 from backends.engine.kernels.fused import FusedKernels
 from backends.engine.kernels.launch import noting_launches
+from backends.engine.kernels.low_precision import fused_configs
 from backends.engine.kernels.matmul import fused as matmul
 from backends.engine.kernels.matmul.plain import Finish
 
@@ -108,14 +109,16 @@ def attention_kernels(dtype, tile):
 
 
 def launch_all(capability):
-    """Of the tiled kernels, the largest tile that is meant for such a card."""
+    """Of the tiled kernels, one config that the autotuner offers such a card."""
     dtype = torch.bfloat16 if capability >= 80 else torch.float16
-    has_fp8 = capability >= 89
     kernels = FusedKernels()
     for launches in (norms, dequantizers, decode_step):
         launches(kernels, dtype)
-    product(kernels, dtype, "fp8" if has_fp8 else "int8", matmul.TILES[2 if capability >= 80 else 3])
-    attention_kernels(dtype, attention.TILES[1 if has_fp8 else 2 if capability >= 80 else 3])
+    if configs := fused_configs("fp8", kernels, capability) or fused_configs("int8", kernels, capability):
+        product(kernels, dtype, configs[2].kind, matmul.TILES[configs[2].tile])
+    tiles = [attention.TILES[config.tile] for config in fused_configs("8-bit", kernels, capability)]
+    for tile in [tile for tile in tiles if not tile.has_descriptors][:1]:
+        attention_kernels(dtype, tile)
 
 
 def main(capability):

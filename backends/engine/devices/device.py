@@ -24,6 +24,8 @@ class Device:
     runs_triton = False
     cores = 1
     """Triton's programs that can each have a processor to themselves."""
+    capability = 0
+    """NVIDIA's compute capability, as 86 for 8.6."""
     has_wide_matmul = False
     """Whether a product of 16-bit matrices can return float32."""
     has_efficient_attention = False
@@ -121,7 +123,9 @@ class Accelerator(Device):
             self.has_efficient_attention = True
             # cuBLAS may otherwise add a product's parts up in float16, where they overflow.
             torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-            self.cores = self._api.get_device_properties(index).multi_processor_count
+            properties = self._api.get_device_properties(index)
+            self.cores = properties.multi_processor_count
+            self.capability = 10 * properties.major + properties.minor
         self._recording_stream = self.new_stream()  # Always the same, as cuBLAS keeps a workspace for each.
 
     def card(self) -> Card:

@@ -12,6 +12,9 @@ from backends.engine.kernels.matmul.plain import Matmul
 from backends.engine.kernels.plain import Kernels
 from backends.engine.planning.low_precision import KernelConfig
 
+INT8_CAPABILITY = 80
+"""Triton cannot compile an 8-bit product for an RTX 20, which uses torch's."""
+FP8_CAPABILITY = 89
 AttentionOver = Callable[[Tensor, Tensor, int], Callable[[Tensor], Tensor]]
 """From keys, values and their number of heads, to what attends a chunk of queries to them."""
 
@@ -36,10 +39,13 @@ def usual_attention(backend: str) -> AttentionOver:
     return lambda key, value, key_heads: partial(attend_grouped, backend, key=key, value=value, key_heads=key_heads)
 
 
-def fused_configs(kind: str, kernels: Kernels) -> list[KernelConfig]:
-    """Every tile of our kernel for a kind of product or attention."""
-    if type(kernels) is Kernels or kind == "fp16":
+def fused_configs(kind: str, kernels: Kernels, capability: int) -> list[KernelConfig]:
+    """Every tile of our kernel for a kind of product or attention, that Triton can compile for such a card."""
+    has_fp8 = capability >= FP8_CAPABILITY
+    if type(kernels) is Kernels or capability < INT8_CAPABILITY or kind == "fp16" or (kind == "fp8" and not has_fp8):
         return []
-    from backends.engine.kernels.matmul import fused
+    if kind == "8-bit":
+        return [KernelConfig(kind, number) for number, tile in enumerate(tiles.TILES) if has_fp8 or not tile.has_fp8]
+    from backends.engine.kernels.matmul.fused import TILES
 
-    return [KernelConfig(kind, tile) for tile in range(len(tiles.TILES if kind == "8-bit" else fused.TILES))]
+    return [KernelConfig(kind, number) for number in range(len(TILES))]
