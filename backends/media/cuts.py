@@ -10,6 +10,7 @@ import numpy as np
 from backends.media.flow import dense_flow, is_inside, warp
 from backends.media.framing import resize
 from backends.media.video import Frame
+from backends.threads import mapped
 
 THUMBNAIL_SIZE = (128, 96)
 NEIGHBOURS = 4
@@ -35,7 +36,7 @@ class _Change:
 def find_cuts(frames: Iterable[Frame]) -> list[int]:
     """The frames that begin a new scene: motion explains them far worse than their neighbours, or not at all."""
     thumbnails = (resize(frame, THUMBNAIL_SIZE, "area") for frame in frames)
-    changes = [_change(before, after) for before, after in itertools.pairwise(thumbnails)]
+    changes = list(mapped(lambda pair: _change(*pair), itertools.pairwise(thumbnails)))
     return [index + 1 for index in range(len(changes)) if _is_cut(changes, index)]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from backends.errors import BadInput, PlanOutdated
 from backends.files import make_folder, naming_full_disk, read_json_object, write_json
-from backends.media.images import is_whole_png, with_comment
+from backends.media.images import is_whole_png, quick_png, with_comment
 from backends.media.sound import Sound, extract_sound
 from backends.media.video import FRAMES_FOLDER, Frame, flush_frames, frame_path, pump, write_frames, write_png_folder
 from backends.threads import THREADS, mapped
@@ -74,9 +74,7 @@ class FrameStore:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _write(self, index: int, frame: Frame) -> None:
-        # OpenCV's default is zlib's run-length mode, several times as fast as Pillow's.
-        _, encoded = cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
-        frame_path(self.folder, index).write_bytes(encoded.data)
+        frame_path(self.folder, index).write_bytes(quick_png(frame))
 
     def _marked_count(self) -> int | None:
         try:

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin
@@ -164,6 +165,11 @@ def save_image(pixels: NDArray[np.uint8], path: Path, comment: str = "") -> Path
     with replacing(path) as partial:
         write_png(pixels, partial, comment)
     return path
+
+
+def quick_png(pixels: NDArray[np.uint8]) -> bytes:
+    """A PNG file of RGB pixels in zlib's run-length mode: a little larger than Pillow's, and several times as fast."""
+    return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 def write_png(pixels: NDArray[np.uint8], path: Path, comment: str) -> None:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from backends.files import flush_file, flush_folder, hidden_beside, make_folder, naming_full_disk, rename, replacing
 from backends.media.ffmpeg import check_written
 from backends.media.ffmpeg import ffmpeg_path as ffmpeg_path
-from backends.media.images import is_whole_png, save_image, write_png
+from backends.media.images import is_whole_png, quick_png, save_image, with_comment, write_png
 from backends.media.sound import AAC
 from backends.media.sound import Sound as Sound
 from backends.media.sound import extract_sound as extract_sound
@@ -29,6 +29,8 @@ Frame = NDArray[np.uint8]
 Item = TypeVar("Item")
 WAITING_FRAMES = 8
 FLUSHING_THREADS = 16
+LARGE_FRAME_PIXELS = 1_000_000
+"""From here on, compressing a frame well would take longer than finishing it."""
 FRAMES_FOLDER = "frames"
 FRAME_NAME = re.compile(r"\d{5}\.png")
 CODECS = {
@@ -66,8 +68,15 @@ def write_frames(
         return save_image(picture, folder / "image.png", comment)
     if video_format == "png":
         target = folder / (name or FRAMES_FOLDER)
-        return write_png_folder(frames, lambda frame, path: write_png(frame, path, comment), target)
+        return write_png_folder(frames, lambda frame, path: _write_frame(frame, path, comment), target)
     return _write_mp4(iter(frames), folder / f"{name or 'video'}.mp4", video_format, fps, sound, comment)
+
+
+def _write_frame(frame: Frame, path: Path, comment: str) -> None:
+    if frame.shape[0] * frame.shape[1] < LARGE_FRAME_PIXELS:
+        write_png(frame, path, comment)
+    else:
+        path.write_bytes(with_comment(quick_png(frame), comment))
 
 
 def pump(items: Iterable[Item], write: Callable[[int, Item], object], threads: int) -> int:

@@ -6,10 +6,12 @@ import torch
 from safetensors.torch import save_file
 
 from backends.adapters.video.finishing import rife_config, upscaler_config
+from backends.adapters.video.finishing.networks import in_8_bits
 from backends.adapters.video.finishing.rife import Rife
-from backends.adapters.video.finishing.upscaler import build_upscaler
+from backends.adapters.video.finishing.upscaler import ResidualInResidualBlock, build_upscaler
 from backends.errors import BadInput
 from tests.support.finishing import EVERY, MOMENT, network_pictures, recorded, seeded_weights, weight_file
+from tests.support.live_bytes import LiveBytes
 
 RIFES = [f"rife {version}" for version in ("4.7", "4.12.lite", "4.15.lite", "4.22.lite", "4.25.lite", "4.26")]
 UPSCALERS = ["real-esrgan x4", "real-esrgan x2", "esrgan x2", "compact x3"]
@@ -75,3 +77,69 @@ def test_a_file_of_another_kind_is_refused_by_its_field(tmp_path):
     save_file(weights, tmp_path / "short.safetensors")
     with pytest.raises(BadInput, match=r"lacks conv_hr\.bias"):
         upscaler_config.read_upscaler(tmp_path / "short.safetensors", "finish.upscaler")
+
+
+def plain_conv(conv, x, out, slope=None, scale=None, skip=None):
+    """What `FusedConv` promises, in torch."""
+    result = conv(x[:, :, : conv.in_channels].permute(2, 0, 1)).permute(1, 2, 0)
+    if slope:
+        result = torch.nn.functional.leaky_relu(result, slope)
+    if scale:
+        result = x[:, :, : conv.out_channels] + scale * result
+    out[:, :, : conv.out_channels] = result if skip is None else skip + scale * result
+
+
+def test_a_block_gives_the_same_result_without_copies():
+    block = ResidualInResidualBlock(32, 32).requires_grad_(False)
+    x = torch.randn(1, 32, 9, 11)
+    torch.testing.assert_close(block(x, plain_conv), block(x))
+
+
+@pytest.mark.parametrize("is_residual", [False, True])
+def test_the_convolution_kernel_writes_only_its_own_channels(is_residual):
+    pytest.importorskip("triton")
+    from backends.engine.kernels.conv.fused import FusedConv
+
+    torch.manual_seed(0)
+    dtype, tolerance = (torch.float16, 1e-2) if torch.cuda.is_available() else (torch.float32, 1e-5)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        conv = torch.nn.Conv2d(64, 32, 3, padding=1, dtype=dtype).requires_grad_(False)
+        ours = torch.randn((3, 5, 96) if is_residual else (5, 17, 96), dtype=dtype)
+    conv.to(memory_format=torch.channels_last)
+    theirs = ours.clone()
+    options = {"scale": 0.2, "skip": ours[:, :, 32:64].clone()} if is_residual else {"slope": 0.2}
+    FusedConv(columns=16)(conv, ours, ours[:, :, 64:], **options)
+    plain_conv(conv, theirs, theirs[:, :, 64:], **options)
+    torch.testing.assert_close(ours, theirs, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("size", [(832, 480), (1920, 1080)])
+@pytest.mark.parametrize(
+    "config",
+    [
+        upscaler_config.RrdbConfig(blocks=2),
+        upscaler_config.RrdbConfig(blocks=2, unshuffle=2),
+        upscaler_config.CompactConfig(64, 6, 4),
+    ],
+)
+def test_an_upscalers_estimate_bounds_its_tensors_from_both_sides(config, size):
+    with torch.device("meta"):
+        upscaler = build_upscaler(config).half().requires_grad_(False)
+    setups = upscaler_config.upscaler_setups(config, size, (3840, 2160), 1, "F16")
+    for setup in (setups[0], setups[2]):
+        with LiveBytes() as meter:
+            meter.phase = "upscale"
+            picture = torch.empty(1, 3, size[1], size[0], dtype=torch.float16, device="meta")
+            in_8_bits(upscaler(picture, setup.settings["tile_rows"]), (3840, 2160))
+        assert 0.6 < meter.peaks["upscale"] / (setup.vram_bytes - setup.yielding_bytes) < 1
+
+
+def test_rifes_estimate_bounds_its_tensors_from_both_sides():
+    config = rife_config.RifeConfig()
+    with torch.device("meta"):
+        rife = Rife(config).half().requires_grad_(False)
+    with LiveBytes() as meter:
+        meter.phase = "interpolate"
+        rife(*(rife.encode(torch.empty(1, 3, 1080, 1872, device="meta")) for _ in range(2)), 0.5, (1872, 1080))
+    setup = rife_config.rife_setup(config, (1872, 1080), 1, "F16")
+    assert 0.7 < meter.peaks["interpolate"] / (setup.vram_bytes - setup.yielding_bytes) < 1

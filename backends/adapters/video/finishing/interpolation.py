@@ -20,7 +20,7 @@ from backends.media.flow import Motion, working_size
 from backends.media.video import Frame
 from backends.threads import THREADS, mapped
 
-CUT_SEARCH_COST = 30_000
+CUT_SEARCH_COST = 15_000
 """For a frame, in the unit of `Work.host_pixels`."""
 MATCHING_COST = 4.0
 WARPING_COST = 0.4

@@ -12,9 +12,11 @@ from backends.adapters.components.component import Component
 from backends.adapters.video.finishing.methods import network_dtype
 from backends.adapters.video.finishing.rife import Rife
 from backends.adapters.video.finishing.rife_config import RifeConfig
+from backends.adapters.video.finishing.step import Turn
 from backends.adapters.video.finishing.timeline import Span
-from backends.adapters.video.finishing.upscaler import build_upscaler
+from backends.adapters.video.finishing.upscaler import RrdbNet, build_upscaler
 from backends.adapters.video.finishing.upscaler_config import UpscalerConfig
+from backends.adapters.video.finishing.upscaler_kernel import choose_conv
 from backends.engine.modules import Module, load_module, on_device
 from backends.engine.runtime import Phase
 from backends.errors import JobFailed
@@ -40,13 +42,19 @@ def interpolated(phase: Phase, network: Component[RifeConfig], spans: Iterable[S
 
 
 def upscaled(
-    phase: Phase, network: Component[UpscalerConfig], frames: Iterable[Frame], size: tuple[int, int]
+    turn: Turn, network: Component[UpscalerConfig], frames: Iterable[Frame], size: tuple[int, int]
 ) -> Iterator[Frame]:
     """Each frame through the network, in the plan's tiles, and then scaled to `size`."""
+    phase = turn.phase
+    tile_rows = phase.settings["tile_rows"]
     with _loaded(phase, network, build_upscaler) as upscaler:
+        if isinstance(upscaler, RrdbNet):
+            columns, rows = (side // upscaler.config.unshuffle for side in turn.given.source.media.size)
+            upscaler.fused = choose_conv(upscaler.body[0], min(rows, tile_rows), columns, turn.given.run.engine)
+            turn.facts["upscaler_kernels"] = "triton" if upscaler.fused else "torch"
         for frame in frames:
             picture = _as_picture(frame, phase, _dtype(phase))
-            yield _as_frame(upscaler(picture, phase.settings["tile_rows"]), size, "The upscaler")
+            yield _as_frame(upscaler(picture, tile_rows), size, "The upscaler")
 
 
 def _dtype(phase: Phase) -> torch.dtype:
@@ -71,7 +79,17 @@ def _as_picture(frame: Frame, phase: Phase, dtype: torch.dtype) -> Tensor:
 
 
 def _as_frame(picture: Tensor, size: tuple[int, int], maker: str) -> Frame:
-    """A channel at a time, since a network's result in float32 can be the largest tensor of all."""
+    frame, is_finite = in_8_bits(picture, size)
+    if not is_finite:
+        raise JobFailed(f"{maker} overflowed. Set the number format (--dtype) to float32, or use another file.")
+    return frame.cpu().numpy()
+
+
+def in_8_bits(picture: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+    """[height, width, 3] of `size`, and whether the picture was finite.
+
+    A channel at a time, since a network's result in float32 can be the largest tensor of all.
+    """
     frame = torch.empty(size[1], size[0], 3, dtype=torch.uint8, device=picture.device)
     total = torch.zeros((), device=picture.device)
     for channel in range(3):
@@ -82,6 +100,4 @@ def _as_frame(picture: Tensor, size: tuple[int, int], maker: str) -> Frame:
             levels = F.interpolate(levels, frame.shape[:2], mode="bicubic", antialias=True).clamp_(0, 1)
         frame[:, :, channel] = levels[0, 0].mul_(255).round_()
         del levels
-    if not total.isfinite():
-        raise JobFailed(f"{maker} overflowed. Set the number format (--dtype) to float32, or use another file.")
-    return frame.cpu().numpy()
+    return frame, total.isfinite()

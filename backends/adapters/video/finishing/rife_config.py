@@ -150,4 +150,6 @@ def rife_setup(config: RifeConfig, size: tuple[int, int], frames: int, type_name
         launches=90 * len(config.block_channels),
         spilled=6 * pixels,
     )
-    return Setup(pixels * (steady + max(gathering, convolving)), slowdown=1.5, work=work * frames)
+    working = pixels * (steady + max(gathering, convolving))
+    holes = working // 2  # Each block's tensors are of another size.
+    return Setup(working + holes, yielding_bytes=holes, slowdown=1.5, work=work * frames)

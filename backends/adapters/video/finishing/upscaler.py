@@ -5,6 +5,8 @@ could be exact. Instead each block runs over the whole frame, a band of rows at 
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +19,9 @@ from backends.adapters.video.finishing.upscaler_config import (
     RrdbConfig,
     UpscalerConfig,
 )
+
+if TYPE_CHECKING:
+    from backends.engine.kernels.conv.fused import FusedConv
 
 SLOPE = 0.2
 RESIDUAL_SCALE = 0.2
@@ -62,6 +67,12 @@ class DenseBlock(nn.Module):
             seen = torch.cat([seen, F.leaky_relu_(conv(seen), SLOPE)], dim=1)
         return torch.add(x, self.conv5(seen), alpha=RESIDUAL_SCALE)
 
+    def write(self, fused: "FusedConv", seen: Tensor, out: Tensor, skip: Tensor | None = None) -> None:
+        """The same with no copies: `seen` is [rows, columns, channels], and has room after the input's channels."""
+        for conv in (self.conv1, self.conv2, self.conv3, self.conv4):
+            fused(conv, seen, seen[:, :, conv.in_channels :], slope=SLOPE)
+        fused(self.conv5, seen, out, scale=RESIDUAL_SCALE, skip=skip)
+
 
 class ResidualInResidualBlock(nn.Module):
     def __init__(self, channels: int, growth: int) -> None:
@@ -70,11 +81,24 @@ class ResidualInResidualBlock(nn.Module):
         self.rdb2 = DenseBlock(channels, growth)
         self.rdb3 = DenseBlock(channels, growth)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.add(x, self.rdb3(self.rdb2(self.rdb1(x))), alpha=RESIDUAL_SCALE)
+    def forward(self, x: Tensor, fused: "FusedConv | None" = None) -> Tensor:
+        if fused is None:
+            return torch.add(x, self.rdb3(self.rdb2(self.rdb1(x))), alpha=RESIDUAL_SCALE)
+        pixels = x[0].permute(1, 2, 0).contiguous()
+        rows, columns, channels = pixels.shape
+        first, second = (x.new_empty(rows, columns, self.rdb1.conv5.in_channels) for _ in range(2))
+        out = torch.empty_like(pixels)
+        first[:, :, :channels] = pixels
+        self.rdb1.write(fused, first, second)
+        self.rdb2.write(fused, second, first)
+        self.rdb3.write(fused, first, out, skip=pixels)
+        return out[None].permute(0, 3, 1, 2)
 
 
 class RrdbNet(nn.Module):
+    fused: "FusedConv | None" = None
+    """The kernel for its blocks, where that is quicker."""
+
     def __init__(self, config: RrdbConfig) -> None:
         super().__init__()
         self.config = config
@@ -101,7 +125,7 @@ class RrdbNet(nn.Module):
         shallow = in_tiles(self.conv_first, picture, tile_rows, halo=1)
         deep = shallow
         for block in self.body:
-            deep = in_tiles(block, deep, tile_rows, BLOCK_HALO)
+            deep = in_tiles(partial(block, fused=self.fused), deep, tile_rows, BLOCK_HALO)
         return in_tiles(self.conv_body, deep, tile_rows, halo=1).add_(shallow)
 
     def _tail(self, x: Tensor) -> Tensor:

@@ -194,17 +194,20 @@ def upscaler_setups(
     pixels = source[0] * source[1]
     enlarged = pixels * config.scale**2
     # The network's result, one channel of it in float32, and the frame in 8 bits with that channel resized.
-    resizing = (3 * value_bytes + 4) * enlarged + 11 * target[0] * target[1] + 4 * target[0] * source[1] * config.scale
+    resizing = (3 * value_bytes + 4) * enlarged + 7 * target[0] * target[1] + 4 * target[0] * source[1] * config.scale
     setups = []
     for tile_rows in _tile_heights(rows, columns):
         forward = config.working_values(rows, columns, tile_rows) * value_bytes
         # A convolution of three channels has them padded to eight in a workspace.
-        workspace = 8 * value_bytes * enlarged * tile_rows // rows
+        workspace = 8 * value_bytes * pixels
         frame = config.work(rows, tile_rows, value_bytes) * columns
         frame += Work(launches=config.launches * math.ceil(rows / tile_rows), spilled=3 * target[0] * target[1])
+        working = (15 + 6 * value_bytes) * pixels + max(forward + workspace, resizing)
+        holes = working // 2  # The tensors of one stage do not fit where those of another were.
         setups.append(
             Setup(
-                (15 + 6 * value_bytes) * pixels + max(forward + workspace, resizing),
+                working + holes,
+                yielding_bytes=holes,
                 settings={"tile_rows": tile_rows},
                 slowdown=THIN_CONVOLUTIONS,
                 work=frame * frames,

@@ -68,4 +68,4 @@ class Upscale(FinishingStep):
             return
         from backends.adapters.video.finishing.networks import upscaled  # Imports torch.
 
-        yield from upscaled(turn.phase, self.method.network, frames, self.size)
+        yield from upscaled(turn, self.method.network, frames, self.size)
