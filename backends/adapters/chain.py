@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,8 @@ from backends.adapters.step_folder import Record, StepFolder
 from backends.adapters.steps import FinalEncode, MadeClip, Media, Step, StepRun, run_step
 from backends.engine.planning.demand import PhaseDemand
 from backends.errors import PlanOutdated
-from backends.files import digest, make_folder
+from backends.files import digest, make_folder, trim_folder
+from backends.units import GIB
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 SCOPE_MARK = "/"
 """Between a step's scope and its phase's own name, as in "shot 2/decode"."""
+CACHE_FOLDER = "shots"
+CACHE_BYTES = 8 * GIB
 
 
 @dataclass(frozen=True)
@@ -33,16 +36,21 @@ class Link:
     step: Step
     scope: str = ""
     """Tells its phases and notices from those of other steps of its kind. A scoped step's side files are dropped."""
-    cached_in: Callable[[str, str], Path] | None = None
-    """From the quantization and the dtype, to a folder that outlasts the job and that only this result is given."""
+    key: str | None = None
+    """Identifies all that shapes its clip, which is then kept in the cache for later jobs."""
+    continues: bool = False
+    """Whether it starts from the last frames of the link before."""
 
     @property
     def prefix(self) -> str:
         return f"{self.scope}{SCOPE_MARK}" if self.scope else ""
 
-    def is_cached(self, quantization: str, dtype: str) -> bool:
-        """Whether an earlier run has made its clip."""
-        return bool(self.cached_in and StepFolder(self.cached_in(quantization, dtype)).record())
+
+@dataclass(frozen=True)
+class _Finished:
+    link: Link
+    folder: StepFolder
+    record: Record
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,7 @@ class Chain:
     source: MadeClip | None = None
     """What the first step is given as the clip before it."""
     own_notices: Sequence[str] = ()
+    cache: Path | None = None
 
     @property
     def media(self) -> Media:
@@ -82,14 +91,17 @@ class Chain:
     def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
         """The phases of every step that is not cached. Steps with the same weights share them on the card."""
         demands = []
-        cached = set()
+        planned_caches = set()
+        record = None
         for link in self.links:
-            if link.is_cached(quantization, dtype):
+            entry = self._cache_entry(link, record, quantization, dtype)
+            record = StepFolder(entry).record() if entry else None
+            if record:
                 continue
             weights = link.step.weights_key()
             for spec in specs_of(link.step.phases(quantization, dtype)):
-                if spec.estimate and not (spec.caches and spec.caches in cached):
-                    cached.add(spec.caches)
+                if spec.estimate and not (spec.caches and spec.caches in planned_caches):
+                    planned_caches.add(spec.caches)
                     holder = f"{weights}{SCOPE_MARK}{spec.estimate.holder}"
                     demands.append(replace(spec.estimate, name=link.prefix + spec.estimate.name, shares=holder))
         return demands
@@ -97,27 +109,59 @@ class Chain:
     def run(self, run: "Run", out: Path, scratch: Path) -> Output:
         """Runs the steps that are not finished. Only the last one encodes."""
         *leading, last = self.links
-        clips = [self.source] if self.source else []
-        finished: list[tuple[Link, StepFolder, Record]] = []
-        for number, link in enumerate(leading):
-            folder, record = _finish(link, run, scratch / f"step-{number}", clips)
-            clips.append(folder.clip(link.step.media, record))
-            finished.append((link, folder, record))
+        finished: list[_Finished] = []
+        for link in leading:
+            finished.append(self._finish(link, run, scratch, finished))
         sink = FinalEncode(out, self.video_format, self.media.fps, self.request.tag)
-        work = scratch / f"step-{len(leading)}"
-        make_folder(work)
+        work = _work_folder(scratch, finished)
         with _scoped(run, last):
-            output = run_step(last.step, StepRun(run, sink, out, work, clips))
+            output = run_step(last.step, StepRun(run, sink, out, work, self._clips(finished)))
 
         files = list(output.files)
         facts: dict[str, Any] = {}
-        for link, folder, record in finished:
-            if not link.scope:
-                _copy_new(folder.out, out)
-                files += [out / name for name in record.files if out / name not in files]
-                facts |= record.facts_for(out)
-        notices = self._merged([*(record.notices for *_, record in finished), output.notices])
+        for done in finished:
+            if not done.link.scope:
+                _copy_new(done.folder.out, out)
+                files += [out / name for name in done.record.files if out / name not in files]
+                facts |= done.record.facts_for(out)
+        notices = self._merged([*(done.record.notices for done in finished), output.notices])
         return Output(files, lambda: _latents(finished) | dict(output.latents()), notices, facts | dict(output.facts))
+
+    def _clips(self, finished: Sequence[_Finished]) -> list[MadeClip]:
+        clips = [done.folder.clip(done.link.step.media, done.record) for done in finished]
+        return [self.source, *clips] if self.source else clips
+
+    def _cache_entry(self, link: Link, before: Record | None, quantization: str, dtype: str) -> Path | None:
+        """A clip that is made again may end otherwise, if only by rounding. What went on from it is then not found."""
+        if not (self.cache and link.key) or (link.continues and before is None):
+            return None
+        ending = before.ending if before and link.continues else None
+        return self.cache / CACHE_FOLDER / digest(link.key, quantization, dtype, ending)
+
+    def _finish(self, link: Link, run: "Run", scratch: Path, earlier: Sequence[_Finished]) -> _Finished:
+        """Runs a step, unless an interrupted run or an earlier job has left its clip."""
+        plan = run.plan
+        work = _work_folder(scratch, earlier)
+        folder = StepFolder(work / "clip", work)
+        entry = self._cache_entry(link, earlier[-1].record if earlier else None, plan.quantization, plan.dtype)
+        record = folder.record()
+        if entry and (cached := StepFolder(entry).record()):
+            os.utime(entry)  # The cache drops first what has gone unused for longest.
+            if record:
+                return _Finished(link, folder, record)
+            kept = cached.model_copy(update={"facts": cached.facts | {"kept": True}})
+            return _Finished(link, StepFolder(entry), kept)
+        if record is None:
+            if link.key and not any(phase.name.startswith(link.prefix) for phase in plan.phases):
+                raise PlanOutdated(f"The kept frames of {link.scope} are gone. Run the job again.")
+            make_folder(folder.out)
+            with _scoped(run, link):
+                output = run_step(link.step, StepRun(run, folder, folder.out, work, self._clips(earlier)))
+            record = folder.close(output)
+        if entry:
+            folder.copy_to(entry, record)
+            trim_folder(entry.parent, CACHE_BYTES, keep=[entry, *(done.folder.path for done in earlier)])
+        return _Finished(link, folder, record)
 
     def _merged(self, notices: Sequence[Sequence[str]]) -> list[str]:
         """Each once, from a list for each link. One that holds for only some of the scoped steps names them."""
@@ -125,9 +169,9 @@ class Chain:
         for link, own in zip(self.links, notices, strict=True):
             for notice in dict.fromkeys(own):
                 scopes.setdefault(notice, []).append(link.scope)
-        scoped = sum(bool(link.scope) for link in self.links)
+        scoped = [link.scope for link in self.links if link.scope]
         return [
-            f"{', '.join(where).capitalize()}: {notice}" if all(where) and len(where) < scoped else notice
+            f"{_listed(where, scoped)}: {notice}" if all(where) and len(where) < len(scoped) else notice
             for notice, where in scopes.items()
         ]
 
@@ -138,20 +182,17 @@ def extended(task: Step | Chain, steps: Sequence[Step], request: Request, video_
     return replace(chain, request=request, links=(*chain.links, *map(Link, steps)), video_format=video_format)
 
 
-def _finish(link: Link, run: "Run", work: Path, earlier: Sequence[MadeClip]) -> tuple[StepFolder, Record]:
-    """Runs a step, unless its clip is there already."""
-    plan = run.plan
-    folder = StepFolder(link.cached_in(plan.quantization, plan.dtype) if link.cached_in else work / "clip", work)
-    if record := folder.record():
-        os.utime(folder.path)  # A cache drops first what has gone unused for longest.
-        return folder, record.model_copy(update={"facts": record.facts | {"kept": True}}) if link.scope else record
-    if link.cached_in and not any(phase.name.startswith(link.prefix) for phase in plan.phases):
-        raise PlanOutdated(f"The kept frames of {link.scope} are gone. Run the job again.")
-    make_folder(work)
-    make_folder(folder.out)
-    with _scoped(run, link):
-        output = run_step(link.step, StepRun(run, folder, folder.out, work, tuple(earlier)))
-    return folder, folder.close(output)
+def _work_folder(scratch: Path, earlier: Sequence[_Finished]) -> Path:
+    """The next step's. Its name changes with the clips before it, so that it never resumes into a mixture."""
+    folder = scratch / f"step-{len(earlier)}-{digest([done.record.ending for done in earlier])[:8]}"
+    make_folder(folder)
+    return folder
+
+
+def _listed(scopes: Sequence[str], all_scopes: Sequence[str]) -> str:
+    first = all_scopes.index(scopes[0])
+    is_run = len(scopes) > 2 and scopes == all_scopes[first : first + len(scopes)]
+    return (f"{scopes[0]} to {scopes[-1]}" if is_run else ", ".join(scopes)).capitalize()
 
 
 @contextmanager
@@ -170,11 +211,11 @@ def _copy_new(folder: Path, out: Path) -> None:
             (shutil.copytree if source.is_dir() else shutil.copyfile)(source, out / source.name)
 
 
-def _latents(finished: Sequence[tuple[Link, StepFolder, Record]]) -> dict[str, "Tensor"]:
+def _latents(finished: Sequence[_Finished]) -> dict[str, "Tensor"]:
     from backends.engine.savepoint import load_tensors  # Imports torch.
 
     return {
-        link.prefix + name: tensor
-        for link, folder, _ in finished
-        for name, tensor in (load_tensors(folder.latents_file) or {}).items()
+        done.link.prefix + name: tensor
+        for done in finished
+        for name, tensor in (load_tensors(done.folder.latents_file) or {}).items()
     }

@@ -61,7 +61,11 @@ def check_proportions(path: Path, size: tuple[int, int]) -> None:
 
 def load_image(path: Path, size: tuple[int, int], crop: bool) -> Image.Image:
     """RGB at `size`: scaled to cover it and cropped in the centre, or stretched."""
-    picture = open_image(path)
+    return fitted(open_image(path), size, crop)
+
+
+def fitted(picture: Image.Image, size: tuple[int, int], crop: bool) -> Image.Image:
+    """As `load_image`, for a picture that is open."""
     if crop:
         return ImageOps.fit(picture, size, Image.Resampling.LANCZOS)
     return picture.resize(size, Image.Resampling.LANCZOS)

@@ -19,6 +19,8 @@ class HeldFrames:
     """[channels, frames, rows, columns]: the clip's first latent frames. None holds nothing."""
     video_of: Callable[[Tensor], Tensor] = _whole
     """A view of the video's latents, for a solver whose state holds more, such as sound."""
+    are_seen_clean: bool = True
+    """Off for a model that has one timestep for all frames. It then sees them as noisy as the rest."""
 
     @property
     def count(self) -> int:
@@ -33,13 +35,13 @@ class HeldFrames:
         return state
 
     def holding(self, predict: Predict, start: Tensor) -> Predict:
-        """The model sees the held frames clean, while the solver's own go straight to them from its first state."""
+        """The solver's own frames go straight to the held ones from `start`, which is its state at full noise."""
         if self.latents is None:
             return predict
         towards = self.video_of(start)[:, : self.count] - self.latents
 
         def held(state: Tensor, *how: Any) -> Sequence[Tensor]:
-            velocities = predict(self.put_into(state), *how)
+            velocities = predict(self.put_into(state) if self.are_seen_clean else state, *how)
             for velocity in velocities:
                 self.video_of(velocity)[:, : self.count] = towards
             return velocities

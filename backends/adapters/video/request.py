@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -84,6 +84,9 @@ SHOTS = Shown(
 
 class VideoRequest(Request):
     """A field left out takes its recipe's default."""
+
+    shot_type: ClassVar[type[Shot]] = Shot
+    """That of the items of `shots`."""
 
     prompt: Annotated[str, Shown("Prompt", "prompt", "text")] = Field(max_length=MAX_PROMPT_CHARACTERS)
     negative_prompt: NegativePrompt = None

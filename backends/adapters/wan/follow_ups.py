@@ -1,16 +1,83 @@
 """The jobs that Wan can make of an earlier result."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 from backends.adapters.contract import FollowUp, Result
+from backends.adapters.wan.film import IMAGE_A14B, TEXT_A14B
+from backends.adapters.wan.settings import side_multiple, usual_motion_frames
+from backends.adapters.wan.variants import VARIANTS
+
+FIVE_B = "wan22-ti2v-5b"
+WEIGHTS = ("model", "recipe", "checkpoint", "files", "loras", "lightning_loras", "svi_loras", "boundary")
+SAMPLING = ("negative_prompt", "steps", "guidance", "guidance_2", "shift", "sampler", "motion_frames")
+REFINING = 0.25
+FEW_STEP_REFINING = 0.35
+"""The last of three or four steps."""
+STARTER_GROWTH = 1.25
 
 
 def _animate(result: Result) -> dict[str, Any] | None:
     if result.kind != "image":
         return None
+    return _presets_model(result) | {"image": str(result.path), "prompt": result.prompt}
+
+
+def _continue(result: Result) -> dict[str, Any] | None:
+    """With the result's own model if that can, and finished as the result was."""
+    if result.kind != "video":
+        return None
+    made = result.request
+    variant = VARIANTS.get(made.get("model", ""))
+    fields = _presets_model(result)
+    if variant and (variant.takes_image or variant.name == TEXT_A14B):
+        fields = _taken(made, *WEIGHTS, "speed", "width", "height", "fps", "finish")
+        fields |= _taken(made, *SAMPLING) if variant.takes_image else {}
+    last_shot = (made.get("shots") or [{}])[-1]
+    return fields | {"video": str(result.path), "join": True, "prompt": last_shot.get("prompt") or result.prompt}
+
+
+def _refine(result: Result) -> dict[str, Any] | None:
+    """The last steps again, at the largest size that the model was trained on and at the exact speed."""
+    made = result.request
+    if result.kind == "sound":
+        return None
+    fields: dict[str, Any] = {"model": FIVE_B, "prompt": result.prompt}
+    if made.get("model") in VARIANTS:
+        fields |= _taken(made, *WEIGHTS, *SAMPLING, "fps", "finish") | _larger(made)
+        # A result that starts with other footage, or loops, no longer lines up with its shots and pictures.
+        if not (made.get("video") and made.get("strength") is None) and not (made.get("finish") or {}).get("loop"):
+            fields |= _taken(made, "prompt", "image", "last_image", "frames", "shots")
+        if "shots" in fields and made["model"] == TEXT_A14B and made.get("strength") is None:
+            fields["motion_frames"] = usual_motion_frames(IMAGE_A14B, made.get("recipe", "official"))
+    strength = FEW_STEP_REFINING if fields.get("recipe") in ("lightning", "svi") else REFINING
+    return fields | {"video": str(result.path), "strength": strength}
+
+
+def _presets_model(result: Result) -> dict[str, Any]:
     is_quick = result.preset.get("recipe") == "lightning"
-    fields = {"model": "wan22-i2v-a14b", "recipe": "lightning"} if is_quick else {"model": "wan22-ti2v-5b"}
-    return fields | {"image": str(result.path), "prompt": result.prompt}
+    return {"model": IMAGE_A14B, "recipe": "lightning"} if is_quick else {"model": FIVE_B}
 
 
-FOLLOW_UPS = (FollowUp("Send to Image / Video", "video", _animate),)
+def _taken(request: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: request[name] for name in names if request.get(name) not in (None, [], ())}
+
+
+def _larger(request: Mapping[str, Any]) -> dict[str, int]:
+    if not (request.get("width") and request.get("height")):
+        return {}
+    variant = VARIANTS[request["model"]]
+    area = max(width * height for width, height in variant.trained_sizes)
+    if variant.folder:  # The starter knows one size, and bears a little more.
+        area = round(area * STARTER_GROWTH**2)
+    scale = max(1.0, math.sqrt(area / (request["width"] * request["height"])))
+    multiple = side_multiple(variant.name)
+    return {side: round(request[side] * scale / multiple) * multiple for side in ("width", "height")}
+
+
+FOLLOW_UPS = (
+    FollowUp("Send to Image / Video", "video", _animate),
+    FollowUp("Continue", "video", _continue),
+    FollowUp("Refine", "transfer", _refine),
+)

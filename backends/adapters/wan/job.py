@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from backends.adapters.request import given
@@ -30,24 +31,44 @@ class WanJob:
         return VARIANTS[self.request.model]
 
     @property
-    def condition_frames(self) -> int:
-        """A14B was trained on whole clips that are blank between the images; the 5B needs only the first frame."""
-        return self.request.clip.frames if self.variant.needs_image else 1
+    def carried_frames(self) -> int:
+        """Those of the clip before, with which it opens."""
+        return self.request.motion_frames or 0
 
     @property
+    def is_svi(self) -> bool:
+        """Whether its condition is put together from latents, as Stable Video Infinity's LoRAs were trained."""
+        return self.request.recipe == "svi" and self.variant.needs_image
+
+    @property
+    def condition_frames(self) -> int:
+        """How many frames are encoded to condition it. A14B was trained on whole clips, blank between the images."""
+        if self.variant.needs_image and not self.is_svi:
+            return self.request.clip.frames
+        return self.carried_frames or int(self.variant.needs_image or self.request.image is not None)
+
+    @cached_property
     def schedule(self) -> Schedule:
         request = self.request
-        return make_schedule(solver_of(request), given(request.steps), given(request.shift), self.components.scheduler)
+        steps = given(request.steps)
+        folder = None if request.sampler else self.components.scheduler
+        whole = make_schedule(solver_of(request), steps, given(request.shift), folder)
+        return whole if request.strength is None else whole.last(max(1, int(steps * request.strength)))
 
-    @property
+    @cached_property
     def passes(self) -> Passes:
         branches = [1 + (self.guidance_of(expert) != 1) for expert in self.components.experts]
         return passes_of(self.request, self.schedule, branches, self.components.boundary)
 
     @property
     def steps_of_experts(self) -> dict[str, range]:
+        """Only of those that take any."""
         steps = self.schedule.steps_of_experts(self.components.boundary)
-        return dict(zip(self.components.experts, steps, strict=True))
+        return {expert: own for expert, own in zip(self.components.experts, steps, strict=True) if own}
+
+    @property
+    def is_guided(self) -> bool:
+        return any(self.guidance_of(expert) != 1 for expert in self.steps_of_experts)
 
     def phase_of(self, expert: str) -> str:
         """The name of the phase in which the expert denoises."""
@@ -65,7 +86,7 @@ class WanJob:
 
     def prompts(self) -> list[str]:
         """The prompt and, if any expert is guided, the negative one."""
-        if any(self.guidance_of(expert) != 1 for expert in self.components.experts):
+        if self.is_guided:
             return [self.request.prompt, given(self.request.negative_prompt)]
         return [self.request.prompt]
 

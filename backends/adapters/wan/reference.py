@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from backends.adapters.chain import Chain
 from backends.adapters.reference import ReferenceResult, as_frames, call_arguments, refuse_any
 from backends.adapters.request import given
 from backends.adapters.wan.task import WanTask
@@ -13,8 +14,12 @@ if TYPE_CHECKING:
     import torch
 
 
-def check(task: WanTask) -> None:
-    request, files = task.request, task.request.files
+def check(task: WanTask | Chain) -> None:
+    """Refuses what the stock pipeline cannot reproduce."""
+    refuse_any([(isinstance(task, Chain), 'It makes one new clip. Leave out "shots", "video" and "finish".')])
+    assert isinstance(task, WanTask)
+    request = task.request
+    files = request.files
     official = task.variant.hub_id
     single = [expert for name, expert in task.components.experts.items() if getattr(files, name)]
     problems = (
@@ -27,11 +32,14 @@ def check(task: WanTask) -> None:
          'It drops the scales of an FP8, int8 or NF4 file. Name a GGUF or 16-bit transformer in "files".'),
         (request.loras or request.lightning_loras,
          'It reads only some kinds of LoRA, and in part. Leave out "loras" and "lightning_loras".'),
+        (request.sampler, 'It takes the checkpoint\'s scheduler. Leave out "sampler".'),
+        (request.boundary in (0, 1), 'It loads both experts. Set "boundary" between 0 and 1, or leave it out.'),
     )  # fmt: skip
     refuse_any(problems)
 
 
 def load(task: WanTask, dtype: "torch.dtype") -> Any:
+    """The pipeline, as diffusers' own loaders read it."""
     import diffusers
     import torch
 
@@ -44,7 +52,10 @@ def load(task: WanTask, dtype: "torch.dtype") -> Any:
             is_gguf = any(weight.data.type in GGML_TYPES for weight in expert.weights.values())
             parts[name] = _single_transformer(path, folder / name, dtype, is_gguf)
     kind = diffusers.WanImageToVideoPipeline if task.request.image else diffusers.WanPipeline
-    return kind.from_pretrained(folder, **parts, dtype=dtype, use_safetensors=True)
+    pipeline = kind.from_pretrained(folder, **parts, dtype=dtype, use_safetensors=True)
+    if task.request.boundary is not None:
+        pipeline.register_to_config(boundary_ratio=task.request.boundary)
+    return pipeline
 
 
 def _single_transformer(path: Path, config: Path, dtype: "torch.dtype", is_gguf: bool) -> Any:
@@ -59,6 +70,7 @@ def _single_transformer(path: Path, config: Path, dtype: "torch.dtype", is_gguf:
 
 
 def generate(task: WanTask, pipeline: Any) -> ReferenceResult:
+    """The stock pipeline's frames and latents."""
     fields = dict(task.request)
     pictures = {name: open_image(fields[name]) for name in ("image", "last_image") if fields[name]}
     [video] = pipeline(**call_arguments(fields, guidance_2="guidance_scale_2"), **pictures, output_type="np").frames

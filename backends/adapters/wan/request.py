@@ -101,6 +101,8 @@ class WanShot(Shot):
 
 
 class WanRequest(VideoRequest):
+    shot_type = WanShot
+
     recipe: Annotated[Recipe, AnyCase, Shown("Recipe", "main", choices=RECIPES)] = "official"
     image: Annotated[
         FilePath | None, Shown("First frame", "source", "picture", when=TAKES_IMAGE, unless=NOT_AN_IMAGE)
@@ -138,4 +140,4 @@ class WanRequest(VideoRequest):
     @property
     def needs_encoder(self) -> bool:
         """Whether any pixels are given. A shot that goes on from another has its `motion_frames` filled in."""
-        return bool(self.image or self.video or self.motion_frames)
+        return bool(self.image or self.strength or self.motion_frames)

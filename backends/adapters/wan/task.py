@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 from backends.adapters.components.component import Component
 from backends.adapters.contract import Context, Download, Output
 from backends.adapters.phases import PhaseSpec, estimates_of
-from backends.adapters.request import Request, given
+from backends.adapters.request import given
 from backends.adapters.steps import Media, StepRun, run_alone
+from backends.adapters.video.clip import prompt_notices
+from backends.adapters.video.shots import NO_INPUTS, ShotInputs
 from backends.adapters.wan import estimates
 from backends.adapters.wan.components import find_components
 from backends.adapters.wan.config import PATCH
 from backends.adapters.wan.job import WanJob
 from backends.adapters.wan.loras import attach_loras
 from backends.adapters.wan.request import WanRequest
-from backends.adapters.wan.settings import check_mode, fill_in
+from backends.adapters.wan.settings import check_mode, fill_in, recipe_of, with_motion_frames
 from backends.engine.planning.demand import PhaseDemand
 from backends.engine.vae.estimates import decode_estimate, encode_estimate
 from backends.engine.weights import quantized
@@ -30,21 +32,23 @@ if TYPE_CHECKING:
     from backends.engine.runtime import Phase, Run
 
 
-def prepare(request: Request, context: Context) -> "WanTask":
-    """Checks a request, finds its files and fills in its defaults."""
-    assert isinstance(request, WanRequest)
-    check_mode(request)
+def prepare_clip(request: WanRequest, context: Context, continues: bool = False) -> "WanTask":
+    """Checks the request for one clip, finds its files and fills in its defaults."""
+    check_mode(request, continues)
+    request, notices = with_motion_frames(request, continues)
     found = find_components(request, context)
-    positions = min(expert.config.max_positions for expert in found.experts.values())
-    request, notices = fill_in(request, found.scheduler, positions)
     request = attach_loras(request, found, context)
+    positions = min(expert.config.max_positions for expert in found.experts.values())
+    request, roundings = fill_in(request, found.scheduler, positions)
     check_format(request.video_format)
-    return WanTask(request, found, context.cache, (*notices, *found.notices))
+    task = WanTask(request, found, context.cache, (*notices, *roundings, *found.notices))
+    unheeded = prompt_notices(request, task.is_guided, recipe_of(request)["negative_prompt"])
+    return replace(task, notices=(*task.notices, *unheeded))
 
 
 @dataclass(frozen=True)
 class WanTask(WanJob):
-    """Both a `Task` and a `Step`."""
+    """Both a `Task` and a `ClipStep`."""
 
     @property
     def downloads(self) -> Sequence[Download]:
@@ -77,15 +81,17 @@ class WanTask(WanJob):
     def phases(self, quantization: str, dtype: str) -> list[PhaseSpec["Pipeline"]]:
         """Quantize, read the prompt, encode what is given, denoise with each expert, decode."""
         type_name = TYPE_OF_DTYPE[dtype]
-        denoising = [self._denoise(expert, quantization, type_name) for expert in self.components.experts]
-        encoding = [self._encode(type_name)] if self.request.image else []
+        denoising = [self._denoise(expert, quantization, type_name) for expert in self.steps_of_experts]
+        encoding = [self._encode(type_name)] if self.condition_frames else []
+        if self.request.strength is not None:
+            encoding.append(self._encode_video(type_name))
         return [self._quantize(quantization), self._text(), *encoding, *denoising, self._decode(type_name)]
 
-    def start(self, given: StepRun) -> "Pipeline":
+    def start(self, given: StepRun, inputs: ShotInputs = NO_INPUTS) -> "Pipeline":
         """Imports torch."""
         from backends.adapters.wan.pipeline import Pipeline
 
-        return Pipeline(self, given)
+        return Pipeline(self, given, inputs)
 
     def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
         """The estimates of its phases."""
@@ -98,7 +104,7 @@ class WanTask(WanJob):
     def _quantize(self, quantization: str) -> PhaseSpec["Pipeline"]:
         pending = quantized.still_to_quantize(self.block_weights(), quantization, self.cache)
         estimate = quantized.quantizing_estimate(pending, quantization) if pending else None
-        files = [expert.file and expert.file.path for expert in self.components.experts.values()]
+        files = {name: expert.file and expert.file.path for name, expert in self.components.experts.items()}
         return PhaseSpec(estimate, lambda pipeline: pipeline.quantize(), digest("quantize", self.request.model, files))
 
     def _text(self) -> PhaseSpec["Pipeline"]:
@@ -111,10 +117,18 @@ class WanTask(WanJob):
     def _encode(self, type_name: str) -> PhaseSpec["Pipeline"]:
         vae = self.components.vae
         clip = self.request.clip
-        estimate = encode_estimate(
-            vae.config, vae.weights, self.condition_frames, clip.height, clip.width, type_name, is_still=True
-        )
+        frames = self.condition_frames
+        is_still = frames > self.carried_frames
+        estimate = encode_estimate(vae.config, vae.weights, frames, clip.height, clip.width, type_name, is_still)
         return PhaseSpec(estimate, lambda pipeline: pipeline.encode())
+
+    def _encode_video(self, type_name: str) -> PhaseSpec["Pipeline"]:
+        vae = self.components.vae
+        clip = self.request.clip
+        estimate = encode_estimate(vae.config, vae.weights, clip.frames, clip.height, clip.width, type_name)
+        return PhaseSpec(
+            replace(estimate, name="encode_video", shares="encode"), lambda pipeline: pipeline.encode_video()
+        )
 
     def _denoise(self, name: str, quantization: str, type_name: str) -> PhaseSpec["Pipeline"]:
         expert = self.components.experts[name]

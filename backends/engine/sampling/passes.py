@@ -47,7 +47,9 @@ class Passes:
         return 0 in self.of_steps
 
     def lossy(self) -> list[str]:
-        steps, full = len(self.of_steps), sum(self.in_full)
+        """What the plan and the result say of it."""
+        steps = len(self.of_steps)
+        full = sum(self.in_full)
         unguided = sum(0 < count < usual for count, usual in zip(self.of_steps, self.in_full, strict=True))
         ways = {"extrapolated": self.of_steps.count(0), "run without guidance": unguided}
         how = ", ".join(f"{count} {way}" for way, count in ways.items() if count)
@@ -60,26 +62,29 @@ class Passes:
 
 def plan_passes(schedule: Schedule, branches: Sequence[int], skipping: Skipping, boundary: float | None) -> Passes:
     """`branches` are each expert's."""
-    steps, experts = len(schedule.timesteps), schedule.steps_of_experts(boundary)
+    steps = len(schedule.timesteps)
+    experts = schedule.steps_of_experts(boundary)
     in_full = tuple(count for count, own in zip(branches, experts, strict=True) for _ in own)
-    if steps < STEPS_FOR_EACH_IN_A_ROW:
+    if steps < STEPS_FOR_EACH_IN_A_ROW or schedule.adds_noise:  # Fresh noise leaves the velocity no trend.
         return Passes(in_full, in_full)
     counts = [count if schedule.sigmas[step] >= skipping.guided_down_to else 1 for step, count in enumerate(in_full)]
-    magnitudes = _magnitudes(skipping.magnitude_ratios, steps)
+    magnitudes = _magnitudes(skipping.magnitude_ratios, schedule.left_out + steps)[schedule.left_out :]
     most = min(skipping.most_in_a_row, steps // STEPS_FOR_EACH_IN_A_ROW)
     cool = steps - max(1, round(skipping.cool_down * steps))
     for number, own in enumerate(experts):
         warm = own.start + round(skipping.warm_up[min(number, len(skipping.warm_up) - 1)] * len(own))
         # The velocity jumps where the expert or the guidance changes, so its trend has to be found anew.
         for alike in [list(group) for _, group in groupby(own, counts.__getitem__)]:
-            first, drift = max(warm, alike[0] + KEPT_VELOCITIES), 0.0
+            first = max(warm, alike[0] + KEPT_VELOCITIES)
+            drift = 0.0
             last_run = first - 1
             for step in range(first, min(alike[-1] + 1, cool)):
                 drift += abs(1 - magnitudes[step] / magnitudes[last_run])
                 if drift < skipping.tolerance and step - last_run <= most:
                     counts[step] = 0
                 else:
-                    last_run, drift = step, 0.0
+                    last_run = step
+                    drift = 0.0
     return Passes(tuple(counts), in_full)
 
 

@@ -1,6 +1,6 @@
-"""The noise levels of each kind of solver ("euler", "unipc", or a checkpoint "folder"'s), as plain numbers."""
+"""The noise levels of each kind of solver ("euler", "unipc", "dmd", or a checkpoint "folder"'s), as plain numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,13 @@ import numpy as np
 from backends.errors import BadInput
 
 TRAIN_STEPS = 1000
-UNIPC, EULER = "UniPCMultistepScheduler", "FlowMatchEulerDiscreteScheduler"
+UNIPC = "UniPCMultistepScheduler"
+EULER = "FlowMatchEulerDiscreteScheduler"
 SHIFT_NAMES = {UNIPC: "flow_shift", EULER: "shift"}
 KARRAS_RHO = 7.0
+DMD_LEVELS = (1.0, 0.28, 0.12, 0.0)
+"""At a shift of 8 they give 1000, 757 and 522: the timesteps that FastVideo distils Wan to."""
+RESUMED = "Resumed after step"
 _OFF = ("use_dynamic_shifting", "use_exponential_sigmas", "use_beta_sigmas", "shift_terminal")
 # What a folder's config must say for the solver to follow it. These are also diffusers' defaults, but for `_STATED`.
 _STATED = {UNIPC: {"prediction_type": "flow_prediction", "use_flow_sigmas": True}, EULER: {}}
@@ -29,8 +33,18 @@ class Schedule:
     """One for each step, and then zero."""
     timesteps: list[float]
     is_multistep: bool
+    adds_noise: bool = False
+    """Each step jumps to the clean estimate and noises it afresh, as distribution matching trains a model to."""
+    left_out: int = 0
+    """The steps before its first, where it starts from a picture with some noise rather than from noise alone."""
+
+    def last(self, steps: int) -> "Schedule":
+        """Its last steps alone."""
+        first = len(self.timesteps) - steps
+        return replace(self, sigmas=self.sigmas[first:], timesteps=self.timesteps[first:], left_out=first)
 
     def steps_of_experts(self, boundary: float | None) -> list[range]:
+        """The high-noise expert's steps and the low-noise one's, or with no boundary all as one."""
         count = len(self.timesteps)
         if boundary is None:
             return [range(count)]
@@ -44,6 +58,10 @@ def make_schedule(kind: str, steps: int, shift: float, folder: dict[str, Any] | 
     def shifted(sigmas: Any) -> Any:
         return shift * sigmas / (1 + (shift - 1) * sigmas)
 
+    if kind == "dmd":
+        places = np.linspace(0, len(DMD_LEVELS) - 1, steps + 1)
+        sigmas = shifted(np.interp(places, range(len(DMD_LEVELS)), DMD_LEVELS))
+        return Schedule(sigmas.tolist(), np.round(sigmas[:-1] * TRAIN_STEPS).tolist(), False, adds_noise=True)
     # The model makers' UniPC starts just under 1; diffusers' starts at 1 and ends just over 0.
     first, end = {"euler": (1.0, 0.0), "unipc": (1 - 1 / TRAIN_STEPS, 0.0), "folder": (1.0, 1 / TRAIN_STEPS)}[kind]
     levels: Any = np.linspace(first, end, steps + 1)[:-1]
@@ -80,7 +98,8 @@ def folder_shift(scheduler: dict[str, Any]) -> float:
     for key, needed in (defaults | _STATED[name]).items():
         if (values.get(key) or None) != needed:
             raise refusal(key)
-    for key in (SHIFT_NAMES[name], *("sigma_min", "sigma_max") * bool(values.get("use_karras_sigmas"))):
+    bounds = ("sigma_min", "sigma_max") if values.get("use_karras_sigmas") else ()
+    for key in (SHIFT_NAMES[name], *bounds):
         if not isinstance(values.get(key), int | float) or not 0 < values[key] < 1e6:
             raise refusal(key)
     if values.get("use_karras_sigmas") and values["sigma_min"] >= values["sigma_max"]:

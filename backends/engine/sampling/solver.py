@@ -1,7 +1,7 @@
-"""Euler and second-order UniPC for flow matching, stepped on the host, and the loop that drives and saves them.
+"""Euler, second-order UniPC and DMD for flow matching, stepped on the host, and the loop that drives and saves them.
 
-The tests hold both equal to diffusers' schedulers. Those are not used here because importing diffusers doubles a
-job's start-up, and because they allocate a clip's worth of fresh memory some twenty times a step.
+The tests hold the first two equal to diffusers' schedulers. Those are not used here because importing diffusers
+doubles a job's start-up, and because they allocate a clip's worth of fresh memory some twenty times a step.
 """
 
 import math
@@ -15,9 +15,10 @@ from torch import Tensor
 from backends.engine.runtime import Phase
 from backends.engine.sampling.passes import KEPT_VELOCITIES, Passes
 from backends.engine.sampling.saver import Saver
-from backends.engine.sampling.schedule import Schedule
+from backends.engine.sampling.schedule import RESUMED, Schedule
 from backends.engine.savepoint import load_tensors, save_state
 from backends.errors import DeadEnd
+from backends.files import digest
 
 SAVE_EVERY_SECONDS = 5.0
 HISTORY = ("corrected", "estimate", "earlier_estimate")
@@ -28,8 +29,12 @@ the step is guided, to the velocity for the prompt and, if so, for the negative 
 
 
 class Solver:
-    def __init__(self, schedule: Schedule, noise: Tensor, passes: Passes | None = None) -> None:
-        self.schedule, self.latents, self.done = schedule, noise.clone(), 0
+    def __init__(self, schedule: Schedule, noise: Tensor, passes: Passes | None = None, seed: int = 0) -> None:
+        """`seed` is for a schedule that adds noise as it goes."""
+        self.schedule = schedule
+        self.latents = noise.clone()
+        self.done = 0
+        self._seed = seed
         self._history = {name: torch.zeros_like(noise) for name in HISTORY if schedule.is_multistep}
         self._passes = passes.of_steps if passes else (2,) * len(schedule.timesteps)
         self._velocities = noise.new_zeros(KEPT_VELOCITIES * (0 in self._passes), *noise.shape)
@@ -43,10 +48,11 @@ class Solver:
         state = load_tensors(self._savepoint)
         if state is None:
             return []
-        self.latents, self.done = state["latents"].clone(), int(state["done"])
+        self.latents = state["latents"].clone()
+        self.done = int(state["done"])
         self._history = {name: state[name].clone() for name in self._history if name in state}
         self._velocities = state.get("velocities", self._velocities).clone()
-        return [f"Resumed after step {self.done} of {len(self.schedule.timesteps)}."]
+        return [f"{RESUMED} {self.done} of {len(self.schedule.timesteps)}."]
 
     def forget(self) -> None:
         """Frees the disk of a state whose result has been stored."""
@@ -102,10 +108,14 @@ class Solver:
 
     def step(self, velocity: Tensor) -> Tensor:
         """Moves `latents` in place. Returns the estimate of the clean latents, which a later step overwrites."""
-        sigmas, step = self.schedule.sigmas, self.done
+        sigmas = self.schedule.sigmas
+        step = self.done
         estimate = torch.add(self.latents, velocity, alpha=-sigmas[step], out=self._spare)
         if self.schedule.is_multistep:
             self._unipc(estimate)
+        elif self.schedule.adds_noise:
+            generator = torch.Generator("cpu").manual_seed(step_seed(self._seed, step))
+            self.latents.normal_(generator=generator).lerp_(estimate, 1 - sigmas[step + 1])
         else:
             self.latents.add_(velocity, alpha=sigmas[step + 1] - sigmas[step])
         self.done += 1
@@ -113,7 +123,8 @@ class Solver:
 
     def _unipc(self, estimate: Tensor) -> None:
         """Redoes the last step now that the estimate at its end is known, and predicts the next from there."""
-        sigmas, step = self.schedule.sigmas, self.done
+        sigmas = self.schedule.sigmas
+        step = self.done
         corrected, last, earlier = (self._history[name] for name in HISTORY)
         if step == 0:
             corrected.copy_(self.latents)
@@ -129,7 +140,13 @@ class Solver:
             slope = 0.5 / back if back else 0.0
             torch.mul(corrected, kept, out=self.latents).add_(estimate, alpha=moved * (1 - slope))
             self.latents.add_(last, alpha=moved * slope)
-        self._history, self._spare = dict(zip(HISTORY, (corrected, estimate, last), strict=True)), earlier
+        self._history = dict(zip(HISTORY, (corrected, estimate, last), strict=True))
+        self._spare = earlier
+
+
+def step_seed(seed: int, step: int) -> int:
+    """One for each step's fresh noise, so that a resumed job draws the same."""
+    return int(digest(seed, step)[:15], 16)
 
 
 def _interval(sigmas: Sequence[float], step: int) -> tuple[float, float, float, float]:
@@ -149,6 +166,7 @@ def _corrector_weights(size: float, back: float) -> tuple[float, float]:
         return 0.0, 0.5
     growth = math.expm1(-size)
     first = growth / -size - 1
-    total, moment = first / growth, 2 * (first / -size - 0.5) / growth
+    total = first / growth
+    moment = 2 * (first / -size - 0.5) / growth
     before = (moment - total) / (back - 1)
     return before / back, total - before

@@ -12,6 +12,7 @@ from backends.adapters.components.wan_vae import VAE_21, VAE_22
 from backends.adapters.wan.config import TextConfig
 from backends.adapters.wan.variants import VARIANTS
 from backends.engine.sampling.schedule import make_schedule
+from backends.engine.sampling.solver import Solver, step_seed
 from tests.support.checkpoints import random_picture, reference_pipeline, run_reference
 from tests.support.jobs import FIVE_B, I2V, T2V, error
 
@@ -115,3 +116,53 @@ def test_full_size_shapes_give_the_published_parameter_counts():
         126_892_531,
         704_688_668,
     ]
+
+
+def test_the_5bs_lightning_is_fastwans_lora_with_its_own_sampler(shoehorn, ask):
+    default = shoehorn.plan({"model": FIVE_B, "prompt": "a fox", "recipe": "lightning"}).task
+    assert any("FastWan" in download.name for download in default.downloads)
+    assert (default.request.sampler, default.schedule.timesteps) == ("dmd", [1000, 757, 522])
+    assert shoehorn.plan(ask(recipe="lightning", steps=None)).task.schedule.timesteps[1] == 937.5
+
+
+def test_dmd_is_diffusers_stochastic_euler_and_resumes_with_the_same_noise(tmp_path):
+    schedule = make_schedule("dmd", 3, 8.0)
+    stock = FlowMatchEulerDiscreteScheduler(stochastic_sampling=True)
+    stock.set_timesteps(sigmas=schedule.sigmas[:-1])
+    start, *velocities = torch.randn(4, 1, 16, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    solver = Solver(schedule, start, seed=5)
+    expected = start
+    for step, (timestep, velocity) in enumerate(zip(stock.timesteps, velocities, strict=True)):
+        resumed = Solver(schedule, solver.latents, seed=5)
+        resumed.done = step
+        generator = torch.Generator().manual_seed(step_seed(5, step))
+        expected = stock.step(velocity, timestep, expected, generator=generator).prev_sample
+        for each in (solver, resumed):
+            each.step(velocity)
+            assert error(each.latents, expected) < 1e-6
+    assert len({step_seed(seed, step) for seed in range(3) for step in range(3)}) == 9
+
+
+@pytest.mark.parametrize(("boundary", "phases"), [(0, "high"), (0.6, "high low"), (1, "low")])
+def test_boundary_moves_the_switch_as_in_reference(shoehorn, ask, boundary, phases):
+    request = ask(T2V, boundary=boundary, width=32, height=32, frames=5, guidance=3, guidance_2=2)
+    reference = reference_pipeline(request["checkpoint"])
+    reference.register_to_config(boundary_ratio=boundary)
+    job = shoehorn.run(request)
+    assert error(job.latents, run_reference(reference, request)) < 1e-4
+    assert [name.removeprefix("denoise_") for name in job.result["seconds"] if "denoise" in name] == phases.split()
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"negative_prompt": "blurry", "guidance": 1}, "no effect at a guidance of 1"),
+        ({"prompt": "a (blue:1.4) fox"}, "reads (blue:1.4) as plain text"),
+        ({"negative_prompt": "(bad hands: .8)"}, "reads (bad hands: .8) as plain text"),
+        ({"guidance": 1}, None),
+        ({"negative_prompt": "blurry", "prompt": "a fox (at 12:30), wide (2.39:1), (camera: 35 mm)"}, None),
+    ],
+)
+def test_what_a_prompt_says_to_no_effect_is_noticed(shoehorn, fields, words):
+    plan = shoehorn.plan({"model": FIVE_B, "prompt": "a fox"} | fields)
+    assert [words in notice for notice in plan.notices if "no effect" in notice] == ([True] if words else [])
