@@ -15,8 +15,9 @@ ACCURACY_CLIP = Clip(832, 480, 5)
 @dataclass(frozen=True)
 class Case:
     clip: Clip
-    smallest_gib: float | None
+    smallest_gib: float
     repeats: int
+    offload: str = "stream"
 
     @property
     def label(self) -> str:
@@ -48,6 +49,6 @@ SUITES = {
     for suite in (
         Suite("5b", "wan22-ti2v-5b", ".safetensors", (Case(Clip(1280, 704, 121), 2, 5),)),
         Suite("a14b-q4", "wan22-t2v-a14b", ".gguf", (_480P, Case(Clip(1024, 1024, 1), 1.5, 5))),
-        Suite("a14b", "wan22-t2v-a14b", ".safetensors", (_480P, Case(Clip(1280, 720, 81), 5, 1))),
+        Suite("a14b", "wan22-t2v-a14b", ".safetensors", (_480P, Case(Clip(1280, 720, 81), 5, 1, "disk"))),
     )
 }

@@ -12,10 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 
 from backends.engine.devices.survey import read_gpu
+from backends.engine.progress import Progress
 from backends.units import gib
 
 HAS_GPU = torch.cuda.is_available()
@@ -27,8 +29,15 @@ def one_of(names: Sequence[str]) -> Callable[[str], str]:
     return lambda name: names[names.index(name)]
 
 
+@contextmanager
+def speed_of(label: str) -> Iterator[str]:
+    """A request's speed for a row's label. Under "draft-forced", sparse attention keeps a quarter of its blocks."""
+    with mock.patch.dict(os.environ, {"SHOEHORN_DRAFT_SHARE": "0.25" if label == "draft-forced" else ""}):
+        yield label.removesuffix("-forced")
+
+
 class Silent:
-    def progress(self, progress: object) -> None: ...
+    def progress(self, progress: Progress) -> None: ...
 
     def preview(self, picture: object) -> None: ...
 
@@ -111,10 +120,10 @@ def in_own_process(work: Callable[..., Any], *arguments: Any, environment: dict[
 
 def call_in_own_process(name: str, *arguments: Any, environment: dict[str, str] | None = None) -> None:
     """Takes "module:function", so that only that process pays for the module's imports."""
-    in_own_process(_call, name, *arguments, environment=environment)
+    in_own_process(call_by_name, name, *arguments, environment=environment)
 
 
-def _call(name: str, *arguments: Any) -> None:
+def call_by_name(name: str, *arguments: Any) -> None:
     pkgutil.resolve_name(name)(*arguments)
 
 

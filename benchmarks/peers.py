@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +56,18 @@ def _time_cases(model: Any, suite: Suite, contender: str) -> None:
             row["seconds"] = seconds_of(forward, case.repeats)
 
 
-def reference(suite: Suite, path: Path, with_offload: bool) -> None:
+def reference(suite: Suite, path: Path, skipped: Sequence[str]) -> None:
     model = _load(suite, path, DEVICE)
     _time_cases(model, suite, "stock")
+    if "accuracy" not in skipped:
+        _compare_velocities(model, suite, path)
+    if "offload" not in skipped:
+        model.to("cpu")
+        model.enable_group_offload(torch.device(DEVICE), offload_type="leaf_level", use_stream=DEVICE != "cpu")
+        _time_cases(model, suite, "group offload")
+
+
+def _compare_velocities(model: Any, suite: Suite, path: Path) -> None:
     with recorded(weights=suite.name, contender="accuracy") as row:
         found = _pass(model, suite, ACCURACY_CLIP)().cpu()
         if path.suffix == ".gguf":
@@ -71,10 +80,6 @@ def reference(suite: Suite, path: Path, with_offload: bool) -> None:
                 parameter.data = parameter.data.to(types[name])
         for ours in path.parent.glob("velocity-*.npy"):
             row[ours.stem.removeprefix("velocity-")] = relative_error(torch.from_numpy(np.load(ours)), expected)
-    if with_offload:
-        model.to("cpu")
-        model.enable_group_offload(torch.device(DEVICE), offload_type="leaf_level", use_stream=DEVICE != "cpu")
-        _time_cases(model, suite, "group offload")
 
 
 def mmgp(suite: Suite, path: Path) -> None:

@@ -40,10 +40,10 @@ def main() -> None:
             f"{HERE}.folder:write_folders", {nf4: True} | ({bf16: False} if "bf16" in arguments.parts else {})
         )
         if "steps" in arguments.parts:
-            for contender in ("shoehorn", "stock"):
+            for contender in ("shoehorn", "reference"):
                 call_in_own_process(f"{HERE}.{contender}:time_cases", nf4, [CASES[name] for name in arguments.clips])
         if "start" in arguments.parts:  # After "steps", so that kernels and bytecode are compiled.
-            for contender in ("shoehorn", "stock"):
+            for contender in ("shoehorn", "reference"):
                 time_from_start(contender, nf4)
         if "torch" in arguments.parts:
             call_in_own_process(f"{HERE}.shoehorn:time_cases", nf4, (SMALL, MEDIUM), environment=AS_ON_WINDOWS)

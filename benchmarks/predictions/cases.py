@@ -91,7 +91,7 @@ LARGEST = tuple(
         (FIVE_B, _clip("1280x704x121", 2, image=True)),
         (COSMOS, _clip("1280x720x189", 1, prompt=LONG)),
         (TRANSFER, _footage("1280x704x93", 1, "edge")),
-        (YUE, ("6 min, a supplied score", _song(6, 1, 1, abc="z" * 4096)[1])),
+        (YUE, ("6 min, a supplied score", _song(6, 1, 1, abc="z" * 4096, check_score=False)[1])),
     )
 )
 WHOLE_JOBS = {

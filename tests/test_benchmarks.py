@@ -1,0 +1,79 @@
+"""The benchmarks still run: at a tiny size where they can, and else as far as the work that they would start."""
+
+import inspect
+import json
+import pkgutil
+import sys
+from importlib import import_module
+
+import pytest
+
+from backends.adapters.video.clip import Clip
+from backends.adapters.wan.variants import STARTER
+from benchmarks import attention, measure, passes, vae
+from benchmarks.cases import Case, Suite
+from benchmarks.predictions import jobs
+from benchmarks.predictions.cases import COMBINATIONS, LARGEST, preset_cases
+from benchmarks.weights import write_transformer
+from tests.support.processes import ROOT
+
+CLIP = Clip(64, 64, 5)
+MODULES = sorted(".".join(path.relative_to(ROOT).with_suffix("").parts) for path in (ROOT / "benchmarks").rglob("*.py"))
+ONLY_START_PROCESSES = ("passes", "cosmos3.__main__ steps torch", "transfer.__main__ pass", "yue2.__main__")
+
+
+def rows_of(capsys):
+    rows = [json.loads(line) for line in capsys.readouterr().out.splitlines() if line.startswith("{")]
+    assert [row for row in rows if "failed" in row] == []
+    return rows
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks are for a Linux machine with a GPU")
+def test_every_module_imports():
+    assert all(import_module(name) for name in MODULES)
+
+
+@pytest.mark.parametrize("command", ONLY_START_PROCESSES)
+def test_the_work_that_a_benchmark_starts_exists_and_takes_its_arguments(command, monkeypatch):
+    name, *arguments = command.split()
+    started = []
+
+    def check(work, *given, environment=None):
+        if work is measure.call_by_name:
+            work, *given = pkgutil.resolve_name(given[0]), *given[1:]
+        started.append(inspect.signature(work).bind(*given))
+
+    module = import_module(f"benchmarks.{name}")
+    for each in (measure, module):
+        monkeypatch.setattr(each, "in_own_process", check, raising=False)
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
+    module.main()
+    assert len(started) > 1
+
+
+def test_passes(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(passes, "ACCURACY_CLIP", CLIP)
+    suite = Suite("tiny", STARTER.name, ".safetensors", (Case(CLIP, 1, 1),))
+    path = write_transformer(tmp_path / "transformer.safetensors", STARTER)
+    passes.shoehorn(suite, path, ["exact", "draft-forced"], skipped=[])
+    assert [row["finite"] for row in rows_of(capsys)] == [True] * 3
+
+
+def test_attention(capsys):
+    attention.compare((5, 16, 32), heads=1, tiles=[])
+    assert [row["error"] < 0.05 for row in rows_of(capsys)] == [True]
+
+
+def test_vae(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(vae, "CAPS_GIB", (3,))
+    clips = [(STARTER, Clip(16, 16, 13))]
+    vae.write_files(tmp_path, clips)
+    vae.shoehorn(tmp_path, clips)
+    vae.reference(tmp_path, clips)
+    assert rows_of(capsys)[-1]["torch 3"] < 0.05
+
+
+def test_a_job_is_compared_with_its_plan(shoehorn, ask):
+    result = shoehorn.run(ask()).result
+    assert set(jobs.compared(result, is_timed=True)["phases"]) == set(result["seconds"])
+    assert len({case.label for case in (*COMBINATIONS, *LARGEST, *preset_cases())}) > 30
