@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import tomllib
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from backends.engine.devices import torch_build
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, wait_until
 from ui.cli import environment, pythons
 
 
@@ -102,6 +103,19 @@ def test_a_finished_environment_serves_any_python_until_its_own_is_gone(setup, m
         assert (setup().read_text(), setup.commands) == ("3.13", [])
     python.write_text("")
     assert setup().read_text() == "3.12"
+
+
+def test_a_second_start_waits_for_the_first_ones_set_up(setup, monkeypatch, capsys):
+    monkeypatch.setattr(environment, "VENV", setup.venv)
+    monkeypatch.setattr(environment, "_hand_over", lambda command: 0)
+    setup.commands = []
+    second = threading.Thread(target=environment.run_in_own_environment, args=([], list(setup.lists)))
+    with environment._alone(setup.lists[0]):
+        second.start()
+        wait_until(lambda: "Waiting" in capsys.readouterr().err, 10)
+        assert (setup.commands, setup.lists[0].read_text()) == ([], "gradio\n")
+    second.join()
+    assert len(setup.commands) == 3
 
 
 def test_a_python_is_asked_what_it_is(tmp_path):

@@ -9,16 +9,26 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from backends.engine.devices import torch_build
 from ui.cli import pythons
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
 
 ROOT = Path(__file__).resolve().parents[2]
 VENV = ROOT / ".venv"
 MARKER = "made-by-shoehorn"
 """In the environment. It has a line for each finished step, so that an interrupted set-up goes on where it stopped."""
 NO_SETUP = "SHOEHORN_NO_SETUP"
+LOCKED_BYTE = 2**30
+"""Past the file's end, since on Windows nobody else can read a locked byte."""
 
 
 class SetupError(Exception):
@@ -41,7 +51,8 @@ def is_ready(lists: list[Path]) -> bool:
 def run_in_own_environment(argv: list[str], lists: list[Path]) -> int:
     """Sets it up if need be, and runs the command there. Returns the exit status."""
     try:
-        python = prepare_venv(VENV, lists)
+        with _alone(lists[0]):
+            python = prepare_venv(VENV, lists)
     except SetupError as error:
         _say(f"error: {error}")
         return 1
@@ -102,6 +113,30 @@ def prepare_venv(venv: Path, lists: list[Path]) -> Path:
             _say("Triton could not be installed, so jobs will be slower. `doctor` says how to try again.")
         _finish(venv, triton)
     return python
+
+
+@contextmanager
+def _alone(shared_file: Path) -> Iterator[None]:
+    """A second start, as from one click too many, waits for the first one's set-up. The file is only locked."""
+    with shared_file.open("rb", buffering=0) as file:
+        file.seek(LOCKED_BYTE)
+        if _is_locked_elsewhere(file.fileno()):
+            _say("Another start of Shoehorn is setting it up. Waiting for that.")
+            while _is_locked_elsewhere(file.fileno()):
+                time.sleep(0.2)
+        yield
+
+
+def _is_locked_elsewhere(descriptor: int) -> bool:
+    """If not, the lock is now ours, where the file system has locks."""
+    try:
+        if sys.platform == "win32":
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, PermissionError | BlockingIOError)
+    return False
 
 
 def _is_worth_keeping(venv: Path, python: Path) -> bool:
