@@ -4,7 +4,7 @@ from typing import Any
 
 import gradio as gr
 
-from backends.adapters.components.guardrail import how_to_get
+from backends.adapters.components.guardrail import HOW_TO_GET
 from backends.errors import BadInput
 from backends.store.preferences import Preferences
 from ui.web import markup
@@ -21,7 +21,7 @@ class GuardrailChoice:
                 "It checks the prompt and the frames, and it pixelates faces. No preview is shown while it is on. "
                 "This model's licence lets you turn it off."
             ),
-            markup.line(how_to_get(), quiet=True),
+            markup.line(HOW_TO_GET, quiet=True),
         )
         self._explanation = gr.HTML(explanation, visible=False, elem_id="guardrail-explanation")
         self.control = gr.Radio([ON, OFF], label="NVIDIA's guardrail", visible=False, elem_id="guardrail")
