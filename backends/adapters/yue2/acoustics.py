@@ -11,6 +11,7 @@ from torch import Tensor
 from backends.adapters.components.qwen_layer import Attention, feed_forward, text_rotary
 from backends.adapters.yue2.config import ACOUSTIC_HALF, FREQ_DIM, LAST_NORM, PLACES
 from backends.adapters.yue2.weights import Model
+from backends.adapters.yue2.writer import empty_cache
 from backends.engine.decoding.cache import KeyValueCache
 from backends.engine.embeddings import timestep_embedding
 from backends.engine.kernels.headroom import stream_eps, to_stream_
@@ -39,6 +40,14 @@ def load_field(
         phase.repeating(store, field.run_block) as field.run_pass,
     ):
         yield field
+
+
+def rehearse_pass(phase: Phase, model: Model, cache_rows: int, is_8_bit: bool, prompt_tokens: int, frames: int) -> None:
+    """For `PhaseDemand.rehearse`."""
+    cache = empty_cache(phase, model, [cache_rows], is_8_bit)
+    with load_field(phase, model, cache, prompt_tokens + frames + 1, frames, midpoint_times(1)) as field:
+        latents = torch.empty(frames, model.config.latent_dim, device=phase.device.torch)
+        field.midpoint_step(latents, 0, phase.report, held=latents[:0])
 
 
 class Field:

@@ -29,7 +29,7 @@ from backends.media.score import read_abc
 
 if TYPE_CHECKING:
     from backends.adapters.yue2.pipeline import Pipeline
-    from backends.engine.runtime import Run
+    from backends.engine.runtime import Phase, Run
 
 
 def prepare(request: Request, context: Context) -> "SongTask":
@@ -129,7 +129,7 @@ class SongTask(SongJob):
 
     def _making_score(self, sizes: Sizes, dtype: str) -> list[PhaseSpec["Pipeline"]]:
         if self.recording is None:
-            estimate = sizes.writing("score", "abc", [len(self.prompts.score)], given(self.sampling("abc").max_tokens))
+            estimate = self._writing(sizes, "score", "abc", [len(self.prompts.score)])
             return [PhaseSpec(estimate, lambda pipeline: pipeline.write_score())]
         transcriber = given(self.components.transcriber)
         return [
@@ -145,12 +145,22 @@ class SongTask(SongJob):
         frames = len(kept.codes.ids) if kept.codes else given(self.sampling("semantic").max_tokens)
         phases: list[PhaseSpec[Pipeline] | Rounds[Pipeline]] = []
         if kept.codes is None:
-            estimate = sizes.writing("tokens", "semantic", prompts, frames, len(self.kept_codes))
+            estimate = self._writing(sizes, "tokens", "semantic", prompts, len(self.kept_codes))
             phases.append(PhaseSpec(estimate, lambda pipeline: pipeline.write_codes()))
         if not kept.has_latents:
             phases.append(self._solving(sizes, kept, prompts[0], frames))
         decoding = sound_estimate("sound", self.components.vae.config, frames)
         return [*phases, PhaseSpec(decoding, lambda pipeline: pipeline.decode())]
+
+    def _writing(self, sizes: Sizes, name: str, stage: str, prompts: list[int], opening: int = 0) -> PhaseDemand:
+        def rehearse(phase: "Phase") -> None:
+            from backends.adapters.yue2.pipeline import rules_of
+            from backends.adapters.yue2.writer import rehearse_step
+
+            rehearse_step(phase, sizes.model, sizes.has_8_bit_cache, stage, prompts, rules_of(self, stage))
+
+        estimate = sizes.writing(name, stage, prompts, given(self.sampling(stage).max_tokens), opening)
+        return replace(estimate, rehearse=rehearse)
 
     def _solving(self, sizes: Sizes, kept: Kept, prefix: int, frames: int) -> Rounds["Pipeline"]:
         size = max(1, chunk_frames(prefix, self.context))
@@ -162,7 +172,14 @@ class SongTask(SongJob):
         passes = 2 * given(self.request.config.ode_steps) * to_solve
         # Writing a song of one chunk leaves the cache that the solver needs.
         conditioning = sizes.conditioning(prefix + longest + 1, to_solve) if kept.codes or chunks > 1 else None
-        solving = sizes.solving(span_rows(prefix, longest if kept.codes else frames), prefix, longest, passes)
+        cache_rows = span_rows(prefix, longest if kept.codes else frames)
+
+        def rehearse(phase: "Phase") -> None:
+            from backends.adapters.yue2.acoustics import rehearse_pass
+
+            rehearse_pass(phase, sizes.model, cache_rows, sizes.has_8_bit_cache, prefix, longest)
+
+        solving = replace(sizes.solving(cache_rows, prefix, longest, passes), rehearse=rehearse)
         return Rounds(
             lambda pipeline: pipeline.chunks(),
             [

@@ -39,11 +39,24 @@ LOOK_EVERY = 16
 @contextmanager
 def load_writer(phase: Phase, model: Model, capacities: Sequence[int], is_8_bit: bool) -> Iterator["Writer"]:
     """With an empty cache of so many rows for each branch."""
-    config = model.config
     with phase.blocks(model.blocks(TOKEN_HALF, TYPE_NAMES[phase.dtype])) as store:
-        sizes = config.num_hidden_layers, config.num_key_value_heads, config.head_dim
-        cache = KeyValueCache(*sizes, capacities, torch.int8 if is_8_bit else phase.dtype, phase.device.torch)
-        yield Writer(phase, model, store, cache)
+        yield Writer(phase, model, store, empty_cache(phase, model, capacities, is_8_bit))
+
+
+def empty_cache(phase: Phase, model: Model, capacities: Sequence[int], is_8_bit: bool) -> KeyValueCache:
+    """With so many rows for each branch."""
+    config = model.config
+    sizes = config.num_hidden_layers, config.num_key_value_heads, config.head_dim
+    return KeyValueCache(*sizes, capacities, torch.int8 if is_8_bit else phase.dtype, phase.device.torch)
+
+
+def rehearse_step(phase: Phase, model: Model, is_8_bit: bool, stage: str, prompts: Sequence[int], rules: Rules) -> None:
+    """For `PhaseDemand.rehearse`: the last token after prompts of these lengths."""
+    with load_writer(phase, model, [span_rows(prompt, rules.max_tokens) for prompt in prompts], is_8_bit) as writer:
+        step = _Step(writer, stage, prompts, rules, seed=0)
+        step.widen_spans(rules.max_tokens)
+        with phase.repeating(writer.store, step.run_block) as run_step:
+            run_step(phase.report, is_last=True)
 
 
 @dataclass(frozen=True)
@@ -111,7 +124,7 @@ class Writer:
         ids = VOCABULARIES[assignment.stage].ids
         opened = len(assignment.opening)
         checkpoint = self.token_checkpoint(assignment.folder, assignment.known)
-        step = _Step(self, assignment, Sampler(rules, len(ids), assignment.seed, self.phase.device.torch))
+        step = _Step(self, assignment.stage, [len(prompt) for prompt in assignment.prompts], rules, assignment.seed)
         rows = [token - ids.start for token in assignment.opening] + checkpoint.restore(rules.max_tokens - opened)
         step.skip(rows)
         step.take(ids[rows[-1]] if rows else assignment.prompts[0][-1])
@@ -143,24 +156,24 @@ class Writer:
 class _Step:
     """One token through every layer, the head and the sampler, leaving the next token's embedding in its place."""
 
-    def __init__(self, writer: Writer, assignment: Assignment, sampler: Sampler) -> None:
+    def __init__(self, writer: Writer, stage: str, prompt_lengths: Sequence[int], rules: Rules, seed: int) -> None:
         phase = writer.phase
         model = writer.model
         device = phase.device.torch
         type_name = TYPE_NAMES[phase.dtype]
-        self.sampler = sampler
+        self.sampler = Sampler(rules, len(VOCABULARIES[stage].ids), seed, device)
         self.has_table = bool(phase.settings["table_on_card"])
         self._writer = writer
-        self._lengths = [len(prompt) for prompt in assignment.prompts]
+        self._lengths = prompt_lengths
         self._kernels = token_kernels(phase.kernels, phase.device)
         phase.device.release_cached_memory()  # What reading the prompts left would stay under the tables.
         self._table = None
         if self.has_table:
-            self._table = to_stream_(phase.tensor(model.table(assignment.stage, type_name), phase.dtype))
-        self._head = StepProducts(self._kernels, phase.load(model.head(assignment.stage, type_name)))
+            self._table = to_stream_(phase.tensor(model.table(stage, type_name), phase.dtype))
+        self._head = StepProducts(self._kernels, phase.load(model.head(stage, type_name)))
         self._last_norm = phase.tensor(model.weights[LAST_NORM], phase.dtype)
         self._x = torch.empty(len(self._lengths), model.config.hidden_size, dtype=phase.dtype, device=device)
-        rope = text_rotary(model.config, 0, max(self._lengths) + sampler.rules.max_tokens).to(device)
+        rope = text_rotary(model.config, 0, max(self._lengths) + rules.max_tokens).to(device)
         starts = torch.tensor(writer.cache.starts, device=device)
         self._cursor = Cursor(starts, torch.tensor(self._lengths, device=device) - 1, rope, [])
 

@@ -10,14 +10,9 @@ import soundfile
 import torch
 from safetensors.torch import load_file
 
-from backends.adapters import parse_request
 from backends.adapters.yue2.config import OobleckConfig, TransformerConfig
-from backends.engine.planning.machine import nominal_machine
-from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput, JobFailed
-from backends.jobs.planning import plan_task, prepare
 from backends.jobs.queue.history import request_in
-from backends.store.home import Home
 from backends.units import GIB
 from tests.support import files
 from tests.support.processes import APP
@@ -137,16 +132,6 @@ def test_each_format_holds_a_request_that_repeats_the_song(shoehorn, ask, name):
         tag = raw.rpartition(b"ICMT")[2][4:].rstrip(b"\0")
     assert json.loads(tag)["request"] == request_in(path)
     assert shoehorn.plan(request_in(path)).task.request.model_dump(mode="json") == job.result["request"]
-
-
-@pytest.fixture
-def full_size(tmp_path):
-    def plan(fields, **memory):
-        options = MemoryOptions(preset="8gb", **memory)
-        request = parse_request({"style": "folk", "lyrics": "la la " * 300} | fields, tmp_path)
-        return plan_task(prepare(request, options, Home(tmp_path)), options, nominal_machine(options))
-
-    return plan
 
 
 @pytest.mark.parametrize(

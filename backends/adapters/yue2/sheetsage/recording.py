@@ -23,6 +23,8 @@ STRIDE_SECONDS = 100
 
 @dataclass(frozen=True)
 class Window:
+    """A part of the recording that is heard at once."""
+
     start: float
     stop: float
     """It is written down up to here. Both are seconds of the recording."""
@@ -30,6 +32,8 @@ class Window:
 
 @dataclass(frozen=True)
 class Recording:
+    """Decoded at the model's rate."""
+
     samples: NDArray[np.float32]
     """One channel."""
     key: str
@@ -55,17 +59,17 @@ class Recording:
 
 def open_recording(path: Path) -> Recording:
     """Decodes all of it, and refuses one that cannot be transcribed."""
-    if not path.is_file():
-        raise BadInput(f'{path} is not a file. Correct the field "cover".')
-    return _decode(path, fingerprint([path]))
+    try:
+        if not path.is_file():
+            raise BadInput(f'{path} is not a file. Correct the field "cover".')
+        return _decode(path, fingerprint([path]))
+    except BadInput as error:
+        raise BadInput(str(error), field="cover") from error
 
 
 @lru_cache(maxsize=1)
 def _decode(path: Path, _fingerprint: str) -> Recording:
-    try:
-        samples = read_mono(path, SAMPLE_RATE, 60 * MAX_MINUTES + 1)
-    except BadInput as error:
-        raise BadInput(str(error), field="cover") from error
+    samples = read_mono(path, SAMPLE_RATE, 60 * MAX_MINUTES + 1)
     if len(samples) > 60 * MAX_MINUTES * SAMPLE_RATE:
         raise BadInput(f'{path} is over the limit of {MAX_MINUTES} minutes for "cover". Cut it to one song.')
     if len(samples) < MIN_SECONDS * SAMPLE_RATE:
