@@ -55,13 +55,14 @@ class Clock(Silent):
         return round(statistics.median(later - earlier for earlier, later in itertools.pairwise(ends)) / 2, 4)
 
 
-def _song(prefix: int, frames: int, writes_score: bool, steps: int, **fields: Any) -> dict[str, Any]:
+def song_fields(prefix: int, frames: int, writes_score: bool, steps: int, **fields: Any) -> dict[str, Any]:
+    """A request of exactly these lengths."""
     score = prefix - PROMPT - 2
     lengths = {
         stage: {"min_tokens": count, "max_tokens": count} for stage, count in (("abc", score), ("semantic", frames))
     }
     fields |= {"style": "folk", "lyrics": "a" * (PROMPT - FIXED_TOKENS), "abc": None if writes_score else "z" * score}
-    return fields | {"config": lengths | {"ode_steps": steps}}
+    return fields | {"check_score": False, "config": lengths | {"ode_steps": steps}}
 
 
 def _run(runner: Runner, root: Path, label: str, fields: dict[str, Any], quantization: str, budget: float) -> None:
@@ -83,7 +84,9 @@ def tokens(root: Path, cases: list[tuple[str, float, str]]) -> None:
     """Short songs after a long supplied score."""
     runner, frames = Runner(Home(root / "home")), 3 * TIMED_TOKENS // 2
     for quantization, guidance, cache in cases:
-        song = _song(CONTEXT - frames // 2, frames, False, 1, cfg_scale=guidance, kv_cache=cache, seed=time.time_ns())
+        song = song_fields(
+            CONTEXT - frames // 2, frames, False, 1, cfg_scale=guidance, kv_cache=cache, seed=time.time_ns()
+        )
         _run(runner, root, "short", song, quantization, 7)
 
 
@@ -92,5 +95,5 @@ def songs(root: Path, cases: list[tuple[str, float, str, float, str]], steps: in
     for quantization, guidance, cache, budget, speed in cases:
         for kept in ("songs", "score-memories"):
             shutil.rmtree(runner.engine.cache / kept, ignore_errors=True)
-        song = _song(PREFIX, FRAMES, True, steps, cfg_scale=guidance, kv_cache=cache, speed=speed)
+        song = song_fields(PREFIX, FRAMES, True, steps, cfg_scale=guidance, kv_cache=cache, speed=speed)
         _run(runner, root, f"six minutes, {speed}", song, quantization, budget)

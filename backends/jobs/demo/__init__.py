@@ -13,6 +13,7 @@ from backends.adapters.yue2.request import MODEL as YUE2
 from backends.errors import BadInput
 from backends.files import flush_file, rename
 from backends.jobs.demo import checkpoints
+from backends.jobs.demo.transcriber import write_transcriber
 from backends.store.home import Home
 
 FORMAT_VERSION = 1
@@ -30,16 +31,20 @@ def demo_folder(home: Home) -> Path:
 def demo_fields(home: Home) -> dict[str, dict[str, Any]]:
     """For each model, the fields that run its demo checkpoint quickly. The first call builds the checkpoints."""
     root = demo_folder(home)
+    transcriber = root / YUE2 / "sheetsage2.safetensors"
     try:
         root.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(root.with_suffix(".lock")):
             if not root.exists():
                 _build(root)
+            if not transcriber.exists():  # An older Shoehorn's demo has none.
+                write_transcriber(transcriber)
     except OSError as error:
         raise BadInput(f"Cannot write to {root}: {error.strerror}. Free some disk, or use another --home.") from error
+    song = {"checkpoint": str(root / YUE2 / checkpoints.YUE2_MODEL), "files": {"transcriber": str(transcriber)}}
     return {model: {"checkpoint": str(root / folder)} | _CLIP for model, folder in WAN_FOLDERS.items()} | {
         COSMOS: {"checkpoint": str(root / COSMOS), "guardrail": False} | _CLIP,
-        YUE2: {"checkpoint": str(root / YUE2 / checkpoints.YUE2_MODEL)} | _SONG,
+        YUE2: song | _SONG,
         TRANSFER: {
             "checkpoint": str(root / TRANSFER / checkpoints.TRANSFER_MODEL),
             "resolution": "256", "chunk_frames": 9, "steps": 2,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from backends.adapters.yue2.sheetsage.config import FIRST_POSITION, POSITIONS, WINDOW_SECONDS, SheetSageConfig
 from backends.adapters.yue2.sheetsage.vocabulary import (
@@ -18,6 +18,7 @@ from backends.adapters.yue2.sheetsage.vocabulary import (
     STAMPS_PER_SECOND,
     VOCABULARY_SIZE,
 )
+from backends.files import replacing
 from backends.media.score.model import COMMON_TIME, SECTIONS
 
 TINY = SheetSageConfig((8, 8, 64), (1, 1, 1), encoder_layers=1, decoder_size=64, decoder_layers=1)
@@ -29,7 +30,8 @@ C_MAJOR_CHORD = 4
 def write_transcriber(path: Path) -> Path:
     """At a size that any CPU runs in a second or two."""
     weights = {name: np.zeros(shape, np.float16) for name, shape in TINY.shapes().items()}
-    save_file(weights | scripted_decoder(TINY), path)
+    with replacing(path) as partial:
+        partial.write_bytes(save(weights | scripted_decoder(TINY)))
     return path
 
 
@@ -41,7 +43,7 @@ def scripted_decoder(config: SheetSageConfig) -> dict[str, NDArray[np.float16]]:
         for name, shape in shapes.items()
         if name.startswith(("decoder.", "token_embedding."))
     }
-    signs = np.tile(np.repeat(np.float16([-1, 1]), config.decoder_size // 2), (VOCABULARY_SIZE, 1))
+    signs = np.tile(np.repeat(np.array([-1, 1], np.float16), config.decoder_size // 2), (VOCABULARY_SIZE, 1))
     rows = np.random.default_rng(0).permuted(signs, axis=1)  # A layer norm leaves such a row as it is.
     tokens = itertools.islice(itertools.chain(PROMPT, _tune(), itertools.repeat(END)), 1, config.max_tokens + 1)
     weights[POSITIONS][FIRST_POSITION:] = rows[list(tokens)]

@@ -11,12 +11,13 @@ import torch
 
 from backends.adapters.contract import Result
 from backends.adapters.yue2 import ADAPTER
-from backends.adapters.yue2.take import load_take
+from backends.adapters.yue2.stages import Written
+from backends.adapters.yue2.take import load_take, save_take
 from backends.engine.sampling import solver
 from backends.errors import BadInput, Cancelled
 from backends.jobs import sources
 from tests.support.jobs import Recorder, Shoehorn, error
-from tests.support.yue2 import MUSIC_END, song_request
+from tests.support.yue2 import FIRST_CODE, MUSIC_END, song_request
 
 FRAME = 1920
 
@@ -72,10 +73,10 @@ def test_a_redone_song_keeps_its_start_and_solves_the_rest_beside_it(shoehorn, a
     assert np.abs(after[: 13 * FRAME] - before[: 13 * FRAME]).max() < 1e-6
 
 
-@pytest.mark.parametrize("detail", ["0:01 of at most 0:01", "step 2 of 2"])
+@pytest.mark.parametrize("detail", ["0:01 of at most 0:02", "step 2 of 2"])
 def test_an_interrupted_redo_goes_on_to_the_same_song(shoehorn, ask, first, tmp_path, monkeypatch, detail):
     monkeypatch.setattr(solver, "SAVE_EVERY_SECONDS", 0)
-    request = ask(continue_from=str(first.out), keep_seconds=0.4, seed=5, semantic_sampling={"temperature": 1})
+    request = ask(continue_from=str(first.out), keep_seconds=0.4, seed=5, semantic_sampling=length(50, temperature=1))
     expected = shoehorn.run(request, dtype="bfloat16").latents
     shutil.rmtree(shoehorn.home.cache / "songs")
 
@@ -139,3 +140,12 @@ def test_what_cannot_be_continued_is_named(shoehorn, ask, first, tmp_path):
     (folder / "take.safetensors").unlink()
     (folder / "result.json").write_text(json.dumps({"audio_seconds": 1.6}))
     refused("from an older Shoehorn")
+
+
+def test_a_six_minute_redo_is_planned_in_the_songs_budget(full_size, tmp_path):
+    whole = full_size({}, quantization="none", budget_gib=4.5)
+    score, codes = Written([0] * 4096), Written([FIRST_CODE] * 9000)
+    save_take(tmp_path / "take.safetensors", whole.task.request, score, codes, np.zeros((9000, 64), np.float32))
+    redo = full_size({"continue_from": str(tmp_path), "keep_seconds": 270}, quantization="none", budget_gib=4.5).plan
+    assert (redo.fits, redo.phase("tokens").placement.streamed) == (True, 0)
+    assert redo.phase("tokens").seconds < 0.4 * whole.plan.phase("tokens").seconds
