@@ -1,7 +1,6 @@
-"""A clip's frames on disk without loss, as the steps of a job hand them on, and their one final encode."""
+"""A clip's frames on disk without loss, as the steps of a job hand them on."""
 
 import itertools
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,9 +10,8 @@ import numpy as np
 
 from backends.errors import BadInput, PlanOutdated
 from backends.files import make_folder, naming_full_disk, read_json_object, write_json
-from backends.media.images import is_whole_png, quick_png, with_comment
-from backends.media.sound import Sound, extract_sound
-from backends.media.video import FRAMES_FOLDER, Frame, flush_frames, frame_path, pump, write_frames, write_png_folder
+from backends.media.images import is_whole_png, quick_png
+from backends.media.video import Frame, flush_frames, frame_path, pump
 from backends.threads import THREADS, mapped
 
 FORMAT_VERSION = 1
@@ -62,17 +60,6 @@ class FrameStore:
             raise self._lost(index)
         return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB), np.uint8)
 
-    def png(self, index: int) -> bytes:
-        """A frame's file as it is stored."""
-        if not is_whole_png(frame_path(self.folder, index)):
-            raise self._lost(index)
-        return frame_path(self.folder, index).read_bytes()
-
-    def remove(self) -> None:
-        """Deletes it, the marker first."""
-        (self.folder / MARKER).unlink(missing_ok=True)
-        shutil.rmtree(self.folder, ignore_errors=True)
-
     def _write(self, index: int, frame: Frame) -> None:
         frame_path(self.folder, index).write_bytes(quick_png(frame))
 
@@ -88,29 +75,3 @@ class FrameStore:
         """Without its marker, the next try makes the frames again from the lost one on."""
         (self.folder / MARKER).unlink(missing_ok=True)
         return PlanOutdated(f"{frame_path(self.folder, index)} was removed or damaged. Run the job again.")
-
-
-def encode(
-    store: FrameStore,
-    out: Path,
-    video_format: str | None,
-    fps: float,
-    sound: Sound | None = None,
-    comment: str = "",
-    report: Callable[[float], None] = lambda _: None,
-) -> list[Path]:
-    """Writes the result into `out`, and returns its files with the main one first. PNGs are copied as they are."""
-    count = len(store)
-
-    def indices() -> Iterator[int]:
-        for index in range(count):
-            report(index / count)
-            yield index
-
-    def copy(index: int, path: Path) -> None:
-        path.write_bytes(with_comment(store.png(index), comment))
-
-    if video_format != "png":
-        return [write_frames(store.frames(indices()), out, video_format, fps, sound, comment=comment)]
-    folder = write_png_folder(indices(), copy, out / FRAMES_FOLDER)
-    return [folder, extract_sound(sound, out / "sound.wav")] if sound else [folder]

@@ -13,7 +13,7 @@ from tests.support.processes import ROOT
 SHARED_BYTES = {75: 64 * 1024, 86: 99 * 1024, 89: 99 * 1024, 120: 99 * 1024}
 """For one block of threads, by compute capability: RTX 20, 30, 40 and 50."""
 NOT_FOR_GEFORCE = {"through_descriptors"}
-NOT_FOR_TURING = {"quantize_rows", "through_pointers", "quantize_block", "attend", "attend_sparsely"}
+NOT_FOR_TURING = {"quantize_rows", "through_pointers", "quantize_block", "attend", "attend_sparsely", "conv3x3"}
 
 
 def launched_kernels():

@@ -5,10 +5,11 @@ import pytest
 import soundfile
 
 from backends.errors import Cancelled, PlanOutdated
+from backends.media import video
 from backends.media.audio import save_sound
 from backends.media.footage import open_footage
-from backends.media.frame_store import FrameStore, encode
-from backends.media.sound import Sound
+from backends.media.frame_store import FrameStore
+from backends.media.sound import Sound, extract_sound
 from backends.media.tags import read_comment
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (12, 18, 26, 3), np.uint8)
@@ -48,28 +49,31 @@ def test_an_interrupted_store_asks_only_for_what_is_not_whole(tmp_path):
     assert np.array_equal(list(store.frames()), FRAMES)
 
 
-@pytest.mark.parametrize("read", [FrameStore.frame, FrameStore.png])
 @pytest.mark.parametrize("left", [None, 0, 200])
-def test_a_lost_frame_is_made_again(store, read, left):
+def test_a_lost_frame_is_made_again(store, left):
     path = store.folder / "00004.png"
     path.unlink() if left is None else path.write_bytes(path.read_bytes()[:left])
     with pytest.raises(PlanOutdated):
-        read(store, 4)
+        store.frame(4)
     assert not store.is_complete
     assert len(store) == 4
 
 
-def test_the_final_pngs_are_the_stored_pixels_with_the_comment_and_the_sound_beside_them(store, tmp_path):
-    tone = save_sound(np.full((2, 8000), 0.5, np.float32), 8000, tmp_path / "tone.flac")
-    sound = Sound(tone, seconds=0.5, fade_in=0.1, fade_out=0.2, padded_to=0.75)
-    folder, wav = encode(store, tmp_path / "out", "png", 16, sound, comment='{"a": 1}')
+def test_large_pngs_keep_their_pixels_and_their_comment(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(video, "LARGE_FRAME_PIXELS", 0)
+    folder = video.write_frames(store.frames(), tmp_path, "png", 16, comment='{"a": 1}')
     assert np.array_equal(list(open_footage(folder, "video").frames(range(12))), FRAMES)
     assert read_comment(folder / "00011.png") == '{"a": 1}'
-    wave = soundfile.read(wav)[0][:, 0]
+
+
+def test_a_sound_is_cut_faded_and_padded(tmp_path):
+    tone = save_sound(np.full((2, 8000), 0.5, np.float32), 8000, tmp_path / "tone.flac")
+    sound = Sound(tone, seconds=0.5, fade_in=0.1, fade_out=0.2, padded_to=0.75)
+    wave = soundfile.read(extract_sound(sound, tmp_path / "sound.wav"))[0][:, 0]
     assert len(wave) == 6000
     assert wave[[400, 1600, 3200, 5000]] == pytest.approx([0.25, 0.5, 0.25, 0], abs=0.01)
 
 
 def test_a_broadcast_rate_is_kept_exactly(store, tmp_path):
-    [video] = encode(store, tmp_path / "out", "h264", 30000 / 1001)
-    assert open_footage(video, "video").rate == pytest.approx(30000 / 1001, rel=1e-9)
+    path = video.write_frames(store.frames(), tmp_path, "h264", 30000 / 1001)
+    assert open_footage(path, "video").rate == pytest.approx(30000 / 1001, rel=1e-9)

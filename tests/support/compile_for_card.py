@@ -17,6 +17,7 @@ from backends.engine.devices.device import Device
 from backends.engine.kernels.attention import tiles as attention
 from backends.engine.kernels.attention.sparse import Centroids
 from backends.engine.kernels.attention.sparse_int8 import FusedSparse
+from backends.engine.kernels.conv.fused import FusedConv
 from backends.engine.kernels.decode_step.fused import FusedTokenKernels
 from backends.engine.kernels.dequant.packed import Packed
 from backends.engine.kernels.fused import FusedKernels
@@ -108,6 +109,13 @@ def attention_kernels(dtype, tile):
     keys.attend_sparsely(x, tile.queries, ranking, [[1] * heads])
 
 
+def convolution():
+    """Real-ESRGAN's widest, which takes the most shared memory."""
+    conv = torch.nn.Conv2d(192, 64, 3, device="meta", dtype=torch.float16)
+    x = empty(480, 832, 192, dtype=torch.float16)
+    FusedConv()(conv, x, x, scale=0.2, skip=x)
+
+
 def launch_all(capability):
     """Of the tiled kernels, one config that the autotuner offers such a card."""
     dtype = torch.bfloat16 if capability >= 80 else torch.float16
@@ -119,6 +127,8 @@ def launch_all(capability):
     tiles = [attention.TILES[config.tile] for config in fused_configs("8-bit", kernels, capability)]
     for tile in [tile for tile in tiles if not tile.has_descriptors][:1]:
         attention_kernels(dtype, tile)
+    if capability >= 80:
+        convolution()
 
 
 def main(capability):

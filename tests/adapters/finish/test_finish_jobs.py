@@ -1,6 +1,7 @@
 """Finishing as jobs: of a clip on disk, and after a video model."""
 
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from backends.adapters.contract import Context, Result
 from backends.adapters.finish import ADAPTER
 from backends.adapters.video.finishing.rife_config import RIFE
 from backends.adapters.video.finishing.upscaler_config import REALESRGAN
-from backends.errors import BadInput, Cancelled
+from backends.errors import BadInput, Cancelled, JobFailed
 from backends.media.audio import read_mono
 from backends.media.footage import open_footage
 from backends.media.sound import Sound
@@ -83,6 +84,15 @@ def test_no_frame_is_made_across_a_cut(shoehorn, tmp_path, networks, interpolato
     assert np.array_equal(frames[::3], scenes)
     is_held = [np.array_equal(frames[index + 1], frames[index]) for index in range(20)]
     assert np.flatnonzero(is_held).tolist() == [9, 10]
+
+
+def test_a_video_models_finish_is_that_of_its_clip(shoehorn, networks):
+    clip = {"model": "starter", "prompt": "a red circle", "frames": 5, "steps": 1, "seed": 1, "format": "png"}
+    finish = {"fps": 40, "height": 96, "upscaler": networks["upscaler"]}
+    whole = shoehorn.run(clip | {"finish": finish})
+    assert [phase["name"] for phase in whole.result["plan"]["phases"]][-3:] == ["decode", "upscale", "interpolate"]
+    assert "The starter downloads nothing" in " ".join(whole.result["warnings"])
+    assert np.array_equal(whole.frames, shoehorn.run(finishing(shoehorn.run(clip).out / "frames", **finish)).frames)
 
 
 def test_lanczos_is_pillows_and_a_picture_stays_a_picture(shoehorn, clip):
@@ -191,6 +201,32 @@ def test_the_learned_methods_are_the_default_where_they_can_be_had(clip, network
     named = prepared(finishing(clip, fps=32, interpolator="rife"), tmp_path, can_fetch=False)
     assert [each.is_optional for each in named.downloads] == [False]
     assert prepared(finishing(clip, fps=8, height=32), tmp_path).downloads == []
+
+
+def test_a_default_that_cannot_be_fetched_gives_way_to_the_plain_method(shoehorn, clip, monkeypatch):
+    def unreachable(downloads, listener):
+        raise JobFailed("No network.")
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("backends.store.hub.fetch", unreachable)
+    result = shoehorn.run(finishing(clip, fps=32, height=96)).result
+    assert [result["request"]["finish"][name] for name in ("interpolator", "upscaler")] == ["flow", "lanczos"]
+    assert sum("cannot be downloaded" in warning for warning in result["warnings"]) == 2
+    with pytest.raises(JobFailed, match="No network"):
+        shoehorn.run(finishing(clip, height=96, upscaler="realesrgan"))
+
+
+def test_memory_does_not_grow_with_length(shoehorn, tmp_path):
+    def peak_bytes(frames):
+        still = save_clip((pan(1, size=(256, 192))[0] for _ in range(frames)), tmp_path / str(frames), "h264")
+        tracemalloc.start()
+        shoehorn.run(finishing(still, fps=8, height=128, loop=True))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    short, long = peak_bytes(40), peak_bytes(140)
+    assert long - short < 0.7 * 50 * 170 * 128 * 3
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,8 @@ def choose_conv(block: nn.Module, rows: int, columns: int, engine: Engine) -> "F
     convs = [each for each in block.modules() if isinstance(each, nn.Conv2d)]
     if engine.kernels.name != "triton" or convs[0].weight.dtype == torch.float32:
         return None
+    if not engine.device.card().has_bfloat16:  # On cards before Ampere, Triton does not use the tensor cores.
+        return None
     from backends.engine.kernels.conv.fused import FusedConv  # Imports Triton.
 
     if not all(map(FusedConv.supports, convs)):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from backends.engine.kernels.conv import triton_conv
+from backends.engine.kernels.conv.triton_conv import ROWS, STEP
 from backends.engine.kernels.launch import launch
 
 
@@ -20,7 +21,7 @@ class FusedConv:
     @staticmethod
     def supports(conv: nn.Conv2d) -> bool:
         """Whether the kernel's tiles hold a 3x3 convolution's channels."""
-        return conv.out_channels in (32, 64) and conv.in_channels % triton_conv.STEP.value == 0
+        return conv.out_channels in (32, 64) and conv.in_channels % STEP.value == 0
 
     def __call__(
         self,
@@ -39,7 +40,7 @@ class FusedConv:
         rows, columns, _ = x.shape
         launch(
             triton_conv.conv3x3,
-            (math.ceil(columns / self.columns), math.ceil(rows / triton_conv.ROWS.value)),
+            (math.ceil(columns / self.columns), math.ceil(rows / ROWS.value)),
             x,
             conv.weight,
             out,
