@@ -13,6 +13,7 @@ from backends.adapters.phases import specs_of
 from backends.adapters.request import Request
 from backends.adapters.step_folder import Record, StepFolder
 from backends.adapters.steps import FinalEncode, MadeClip, Media, Step, StepRun, run_step
+from backends.engine.devices.ram import release_freed_memory
 from backends.engine.planning.demand import PhaseDemand
 from backends.errors import PlanOutdated
 from backends.files import digest, make_folder, trim_folder
@@ -158,6 +159,7 @@ class Chain:
             with _scoped(run, link):
                 output = run_step(link.step, StepRun(run, folder, folder.out, work, self._clips(earlier)))
             record = folder.close(output)
+            release_freed_memory()  # Or each step would add its holes to the heap.
         if entry:
             folder.copy_to(entry, record)
             trim_folder(entry.parent, CACHE_BYTES, keep=[entry, *(done.folder.path for done in earlier)])

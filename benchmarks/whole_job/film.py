@@ -1,0 +1,150 @@
+"""Six A14B `lightning` shots from a picture to 30 s of 1080p at 32 fps under 7 GiB, beside one shot. Linux only.
+
+python -m benchmarks.whole_job.film FOLDER [--jobs shot finished-shot film killed] [--offload MODE] [--tiny]
+
+FOLDER needs 45 GB. `killed` is the film again with a SIGKILL in each of its steps, and must give `film`'s frames.
+`--tiny` runs the starter instead, on any device.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import time
+import zlib
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from backends.adapters.wan.variants import VARIANTS
+from backends.jobs.output_folder import HIDDEN_FOLDER
+from benchmarks import weights
+from benchmarks.finishing.weights import random_networks
+from benchmarks.measure import recorded
+from benchmarks.whole_job.__main__ import in_new_interpreter
+
+MODEL = "wan22-i2v-a14b"
+JOBS = ("shot", "finished-shot", "film", "killed")
+SHOTS = 6
+FINISHING = ("upscale", "interpolate", "loop", "export")
+
+
+def full_size_request(root: Path) -> dict[str, Any]:
+    """Writes the weights, unless an earlier run has."""
+    variant = VARIANTS[MODEL]
+    files = {"transformer": "i2v-high.gguf", "transformer_2": "i2v-low.gguf"}
+    files |= {"text_encoder": "i2v-umt5.gguf", "vae": "i2v-vae.safetensors"}
+    loras = [f"i2v_lightning_{noise}_noise.safetensors" for noise in ("high", "low")]
+    if not (mark := root / f"{MODEL}.written").exists():
+        with ProcessPoolExecutor(6, get_context("spawn")) as pool:
+            writing = [
+                pool.submit(weights.write_transformer, root / files["transformer"], variant, 0),
+                pool.submit(weights.write_transformer, root / files["transformer_2"], variant, 1),
+                pool.submit(weights.write_text_encoder, root / files["text_encoder"]),
+                pool.submit(weights.write_vae, root / files["vae"], variant),
+                *(pool.submit(weights.write_lightning_lora, root / name, variant) for name in loras),
+            ]
+            for each in writing:
+                each.result()
+        mark.touch()
+    return {"model": MODEL, "files": files, "loras": [{"path": name} for name in loras], "width": 832, "height": 480}
+
+
+def requests(root: Path, is_tiny: bool) -> dict[str, dict[str, Any]]:
+    """By job."""
+    Image.effect_mandelbrot((832, 480), (-2, -1, 1, 1), 50).save(root / "picture.png")
+    shot = {"model": "starter", "width": 64, "height": 32, "frames": 9} if is_tiny else full_size_request(root)
+    shot |= {"recipe": "lightning", "image": "picture.png", "prompt": "A red fox runs.", "seed": 1, "format": "png"}
+    finish = {"fps": 32, "height": 72 if is_tiny else 1080, **random_networks(root / "finishing", is_tiny)}
+    shots = [
+        {"prompt": f"A red fox runs through deep snow. Shot {number}."} for number in range(2 if is_tiny else SHOTS)
+    ]
+    film = shot | {"finish": finish, "shots": shots}
+    return {"shot": shot, "finished-shot": shot | {"finish": finish}, "film": film, "killed": film}
+
+
+def kill_in_each_step(home: Path, request: Path, offload: str) -> list[str]:
+    """Each time, as soon as a step that has not been hit has stored a frame. Returns the steps that were."""
+    command = [sys.executable, "-m", "benchmarks.whole_job.process", str(home), str(request), "--offload", offload]
+    hidden = home / "outputs" / HIDDEN_FOLDER
+    hit: list[str] = []
+    finished: dict[Path, int] = {}
+    while True:
+        process = subprocess.Popen(command)
+        while process.poll() is None:
+            begun = {path.parts[-3][:6] for path in hidden.glob("*/step-*/clip/00001.png")}
+            begun |= {"last" for _ in hidden.glob("*/*/.frames/00001.png")}
+            if new := begun - set(hit):
+                process.kill()
+                hit += sorted(new)
+                break
+            time.sleep(0.02)
+        if process.wait() == 0:
+            return hit
+        if not new:
+            raise RuntimeError(f"status {process.returncode}")
+        for record in hidden.glob("*/step-*/clip/step.json"):
+            if finished.setdefault(record, record.stat().st_mtime_ns) != record.stat().st_mtime_ns:
+                raise RuntimeError(f"{record.parts[-3]} was made twice")
+
+
+def figures(out: Path) -> dict[str, Any]:
+    """From the job's result and its frames."""
+    result = json.loads((out / "result.json").read_text())
+    planned = {phase["name"]: phase["peak_vram_gib"] for phase in result["plan"]["phases"]}
+    peaks = result["phase_peak_vram_gib"]
+    seconds = result["seconds"]
+    frames = sorted((out / result["outputs"][0]).iterdir())
+    with Image.open(frames[-1]) as last:
+        made = f"{last.width}x{last.height}x{len(frames)}"
+    return {
+        "made": made,
+        "offload": result["plan"]["offload"],
+        "seconds": round(sum(seconds.values()), 1),
+        "planned_seconds": result["plan"]["seconds"],
+        "finishing_share": round(sum(seconds.get(name, 0) for name in FINISHING) / sum(seconds.values()), 3),
+        "phases": seconds,
+        "torch_gib": result["peak_vram_gib"],
+        "gib_and_planned": {name: (peak, planned[name]) for name, peak in peaks.items()},
+        "above_plan": [name for name, peak in peaks.items() if peak > planned[name]],
+        "ram_gib_and_planned": (result["peak_ram_gib"], result["plan"]["peak_ram_gib"]),
+        "frames_crc": zlib.crc32(b"".join(zlib.crc32(path.read_bytes()).to_bytes(4) for path in frames)),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--jobs", nargs="+", default=JOBS[:3], choices=JOBS)
+    parser.add_argument("--offload", default="auto")
+    parser.add_argument("--tiny", action="store_true")
+    arguments = parser.parse_args()
+    root = arguments.folder.absolute()
+    root.mkdir(parents=True, exist_ok=True)
+    asked = requests(root, arguments.tiny)
+    home = root / "film-home"
+    rows: dict[str, dict[str, Any]] = {}
+    for job in arguments.jobs:
+        request = root / f"{job}.json"
+        request.write_text(json.dumps(asked[job]))
+        for made in ("outputs", "cache/prompts", "cache/shots"):
+            shutil.rmtree(home / made, ignore_errors=True)
+        with recorded(job=job) as row:
+            if job == "killed":
+                row["killed_in"] = kill_in_each_step(home, request, arguments.offload)
+                row["frames_crc"] = figures(home / "outputs")["frames_crc"]
+                row["same_as_film"] = row["frames_crc"] == rows["film"]["frames_crc"] if "film" in rows else None
+            else:
+                in_new_interpreter(home, row, str(request), "--offload", arguments.offload)
+                row |= figures(home / "outputs")
+                for other, earlier in rows.items():
+                    row[f"ram_over_{other}"] = round(row["sampled_ram_gib"] / earlier["sampled_ram_gib"], 3)
+                rows[job] = row
+
+
+if __name__ == "__main__":
+    main()
