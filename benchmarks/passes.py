@@ -47,11 +47,20 @@ PARTS = ("smallest", "accuracy", "offload", "mmgp", "stock")
 
 @contextmanager
 def loaded(
-    runner: Runner, suite: Suite, path: Path, clip: Clip, speed: str, options: MemoryOptions, row: dict[str, Any]
+    runner: Runner,
+    suite: Suite,
+    path: Path,
+    clip: Clip,
+    speed: str,
+    options: MemoryOptions,
+    row: dict[str, Any],
+    **more: Any,
 ) -> Iterator[Callable[[], torch.Tensor]]:
     """The product's own way from a request to a loaded transformer, which gives one pass per call."""
     fields = {"model": suite.model, "prompt": "-", "guidance": 1, "format": "png", "files": {"transformer": str(path)}}
-    task: Any = prepare(parse_request(fields | vars(clip) | {"speed": speed}, path.parent), options, Home(path.parent))
+    task: Any = prepare(
+        parse_request(fields | vars(clip) | {"speed": speed} | more, path.parent), options, Home(path.parent)
+    )
     plan = plan_task(task, options, runner.machine(options, speed)).plan
     name, expert = task.phase_of("transformer"), task.components.experts["transformer"]
     planned = plan.phase(name)

@@ -14,6 +14,8 @@ NAME = "extra_model_paths.yaml"
 SUFFIXES = (".yaml", ".yml")
 MAX_BYTES = 64 * 1024
 MAX_FOLDERS = 1000
+MAX_BRACKETS = 200
+"""PyYAML takes seconds over deep nesting."""
 NOT_MODEL_FOLDERS = ("base_path", "is_default", "custom_nodes", "configs", "download_model_base")
 
 
@@ -25,8 +27,11 @@ def configs_of(folder: Path) -> list[Path]:
 
 def read_folders(config: Path, notices: list[str]) -> list[Path]:
     """The folders that it names and that exist. Adds to `notices` for a section of which none does."""
+    text = read_text(config, MAX_BYTES)
+    if text.count("[") + text.count("{") > MAX_BRACKETS:
+        raise BadInput(f"{config} is over the limit of {MAX_BRACKETS} brackets. Add its folders one by one.")
     try:
-        sections = yaml.safe_load(read_text(config, MAX_BYTES)) or {}
+        sections = yaml.safe_load(text) or {}
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""

@@ -1,10 +1,15 @@
 """Tiny models rewritten as the single files that people download, each with its true values beside it."""
 
+import itertools
 import json
+import math
+import sys
 
 import torch
 from safetensors.torch import save_file
 
+from backends.engine.weights.safetensors_file import safetensors_header
+from backends.engine.weights.stored import bytes_of
 from tests.support import ggml
 
 
@@ -69,6 +74,79 @@ def as_nf4(tensors, nested=True):
             stored |= {f"{name}.{key}": part for key, part in state.as_dict(packed=True).items()}
             values[name] = bnb.dequantize_4bit(stored[name], state)
     return stored, values
+
+
+def convrot_matrix(size=256, device="cpu"):
+    """The regular Hadamard matrix, from its entries' closed form: a sign flips for each base-4 digit that sums to 3."""
+    indices = torch.arange(size, device=device)
+    flips = sum(
+        (indices[:, None] >> shift & 3) + (indices >> shift & 3) == 3 for shift in range(0, size.bit_length(), 2)
+    )
+    return (1 - 2 * (flips % 2)) / size**0.5
+
+
+def encode_convrot(weight):
+    """A layer's tensors by the endings of their names, and the values that they stand for."""
+    rotation = convrot_matrix(device=weight.device)
+    rotated = (weight.float().view(-1, 256) @ rotation).view(weight.shape)
+    scale = rotated.abs().amax(dim=1, keepdim=True) / 127
+    codes = (rotated / scale).round().to(torch.int8)
+    record = json_tensor({"format": "int8_tensorwise", "convrot": True, "convrot_groupsize": 256})
+    values = ((codes * scale).view(-1, 256) @ rotation).view(weight.shape)
+    return {"weight": codes, "weight_scale": scale, "comfy_quant": record}, values
+
+
+def encode_quanto(weight):
+    scale = weight.abs().amax(dim=1, keepdim=True) / 127
+    codes = (weight / scale).round().to(torch.int8)
+    unused = {"input_scale": torch.tensor(1.0), "output_scale": torch.tensor(1.0)}
+    return {"weight._data": codes, "weight._scale": scale} | unused, codes * scale
+
+
+def encode_block_fp8(weight):
+    scale = torch.nn.functional.max_pool2d(weight.abs()[None], 128, ceil_mode=True)[0] / 448
+    spread = torch.kron(scale, torch.ones(128, 128))[: len(weight), : weight.shape[1]]
+    codes = (weight / spread).to(torch.float8_e4m3fn)
+    return {"weight": codes, "weight_scale_inv": scale}, codes.float() * spread
+
+
+def encoded(tensors, *encoders):
+    """The linear layers in each of the encodings in turn."""
+    stored = {}
+    values = dict(tensors)
+    turns = itertools.cycle(encoders)
+    for name, tensor in tensors.items():
+        if is_linear(name, tensor) and tensor.shape[1] % 256 == 0:
+            parts, values[name] = next(turns)(tensor)
+            stored |= {name.removesuffix("weight") + ending: part for ending, part in parts.items()}
+        else:
+            stored[name] = tensor
+    return stored, values
+
+
+def write_header_only(path, shapes, type_name="F16", metadata=None):
+    """A file of its full length that takes no room. Its first tensor starts with its name, to differ from others."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    header = safetensors_header({name: (type_name, shape) for name, shape in shapes.items()}, metadata or {})
+    length = len(header) + sum(bytes_of(type_name, math.prod(shape)) for shape in shapes.values())
+    with path.open("wb") as file:
+        if sys.platform == "win32":
+            _mark_sparse(file)
+        file.write(header + path.name.encode()[: length - len(header) - 1])
+        file.seek(length - 1)
+        file.write(b"\0")
+    return path
+
+
+def _mark_sparse(file):
+    """NTFS would otherwise write every zero."""
+    import ctypes
+    import msvcrt
+
+    set_sparse = 0x900C4
+    handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+    returned = ctypes.byref(ctypes.c_ulong())
+    assert ctypes.windll.kernel32.DeviceIoControl(handle, set_sparse, None, 0, None, 0, returned, None)
 
 
 def write_quantized_gguf(path, tensors, types, small="F16", architecture="wan", describe=None, seed=0):

@@ -2,6 +2,7 @@
 
 from backends.adapters.contract import Adapter
 from backends.adapters.finish.follow_ups import FOLLOW_UPS, TAB
+from backends.adapters.finish.recognition import recognise
 from backends.adapters.finish.request import MODEL, FinishRequest
 from backends.adapters.finish.task import prepare
 from backends.adapters.offer import Offer
@@ -11,6 +12,7 @@ ADAPTER = Adapter(
     FinishRequest,
     prepare,
     licence="MIT (RIFE) and BSD-3-Clause (Real-ESRGAN)",
+    recognise=recognise,
     plainest_request=lambda _, picture: {
         "video": str(picture),
         "finish": {"fps": 32, "interpolator": "rife", "height": 1080, "upscaler": "realesrgan"},

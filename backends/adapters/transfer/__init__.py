@@ -7,6 +7,7 @@ from backends.adapters.contract import Adapter, FollowUp, Result
 from backends.adapters.offer import Offer
 from backends.adapters.transfer.components import REPO
 from backends.adapters.transfer.config import LABEL
+from backends.adapters.transfer.recognition import recognise
 from backends.adapters.transfer.request import MODEL, TransferRequest
 from backends.adapters.transfer.settings import SIZES
 from backends.adapters.transfer.task import prepare
@@ -25,6 +26,7 @@ ADAPTER = Adapter(
     TransferRequest,
     prepare,
     licence="NVIDIA Open Model License (gated: accept it on huggingface.co, and set HF_TOKEN)",
+    recognise=recognise,
     plainest_request=lambda _, picture: {"prompt": "-", "video": str(picture)},
     hub_ids=(REPO, *Estimators().model_dump().values()),
     editions=("distilled",),

@@ -8,7 +8,7 @@ from backends.engine.planning.demand import PhaseDemand, Setup, chunk_sizes, sol
 from backends.engine.planning.low_precision import Roundable
 from backends.engine.planning.work import Work
 from backends.engine.sampling.passes import reuse_bytes
-from backends.engine.weights.costs import expansion_work, low_rank_work, source_of
+from backends.engine.weights.costs import expansion_work, low_rank_work, merging_bytes, source_of
 from backends.engine.weights.layout import held_bytes
 from backends.engine.weights.stored import Weight, Weights, bytes_of, under
 
@@ -50,9 +50,7 @@ def denoise_estimate(
     hidden_size, size = config.hidden_size, bytes_of(type_name, 1)
 
     def expanded(chosen: Sequence[Weight]) -> int:
-        # A weight with a delta passes through float32, one weight at a time.
-        passing = max((8 * weight.count for weight in chosen if weight.deltas), default=0)
-        return passing + sum(weight.expanded_bytes(type_name) for weight in chosen)
+        return merging_bytes(chosen) + sum(weight.expanded_bytes(type_name) for weight in chosen)
 
     *attention, feeding = (max(expanded(list(under(block, stage).values())) for block in blocks) for stage in STAGES)
     ends = {key: weight for key, weight in weights.items() if key.startswith(ENDS)}

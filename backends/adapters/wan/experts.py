@@ -26,7 +26,10 @@ def check_experts(experts: Experts) -> list[str]:
     }
     if len(experts) == 2:
         _refuse_misplaced(paths, misplaced)
-    if len(paths) == 2 and _sample(experts["transformer"]) == _sample(experts["transformer_2"]):
+    samples = {name: _sample(experts[name]) for name in paths}
+    if blank := [paths[name].name for name, sample in samples.items() if not any(map(any, sample))]:
+        return [f"{name} holds zeros in place of weights. Its download may not have finished." for name in blank]
+    if len(paths) == 2 and samples["transformer"] == samples["transformer_2"]:
         raise BadInput(
             f'{paths["transformer"]} and {paths["transformer_2"]} hold the same expert. "files.transformer" must be '
             'the high-noise one and "files.transformer_2" the low-noise one. To run one transformer for every step, '

@@ -14,7 +14,7 @@ from backends.engine.weights.reader import WeightFile, open_weights
 from backends.errors import BadInput
 from backends.files import read_json_object
 
-TRANSFORMER_MARK = r"^blocks\.\d+\.attn1\."
+TRANSFORMER_MARK = r"^blocks\.\d+\.attn1\.\w+\.weight$"
 TEXT_MARK = r"\.SelfAttention\."
 RELATIVES = (
     (r"vace_", "a Wan VACE model"),

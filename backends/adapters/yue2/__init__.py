@@ -11,6 +11,7 @@ from backends.adapters.yue2.components import LICENCE, MODEL_REPO
 from backends.adapters.yue2.config import LABEL
 from backends.adapters.yue2.follow_ups import FOLLOW_UPS
 from backends.adapters.yue2.protocol import FRAMES_PER_SECOND
+from backends.adapters.yue2.recognition import recognise
 from backends.adapters.yue2.request import MODEL, SongRequest
 from backends.adapters.yue2.task import prepare
 
@@ -42,6 +43,7 @@ ADAPTER = Adapter(
     },
     lengths=_shorter_songs,
     follow_ups=FOLLOW_UPS,
+    recognise=recognise,
     offers=(
         Offer(
             "music",

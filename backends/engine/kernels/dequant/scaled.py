@@ -33,7 +33,7 @@ def expand_rotated(
 ) -> None:
     """[rows, columns] `data` times one `scale`, or one for each row, and rotated back in runs of `size` columns."""
     rows, columns = data.shape
-    hadamard = regular_hadamard(size, out.dtype, out.device)
+    hadamard = regular_hadamard(size, out.dtype, out.device).T  # The same, in the layout that CPUs are quick at.
     step = max(1, SLICE_VALUES // columns)
     scratch = out.new_empty(min(step, rows), columns)
     for codes, factors, target in zip(data.split(step), scale.expand(rows).split(step), out.split(step), strict=True):
