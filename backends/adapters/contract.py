@@ -30,6 +30,15 @@ class HubFile:
     """Other editions, which serve in its place if it is not on this machine and they are."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class HubTensors(HubFile):
+    """A few tensors of a sharded checkpoint. `name` is not on the hub: it is the file that they are kept in here."""
+
+    index: str
+    """The repository's file that says which shard holds each."""
+    tensors: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class HubFolders:
     """Part of a repository whose file names are not known beforehand."""

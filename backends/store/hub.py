@@ -17,11 +17,11 @@ from urllib.parse import quote
 import filelock
 from huggingface_hub import constants, errors, get_token, hf_hub_url, login
 
-from backends.adapters.contract import Download, HubFile, HubFolders
+from backends.adapters.contract import Download, HubFile, HubFolders, HubTensors
 from backends.engine.progress import Listener, Progress
 from backends.errors import BadInput, JobFailed
 from backends.files import flush_file, rename
-from backends.store import hub_cache, hub_client
+from backends.store import hub_cache, hub_client, hub_tensors
 from backends.store.hub_client import REPORT_SECONDS, NetworkError, Waiting, persisting, request, status_of
 from backends.store.hub_client import SITE as SITE
 from backends.units import MIB
@@ -111,7 +111,8 @@ class _Reporter:
 def fetch(downloads: Sequence[Download], listener: Listener) -> None:
     """Every file is looked up first, so that a gate or a full disk is met before a byte is fetched."""
     files = _look_up_all(downloads, _Reporter(listener))
-    _check_disk(sum(file.nbytes - file.held_bytes for file in files))
+    selections = [file for file in files if isinstance(file.download, HubTensors)]
+    _check_disk(sum(file.nbytes - file.held_bytes for file in files) + sum(each.download.nbytes for each in selections))
     report = _Reporter(listener, files)
     for file in files:
         report.begin(Path(file.name).name)
@@ -126,6 +127,23 @@ def fetch(downloads: Sequence[Download], listener: Listener) -> None:
             # A single file is found in any snapshot, and moving the branch would hide the folders that are there.
             if isinstance(file.download, HubFolders) or hub_cache.held_commit(file.download) is None:
                 hub_cache.set_reference(file.download, file.commit)
+    for index in selections:
+        _fetch_tensors(index, _Reporter(listener))
+
+
+def _fetch_tensors(index: _Remote, report: _Reporter) -> None:
+    """From the commit of their index, which is here."""
+    download = index.download
+    assert isinstance(download, HubTensors)
+    path = hub_cache.snapshot(download, index.commit) / download.name
+    report.begin(path.name)
+
+    def read(name: str, start: int, stop: int) -> bytes:
+        return read_range(download.repo, name, index.commit, start, stop, report)
+
+    with _explained(download.repo), _locked(index, report):
+        if not path.exists():
+            hub_tensors.write_tensors(download, index.path, path, read, report)
 
 
 def check_access(downloads: Sequence[Download], listener: Listener | None = None) -> None:
@@ -261,7 +279,8 @@ def _look_up_download(download: Download, held_commit: str | None, waiting: Wait
 
 def _look_up_at(download: Download, revision: str, waiting: Waiting) -> list[_Remote]:
     if isinstance(download, HubFile):
-        return [_look_up_file(download, download.name, revision, waiting)]
+        name = download.index if isinstance(download, HubTensors) else download.name
+        return [_look_up_file(download, name, revision, waiting)]
     commit, names = _listing(download, revision, waiting)
     return [_look_up_file(download, name, commit, waiting) for name in names]
 
