@@ -115,6 +115,10 @@ class Pipeline:
             self._notices.append(
                 "The recording has more notes than the transcriber can write, so its score ends early."
             )
+        elif score.is_truncated and job.continuation:
+            self._notices.append(
+                'The take\'s score was cut off, and the song may end with it. Give a whole one as "abc".'
+            )
         elif score.is_truncated:
             self._notices.append(
                 f'The score was cut off at {len(score.ids):,} tokens. Raise its "max_tokens" to let it end.'

@@ -41,12 +41,13 @@ def with_score_text(request: SongRequest, cache: Path) -> tuple[SongRequest, lis
         raise BadInput('"midi_track" needs a MIDI file in "abc_path". Add one, or leave it out.', field="midi_track")
     else:
         text = _abc_in(path) if path else request.abc
-        if text and (authorship_path(cache, text).exists() or (path and _is_written_result(path))):
-            update["check_score"] = False  # YuE2 sings its own scores, faults and all.
     if text is not None and not text.strip():
         raise BadInput('The score is blank. Fill it in, or leave "abc" and "abc_path" out.', field="abc")
     if len(text or "") > MAX_CHARACTERS:
         raise BadInput(f"The score is over {MAX_CHARACTERS:,} characters. Shorten it.", field="abc")
+    is_own = text and (authorship_path(cache, text).exists() or (path and _is_written_result(path)))
+    if is_own and read_abc(text).faults:
+        update["check_score"] = False  # YuE2 sings its own scores, faults and all.
     return request.model_copy(update=update | {"abc": text}), notices
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -87,20 +88,22 @@ def _take_file(source: Path) -> Path:
         result = read_json_object(folder / "result.json")
     except BadInput:
         result = {}
-    if source.is_file() and source.name not in [*result.get("outputs", ()), "result.json"]:
+    outputs = result.get("outputs")
+    is_listed = isinstance(outputs, list) and source.name in [*outputs, "result.json"]
+    if source.is_file() and not is_listed:
         raise _refusal(
             f"{source} is not a song in the folder that Shoehorn made it in. Only those can be continued: "
             'give that folder, or give any other recording as "cover".'
         )
     path = folder / Path(str(result.get("take") or TAKE_FILE)).name
-    if path.is_file():
+    if os.path.isfile(path):  # The name may be no name at all.
         return path
     if "audio_seconds" in result and "take" not in result:
         raise _refusal(
             f"{folder} holds a song from an older Shoehorn, which kept no tokens with it. "
             "Run its request again, and go on from that result."
         )
-    raise _refusal(f'{folder} holds no {path.name}. Set "continue_from" to a finished song\'s folder.')
+    raise _refusal(f'{folder} holds no {path.name[:80]}. Set "continue_from" to a finished song\'s folder.')
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Take | None]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from backends.adapters.contract import Context, Download, Output
 from backends.adapters.phases import Phases, PhaseSpec, Rounds, estimates_of, run_phases
 from backends.adapters.request import Request, given
+from backends.adapters.video.clip import WEIGHTED_WORDS
 from backends.adapters.yue2.components import find_components
 from backends.adapters.yue2.continuation import Continuation
 from backends.adapters.yue2.estimates import Sizes, span_rows
@@ -54,6 +55,8 @@ def prepare(request: Request, context: Context) -> "SongTask":
         notices += check_score(request, request.abc)
         if request.stage == "audio":
             notices += length_notices(read_abc(request.abc).score, given(task.sampling("semantic").max_tokens))
+    if weighted := WEIGHTED_WORDS.search(given(request.style)):
+        notices.append(f"YuE2 reads {weighted[0][-60:]} in the style as plain text: weights on words have no effect.")
     return replace(task, notices=(*notices, *found.notices, *_slow_weight_notices(task)))
 
 

@@ -1,5 +1,6 @@
 """Whole songs against transformers' Qwen3 and diffusers' Oobleck decoder, and what may not change a seeded one."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -122,3 +123,13 @@ def test_lossy_settings_are_named_and_stay_close(shoehorn, ask, yue2, quantizati
     weights = [f"{half} half weights in {quantization}" for half in ("token", "acoustic") if quantization != "none"]
     assert job.result["lossy"] == weights + ["key-value cache in int8"] * (kv_cache == "int8")
     assert any("expanded for every token" in warning for warning in job.result["warnings"]) == bool(weights)
+
+
+def test_the_solver_is_replayed_at_a_fast_speed_to_the_same_latents(shoehorn, ask, monkeypatch):
+    request = ask(cot="off", speed="fastest", semantic_sampling={"max_tokens": 8})
+    expected = shoehorn.run(request).latents
+    shutil.rmtree(shoehorn.home.cache / "songs")
+    monkeypatch.setattr(Device, "record", lambda _, work: work)
+    job = shoehorn.run(request)
+    assert job.result["plan"]["replayed"] == ["tokens", "solve"]
+    assert torch.equal(job.latents, expected)

@@ -53,7 +53,8 @@ def test_a_file_that_is_no_score_is_named_as_what_it_is(shoehorn, ask, tmp_path,
 
 
 def test_what_is_let_through_is_said(shoehorn, ask):
-    notices = " ".join(shoehorn.plan(ask(abc=FAULTY, check_score=False, cot="melody")).notices)
+    notices = " ".join(shoehorn.plan(ask(abc=FAULTY, check_score=False, cot="melody", style="(folk:1.4)")).notices)
+    assert "reads (folk:1.4) in the style as plain text" in notices
     assert "has 5 beats" in notices
     assert 'has chord symbols, which "cot" at melody does not expect' in notices
     assert "The score lasts 0:0" in notices

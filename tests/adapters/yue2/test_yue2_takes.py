@@ -16,6 +16,7 @@ from backends.adapters.yue2.take import load_take, save_take
 from backends.engine.sampling import solver
 from backends.errors import BadInput, Cancelled
 from backends.jobs import sources
+from tests.support.fuzz import check_read_or_refused, damaged_bytes, damaged_json
 from tests.support.jobs import Recorder, Shoehorn, error
 from tests.support.yue2 import FIRST_CODE, MUSIC_END, song_request
 
@@ -149,3 +150,17 @@ def test_a_six_minute_redo_is_planned_in_the_songs_budget(full_size, tmp_path):
     redo = full_size({"continue_from": str(tmp_path), "keep_seconds": 270}, quantization="none", budget_gib=4.5).plan
     assert (redo.fits, redo.phase("tokens").placement.streamed) == (True, 0)
     assert redo.phase("tokens").seconds < 0.4 * whole.plan.phase("tokens").seconds
+
+
+def test_a_damaged_take_is_read_or_refused(first, tmp_path):
+    whole = (first.out / "take.safetensors").read_bytes()
+
+    def attempt(chance):
+        is_record_damaged = chance.random() < 0.3
+        (tmp_path / "take.safetensors").write_bytes(whole if is_record_damaged else damaged_bytes(chance, whole, 1200))
+        record = {"take": "take.safetensors", "outputs": ["audio.flac"]}
+        (tmp_path / "result.json").write_text(json.dumps(damaged_json(chance, record) if is_record_damaged else record))
+        load_take(tmp_path / "audio.flac")
+
+    (tmp_path / "audio.flac").touch()
+    check_read_or_refused(150, attempt)
