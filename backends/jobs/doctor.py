@@ -26,6 +26,8 @@ from backends.units import GIB
 
 PIP = f'"{sys.executable}" -m pip install'
 LEAST_FREE_BYTES = 10 * GIB
+LIBRARY_NOT_LOADED = (126, 1114)
+"""Windows' error codes for a DLL that is missing, or fails to start."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,10 @@ def _torch(device_name: str | None) -> Iterator[Finding]:
     except BadInput:
         raise
     except Exception as error:  # A broken install raises almost anything.
-        yield Finding("torch", f"does not work: {str(error).strip()[:300]}", reinstall + torch_build.suitable_build())
+        fix = reinstall + torch_build.suitable_build()
+        if getattr(error, "winerror", None) in LIBRARY_NOT_LOADED:
+            fix = f"Install Microsoft's latest Visual C++ Redistributable (x64). If that does not help: {fix}"
+        yield Finding("torch", f"does not work: {str(error).strip()[:300]}", fix)
         return
     wants_gpu = not device.is_gpu and device_name is None and torch_build.suitable_build() != "cpu"
     if wants_gpu:

@@ -52,6 +52,17 @@ def test_comfyuis_files_are_matched_by_name_and_size(tmp_path):
         assert store.find(wanted) == expected
 
 
+def test_doctor_knows_a_missing_windows_runtime(command, monkeypatch):
+    def open_device(_):
+        error = OSError('Error loading "c10.dll" or one of its dependencies.')
+        error.winerror = 126
+        raise error
+
+    monkeypatch.setattr("backends.engine.devices.device.open_device", open_device)
+    status, said = command("doctor")
+    assert (status, "c10.dll" in said, "Visual C++ Redistributable" in said) == (1, True, True)
+
+
 def test_doctor_names_each_problem_with_its_command(command, monkeypatch):
     monkeypatch.setattr("backends.jobs.doctor.LEAST_FREE_BYTES", 0)
     monkeypatch.setattr(shutil, "which", lambda _: None)

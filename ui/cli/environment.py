@@ -208,6 +208,7 @@ def _satisfies(python: Path, lists: list[Path]) -> bool:
 def _succeeds(command: list[str]) -> bool:
     # Standard output is kept for the command's own result. Packages on PYTHONPATH must not pass as installed.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["PYTHONIOENCODING"] = "utf-8"  # On a Windows pipe, pip cannot print every folder's name otherwise.
     return subprocess.run(command, stdout=sys.stderr, env=environment).returncode == 0
 
 
