@@ -194,7 +194,7 @@ def test_a_plan_of_a_batch_names_every_refusal_and_a_small_disk(tmp_path, plan_b
     assert status == 2
     assert text.startswith("1 to run, 0 done before, 5 refused.")
     assert text.count("gone.png") == 1
-    for words in ("may not fit on the disk", "not valid JSON", "0003_seed3 (line 3", "does not fit", "0004 (line 4"):
+    for words in ("not fit on the disk", "not valid JSON", "line 3 of a.jsonl: 3 items", "does not fit", ": 0004"):
         assert words in text
 
 

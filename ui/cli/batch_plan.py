@@ -1,5 +1,8 @@
 """A batch's forecast in words."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 from backends.jobs.batch.forecast import Forecast
 from backends.jobs.batch.items import summarized
 from backends.units import duration_range, size_text
@@ -13,17 +16,25 @@ def forecast_text(forecast: Forecast) -> str:
     if facts["seconds"]:
         disk = size_text(forecast.total("output_bytes"))
         lines += [
-            f"Time: roughly {duration_range(*forecast.seconds_range)} on one {forecast.device}.",
+            f"Time: roughly {duration_range(*forecast.seconds_range)} on one device ({forecast.device}).",
             f"Memory: at most {facts['peak_vram_gib']:.1f} GiB of VRAM and {facts['peak_ram_gib']:.1f} GiB of RAM.",
             f"Disk: about {disk} of outputs, with {size_text(forecast.free_bytes)} free.",
         ]
     if forecast.downloads:
         lines.append(f"Downloads {size_text(forecast.download_bytes) if forecast.download_bytes else 'weights'} first.")
     lines += (f"warning: {warning}" for warning in summarized(forecast.warnings))
-    refused: dict[str, list[str]] = {}
+    return "\n".join([*lines, *_refusals(forecast)])
+
+
+def _refusals(forecast: Forecast) -> Iterator[str]:
+    """A clip or a line stands for its items where one reason holds for them all."""
+    counts = Counter(item.origin for item, _ in forecast.items)
+    refused: dict[str, dict[str, list[str]]] = {}
     for item, outlook in forecast.items:
         if outlook.error:
-            refused.setdefault(outlook.error, []).append(f"  {item.name} ({item.origin})")
-    for error, names in refused.items():
-        lines += ["", f"Refused: {error}", *names]
-    return "\n".join(lines)
+            refused.setdefault(outlook.error, {}).setdefault(item.origin, []).append(item.name)
+    for error, by_origin in refused.items():
+        yield f"\nRefused: {error}"
+        for origin, names in by_origin.items():
+            is_whole = len(names) == counts[origin] > 1
+            yield f"  {origin}: {len(names):,} items" if is_whole else f"  {origin}: {', '.join(names)}"

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,19 +31,19 @@ Entry = Mapping[str, Any]
 """A line of the manifest."""
 
 
-def score_of(entry: Entry) -> float | None:
-    """From 0 to 1. Only a job with controls has one."""
-    structure = entry.get("structure")
-    score = structure.get("score") if isinstance(structure, dict) else None
-    return score if isinstance(score, int | float) else None
+def worst_of(entries: Iterable[Entry]) -> list[Entry]:
+    """Those for the sheet, the worst first. Only a job with controls has a score."""
+    scored = (entry for entry in entries if isinstance(entry.get("structure"), dict))
+    return sorted(scored, key=lambda entry: entry["structure"]["score"])[:SHOWN]
 
 
-def write_contact_sheet(out: Path, finished: Iterable[Entry]) -> Path | None:
-    """None if no item has a score. An earlier sheet is replaced, unless someone has changed it."""
-    scored = [entry for entry in finished if score_of(entry) is not None]
-    worst = sorted(scored, key=lambda entry: entry["structure"]["score"])[:SHOWN]
-    if not worst:
-        return None
+def captions_of(worst: Sequence[Entry]) -> list[str]:
+    """Numbered, since the sheet's font has only Latin letters."""
+    return [f"{place}.  {entry['structure']['score']:.2f}  {entry['name']}" for place, entry in enumerate(worst, 1)]
+
+
+def write_contact_sheet(out: Path, worst: Sequence[Entry]) -> Path:
+    """An earlier sheet is replaced, unless someone has changed it."""
     paths = (out / name for name in numbered_names(FILE_NAME))
     path = next(path for path in paths if not os.path.lexists(path) or is_contact_sheet(path))
     shown = digest(worst)
@@ -74,7 +74,7 @@ def _hash_of(picture: Image.Image) -> str:
     return hashlib.sha256(picture.tobytes()).hexdigest()
 
 
-def _drawn(out: Path, entries: list[Entry]) -> Image.Image:
+def _drawn(out: Path, entries: Sequence[Entry]) -> Image.Image:
     width, height = FRAME_SIZE
     cell_width = 2 * width + GAP
     cell_height = height + CAPTION_HEIGHT + GAP
@@ -82,19 +82,19 @@ def _drawn(out: Path, entries: list[Entry]) -> Image.Image:
     sheet = Image.new("RGB", size, BACKGROUND)
     pen = ImageDraw.Draw(sheet)
     font = ImageFont.load_default(CAPTION_HEIGHT * 0.6)
-    for place, entry in enumerate(entries):
+    for place, (entry, caption) in enumerate(zip(entries, captions_of(entries), strict=True)):
         row, column = divmod(place, COLUMNS)
         left = GAP + column * cell_width
         top = GAP + row * cell_height
-        caption = f"{entry['structure']['score']:.2f}   {entry['name']}"
         try:
             frame, pictures = _worst_frame(out / entry["name"])
         except (BadInput, JobFailed, OSError, LookupError, TypeError, ValueError):
-            caption += "   (its frames cannot be read)"
+            caption += ", which cannot be read"
         else:
-            caption += f"   frame {frame}"
+            caption += f", frame {frame}"
             for side, picture in enumerate(pictures):
-                sheet.paste(ImageOps.pad(picture, FRAME_SIZE), (left + side * width, top + CAPTION_HEIGHT))
+                fitted = ImageOps.pad(picture, FRAME_SIZE, color=BACKGROUND, centering=(1 - side, 0.5))
+                sheet.paste(fitted, (left + side * width, top + CAPTION_HEIGHT))
         pen.text((left, top), caption, "white", font)
     return sheet
 

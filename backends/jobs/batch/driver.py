@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 
-from backends.jobs.batch.contact_sheet import write_contact_sheet
+from backends.jobs.batch.contact_sheet import captions_of, worst_of, write_contact_sheet
 from backends.jobs.batch.execution import Assignment
 from backends.jobs.batch.items import Item, summarized
 from backends.jobs.batch.manifest import Manifest
@@ -35,8 +35,9 @@ def run_batch(items: Sequence[Item], assignment: Assignment, say: Say, ray_addre
             driver.run(local_workers(assignment))
         elif driver.waiting:
             driver.run(stack.enter_context(ray_workers(assignment, ray_address or "", say)))
-        if sheet := write_contact_sheet(out, (manifest.entries[item.key] for item in items)):
-            say(f"The items that kept their structure worst are shown in {sheet}.")
+        if worst := worst_of(manifest.entries[item.key] for item in items):
+            heading = f"These kept their source's structure worst, and are shown in {write_contact_sheet(out, worst)}:"
+            say("\n  ".join([heading, *captions_of(worst)]))
     return driver.outcomes
 
 
