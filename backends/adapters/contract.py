@@ -1,6 +1,6 @@
 """What a model family gives the rest of the app. Everything but `Task.run` works without torch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -63,6 +63,8 @@ class Context:
     """Makes a stand-in for `cosmos_guardrail.CosmosSafetyChecker`. Only Python code can pass one."""
     can_fetch: Callable[[Download], bool] = lambda _: True
     """False where the hub is known to be out of reach."""
+    estimates: dict[Hashable, PhaseDemand] = field(default_factory=dict, compare=False)
+    """For those that many steps of one job share."""
 
 
 @dataclass(frozen=True)

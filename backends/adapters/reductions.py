@@ -39,7 +39,12 @@ def smaller_sizes(request: Mapping[str, Any]) -> Iterator[Reduction]:
 
 
 def fewer_frames(request: Mapping[str, Any], name: str = "frames", words: str = "{} frames") -> Iterator[Reduction]:
-    """Lowers the field `name`, if the request has it, but not to its `overlap`."""
+    """Lowers the field `name`, if the request has it, but not to its `overlap`. A shot that has its own is capped."""
     least = max(LEAST_FRAMES, request.get("overlap", 0) + 1)
-    for frames in range(request.get(name, 0) - FRAMES_STEP, least - 1, -FRAMES_STEP):
-        yield Reduction({name: frames}, words.format(frames), frames / request[name])
+    shots = request.get("shots") or ()
+    longest = max(each.get(name) or 0 for each in (request, *shots))
+    for frames in range(longest - FRAMES_STEP, least - 1, -FRAMES_STEP):
+        fields: dict[str, Any] = {name: frames} if (request.get(name) or 0) > frames else {}
+        if any((shot.get(name) or 0) > frames for shot in shots):
+            fields["shots"] = [shot | {name: min(shot[name], frames)} if shot.get(name) else shot for shot in shots]
+        yield Reduction(fields, words.format(frames), frames / longest)

@@ -56,7 +56,7 @@ def nearest_fit(job: PlannedJob, fields: Fields, options: MemoryOptions, plan: P
             return None
         return base + ladder[bisect_left(ladder, True, hi=len(ladder) - 1, key=lambda rung: fits(base + rung))]
 
-    filled = {**fields, **job.task.request.model_dump(exclude_none=True)}
+    filled = {**fields, **job.task.request.model_dump(mode="json", exclude_none=True)}
     adapter = adapter_for(job.task.request.model)
     sizes = _fixes(adapter.sizes, filled)
     lengths = _fixes(adapter.lengths, filled)

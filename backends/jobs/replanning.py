@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, cast
 
 from backends.adapters.contract import Task
@@ -67,6 +68,12 @@ def plan_again(
     job = plan_task(as_before, options, machine)
     options = replace(options, offload=job.plan.offload)
 
+    @cache  # A film has hundreds of phases, and only a few different limits.
+    def phases_within(budget_bytes: int, ram_bytes: int, is_as_before: bool) -> dict[str, PhasePlan]:
+        limits = replace(machine, budget_bytes=budget_bytes, ram_bytes=ram_bytes)
+        plan = plan_task(as_before if is_as_before else task, options, limits).plan
+        return {phase.name: phase for phase in plan.phases}
+
     def settled(phase: PhasePlan) -> PhasePlan:
         # What one shot ran out in, the later ones would too.
         own = [shortage for shortage in shortages if unscoped(shortage.phase.name) == unscoped(phase.name)]
@@ -74,11 +81,11 @@ def plan_again(
         for shortage in own:
             limits = shortage.reduced(limits)
         if own:
-            phase = plan_task(as_before, options, limits).plan.phase(phase.name)
+            phase = phases_within(limits.budget_bytes, limits.ram_bytes, True)[phase.name]
         fits = phase.vram_bytes <= machine.budget_bytes and phase.ram_bytes <= machine.ram_bytes
         if fits and all(shortage.size_of(phase) < shortage.size_of(shortage.phase) for shortage in own):
             return phase
-        return plan_task(task, options, limits).plan.phase(phase.name)
+        return phases_within(limits.budget_bytes, limits.ram_bytes, False)[phase.name]
 
     plan = replace(job.plan, phases=tuple(map(settled, job.plan.phases)))
     if plan.fits:

@@ -153,3 +153,21 @@ def test_a_fast_card_offloads_a_song_rather_than_stop_for_each_tokens_row(shoeho
     plans = [plan_task(task, replace(options, offload=mode), fast).plan for mode in ("none", "auto")]
     assert [plan.phase("score").settings["table_on_card"] for plan in plans] == [0, 1]
     assert plans[0].phase("score").seconds - plans[1].phase("score").seconds == pytest.approx(1500 * 7.5e-4, rel=0.02)
+
+
+def test_a_draft_has_a_range_until_this_machine_has_timed_that_model(shoehorn):
+    timings = Timings(shoehorn.home)
+
+    def planned(model, speed="draft"):
+        request = parse_request({"model": model, "prompt": "a fox", "speed": speed}, shoehorn.folder)
+        return plan_task(prepare(request, MemoryOptions(), shoehorn.home), MemoryOptions(), timings.applied_to(CARD))
+
+    first = planned("wan22-t2v-a14b")
+    least, most = first.to_json()["seconds_range"]
+    assert least < 0.9 * most
+    assert planned("wan22-t2v-a14b", "fastest").plan.seconds_range is None
+    took = {name: 0.7 * seconds for name, seconds in first.counted_seconds.items()}
+    timings.learn(CARD, first.task.request, first.counted_seconds, took)
+    second = planned("wan22-t2v-a14b").plan
+    assert (second.seconds_range, second.seconds) == (None, pytest.approx(0.7 * most, rel=0.1))
+    assert planned("wan22-ti2v-5b").plan.seconds_range

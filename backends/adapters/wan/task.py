@@ -1,8 +1,9 @@
 """A Wan job's phases, what they need, and what is lossy in it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,7 @@ def prepare_clip(request: WanRequest, context: Context, continues: bool = False)
     positions = min(expert.config.max_positions for expert in found.experts.values())
     request, roundings = fill_in(request, found.scheduler, positions)
     check_format(request.video_format)
-    task = WanTask(request, found, context.cache, (*notices, *roundings, *found.notices))
+    task = WanTask(request, found, context.cache, (*notices, *roundings, *found.notices), context.estimates)
     unheeded = prompt_notices(request, task.is_guided, recipe_of(request)["negative_prompt"])
     return replace(task, notices=(*task.notices, *unheeded))
 
@@ -49,6 +50,8 @@ def prepare_clip(request: WanRequest, context: Context, continues: bool = False)
 @dataclass(frozen=True)
 class WanTask(WanJob):
     """Both a `Task` and a `ClipStep`."""
+
+    shared_estimates: dict[Hashable, PhaseDemand] = field(default_factory=dict, compare=False)
 
     @property
     def downloads(self) -> Sequence[Download]:
@@ -64,6 +67,10 @@ class WanTask(WanJob):
 
     def weights_key(self) -> str:
         """Identifies the weights, LoRAs included."""
+        return self._weights_key
+
+    @cached_property
+    def _weights_key(self) -> str:
         found = self.components
         parts: tuple[Component[Any], ...] = (*found.experts.values(), found.text_encoder, found.vae)
         files = fingerprint(path for part in parts for path in paths_of(part.weights))
@@ -131,11 +138,17 @@ class WanTask(WanJob):
         )
 
     def _denoise(self, name: str, quantization: str, type_name: str) -> PhaseSpec["Pipeline"]:
-        expert = self.components.experts[name]
         steps = self.steps_of_experts[name]
+        passes = tuple(self.passes.of_steps[steps.start : steps.stop])
+        key = (self.weights_key(), tuple(self.downloads), name, self.request.clip, passes, quantization, type_name)
+        if key not in self.shared_estimates:
+            self.shared_estimates[key] = self._denoise_estimate(name, passes, quantization, type_name)
+        return PhaseSpec(self.shared_estimates[key], lambda pipeline: pipeline.denoise(name))
+
+    def _denoise_estimate(self, name: str, passes: Sequence[int], quantization: str, type_name: str) -> PhaseDemand:
+        expert = self.components.experts[name]
         weights = expert.weights | quantized.as_if_quantized(self.block_weights()[name], quantization)
         tokens = math.prod(self.request.clip.token_grid(self.variant.vae, PATCH))
-        passes = self.passes.of_steps[steps.start : steps.stop]
         estimate = estimates.denoise_estimate(self.phase_of(name), expert.config, weights, tokens, passes, type_name)
 
         def rehearse(phase: "Phase") -> None:
@@ -144,7 +157,7 @@ class WanTask(WanJob):
             grid = self.request.clip.latent_shape(self.variant.vae)[1:]
             rehearse_pass(phase, expert.config, weights, grid, max(passes, default=1))
 
-        return PhaseSpec(replace(estimate, rehearse=rehearse), lambda pipeline: pipeline.denoise(name))
+        return replace(estimate, rehearse=rehearse)
 
     def _decode(self, type_name: str) -> PhaseSpec["Pipeline"]:
         vae = self.components.vae

@@ -70,23 +70,30 @@ def _best_mode(phases: Sequence[PhaseDemand], machine: Machine, offload: str, qu
 def _plan_mode(phases: Sequence[PhaseDemand], machine: Machine, mode: str, quantization: str) -> Plan:
     all_weights = sum({phase.holder: phase.weight_bytes for phase in phases}.values())
     planned: list[PhasePlan] = []
+    latest: dict[tuple[str, int], tuple[PhaseDemand, PhasePlan]] = {}  # A film's shots have the same few phases.
     pinned = 0
     for phase in phases:
-        others = all_weights - phase.weight_bytes if mode == "none" else 0
-        options = [_plan_setup(phase, setup, machine, mode, others, pinned) for setup in phase.setups]
-        in_vram = [option for option in options if option.vram_bytes <= machine.budget_bytes]
-        fitting = [option for option in in_vram if option.ram_bytes <= machine.ram_bytes]
-        if fitting:
-            planned.append(min(fitting, key=lambda option: option.seconds))
-        elif in_vram:
-            planned.append(min(in_vram, key=lambda option: option.ram_bytes))
-        else:
-            planned.append(min(options, key=lambda option: option.vram_bytes))
-        pinned = max(pinned, _pinned_bytes(phase, planned[-1].placement))
+        earlier, chosen = latest.get((phase.holder, pinned), (None, None))
+        if not (earlier and chosen and replace(earlier, name=phase.name) == phase):
+            others = all_weights - phase.weight_bytes if mode == "none" else 0
+            chosen = _best_setup(phase, machine, mode, others, pinned)
+            latest[phase.holder, pinned] = phase, chosen
+        planned.append(replace(chosen, name=phase.name))
+        pinned = max(pinned, _pinned_bytes(phase, chosen.placement))
     budgets = machine.budget_bytes, machine.ram_bytes
     return Plan(
         mode, quantization, machine.dtype, machine.name, *budgets, tuple(planned), low_precision=machine.low_precision
     )
+
+
+def _best_setup(phase: PhaseDemand, machine: Machine, mode: str, other_weights: int, pinned_before: int) -> PhasePlan:
+    options = [_plan_setup(phase, setup, machine, mode, other_weights, pinned_before) for setup in phase.setups]
+    in_vram = [option for option in options if option.vram_bytes <= machine.budget_bytes]
+    if fitting := [option for option in in_vram if option.ram_bytes <= machine.ram_bytes]:
+        return min(fitting, key=lambda option: option.seconds)
+    if in_vram:
+        return min(in_vram, key=lambda option: option.ram_bytes)
+    return min(options, key=lambda option: option.vram_bytes)
 
 
 def _plan_setup(

@@ -271,7 +271,9 @@ def under(weights: Weights, prefix: str) -> dict[str, Weight]:
 
 def paths_of(weights: Weights) -> set[Path]:
     """The files that the weights lie in. A placeholder has none."""
-    return {tensor.path for weight in weights.values() for tensor in weight.tensors()} - {Path()}
+    # Comparing paths is slow, and thousands of tensors share a few.
+    paths = {str(tensor.path): tensor.path for weight in weights.values() for tensor in weight.tensors()}
+    return set(paths.values()) - {Path()}
 
 
 @cache
