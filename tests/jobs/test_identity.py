@@ -143,7 +143,7 @@ def test_every_config_and_weight_file_that_a_job_opens_is_among_its_sources(shoe
     shoehorn.run(samples[family] | ({} if family == "song" else {"steps": 1}))
     checkpoint = Path(samples[family]["checkpoint"])
     used = {path for path in opened if path.is_relative_to(checkpoint) and path.exists()}
-    used |= set(checkpoint.rglob("tokenizer.json"))
+    used |= {*checkpoint.rglob("tokenizer.json"), *checkpoint.rglob("*.tiktoken")}  # These may be cached.
     known = set(shoehorn.runner.sources.paths)
     assert len(used) >= 2
     assert {path for path in used if not {path, path.parent} & known} == set()
