@@ -10,7 +10,7 @@ import pytest
 
 from backends.adapters.video.clip import Clip
 from backends.adapters.wan.variants import STARTER
-from benchmarks import attention, measure, passes, vae
+from benchmarks import attention, measure, passes, vae, weight_files
 from benchmarks.cases import Case, Suite
 from benchmarks.predictions import jobs
 from benchmarks.predictions.cases import COMBINATIONS, LARGEST, preset_cases
@@ -57,6 +57,13 @@ def test_passes(tmp_path, capsys, monkeypatch):
     path = write_transformer(tmp_path / "transformer.safetensors", STARTER)
     passes.shoehorn(suite, path, ["exact", "draft-forced"], skipped=[])
     assert [row["finite"] for row in rows_of(capsys)] == [True] * 3
+
+
+def test_weight_files(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["weight_files", "--tiny"])
+    weight_files.main()
+    _, convrot, *adapters = (row["change"] for row in rows_of(capsys))
+    assert 0 < convrot < 0.02 < min(adapters)
 
 
 def test_attention(capsys):
