@@ -76,7 +76,7 @@ def as_nf4(tensors, nested=True):
     return stored, values
 
 
-def convrot_matrix(size=256, device="cpu"):
+def convrot_matrix(size, device):
     """The regular Hadamard matrix, from its entries' closed form: a sign flips for each base-4 digit that sums to 3."""
     indices = torch.arange(size, device=device)
     flips = sum(
@@ -85,14 +85,14 @@ def convrot_matrix(size=256, device="cpu"):
     return (1 - 2 * (flips % 2)) / size**0.5
 
 
-def encode_convrot(weight):
+def encode_convrot(weight, group=256):
     """A layer's tensors by the endings of their names, and the values that they stand for."""
-    rotation = convrot_matrix(device=weight.device)
-    rotated = (weight.float().view(-1, 256) @ rotation).view(weight.shape)
+    rotation = convrot_matrix(group, weight.device)
+    rotated = (weight.float().view(-1, group) @ rotation).view(weight.shape)
     scale = rotated.abs().amax(dim=1, keepdim=True) / 127
     codes = (rotated / scale).round().to(torch.int8)
-    record = json_tensor({"format": "int8_tensorwise", "convrot": True, "convrot_groupsize": 256})
-    values = ((codes * scale).view(-1, 256) @ rotation).view(weight.shape)
+    record = json_tensor({"format": "int8_tensorwise", "convrot": True, "convrot_groupsize": group})
+    values = ((codes * scale).view(-1, group) @ rotation).view(weight.shape)
     return {"weight": codes, "weight_scale": scale, "comfy_quant": record}, values
 
 
@@ -103,20 +103,20 @@ def encode_quanto(weight):
     return {"weight._data": codes, "weight._scale": scale} | unused, codes * scale
 
 
-def encode_block_fp8(weight):
-    scale = torch.nn.functional.max_pool2d(weight.abs()[None], 128, ceil_mode=True)[0] / 448
-    spread = torch.kron(scale, torch.ones(128, 128))[: len(weight), : weight.shape[1]]
+def encode_block_fp8(weight, block=128):
+    scale = torch.nn.functional.max_pool2d(weight.abs()[None], block, ceil_mode=True)[0] / 448
+    spread = torch.kron(scale, torch.ones(block, block))[: len(weight), : weight.shape[1]]
     codes = (weight / spread).to(torch.float8_e4m3fn)
     return {"weight": codes, "weight_scale_inv": scale}, codes.float() * spread
 
 
-def encoded(tensors, *encoders):
+def encoded(tensors, *encoders, multiple=256):
     """The linear layers in each of the encodings in turn."""
     stored = {}
     values = dict(tensors)
     turns = itertools.cycle(encoders)
     for name, tensor in tensors.items():
-        if is_linear(name, tensor) and tensor.shape[1] % 256 == 0:
+        if name.endswith(".weight") and is_linear(name, tensor) and tensor.shape[1] % multiple == 0:
             parts, values[name] = next(turns)(tensor)
             stored |= {name.removesuffix("weight") + ending: part for ending, part in parts.items()}
         else:

@@ -16,7 +16,7 @@ HEADINGS = {
 def print_addition(addition: Addition) -> None:
     """The folders that were added, and those that were named and could not be."""
     for folder, files in addition.folders.items():
-        print(f"{folder}: {len(files)} weight files, which are used in place.")
+        print(f"{folder}: {len(files)} weight files, which are used in place.", flush=True)
     for notice in addition.notices:
         print(notice)
 

@@ -1,5 +1,6 @@
 """What a weight file's name says and its tensors cannot: which expert it is for, and whether it is distilled."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -125,30 +126,32 @@ def _unclear(name: str) -> str | None:
 
 
 def _shown_by_other_half(path: Path, word: str | None) -> NamedExpert | None:
-    """ "high_orbit" is for the high-noise expert if "low_orbit" lies beside it."""
+    """A file "high_orbit" is for the high-noise expert if "low_orbit" lies beside it."""
     if word is None:
         return None
     level = _LEVELS[word.lower()]
-    for other in _neighbours(path):
-        if (theirs := _unclear(other.name)) and _LEVELS[theirs.lower()] != level and _subject(other) == _subject(path):
-            return NamedExpert(level, word, is_guess=True)
-    return None
+    others = filter(None, (_unclear(other.name) for other in _alike(path)))
+    is_shown = any(_LEVELS[theirs.lower()] != level for theirs in others)
+    return NamedExpert(level, word, is_guess=True) if is_shown else None
 
 
-def _neighbours(path: Path) -> list[Path]:
+def _alike(path: Path) -> list[Path]:
+    """The other files of its folder that have its subject."""
     try:
-        return [other for other in path.parent.iterdir() if other.suffix == path.suffix and other != path]
+        names = [name for name in os.listdir(path.parent) if name.endswith(path.suffix) and name != path.name]
     except OSError:
         return []
+    return [path.parent / name for name in names if _subject(name) == _subject(path.name)]
 
 
-def _subject(path: Path) -> tuple[str, ...]:
+@lru_cache(maxsize=1 << 14)
+def _subject(name: str) -> tuple[str, ...]:
     """The name without its expert and without numbers, since the halves of a pair often differ in their epoch."""
-    return tuple(word for word in _lowered(path.name) if _is_plain(word) or word in ("i2v", "t2v"))
+    return tuple(word for word in _lowered(name) if _is_plain(word) or word in ("i2v", "t2v"))
 
 
-def _full_subject(path: Path) -> tuple[str, ...]:
-    return tuple(word for word in _lowered(path.name) if word not in _LEVELS and word != "noise")
+def _full_subject(name: str) -> tuple[str, ...]:
+    return tuple(word for word in _lowered(name) if word not in _LEVELS and word != "noise")
 
 
 def _home(path: Path) -> Path:
@@ -165,15 +168,16 @@ def pair_up(highs: Sequence[Path], lows: Sequence[Path]) -> dict[Path, Path]:
         for side, paths in enumerate((highs, lows)):
             for path in paths:
                 if path not in taken:
-                    groups.setdefault((_home(path), path.suffix, subject(path)), ([], []))[side].append(path)
+                    groups.setdefault((_home(path), path.suffix, subject(path.name)), ([], []))[side].append(path)
         pairs |= {high[0]: low[0] for high, low in groups.values() if len(high) == len(low) == 1}
     return pairs
 
 
 def half_beside(path: Path, expert: Expert) -> Path | None:
     """The other half of a pair, if it is in the same folder."""
-    alike = [other for other in _neighbours(path) if _subject(other) == _subject(path)]
-    others = [other for other in alike if (named := named_expert(other)) and named.expert not in (expert, "both")]
+    others = [
+        other for other in _alike(path) if (named := named_expert(other)) and named.expert not in (expert, "both")
+    ]
     return pair_up([path], others).get(path)
 
 
