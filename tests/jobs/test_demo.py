@@ -10,7 +10,7 @@ from backends.adapters import MODELS
 from backends.errors import BadInput
 from backends.jobs.demo import demo_fields, demo_folder
 from backends.store.home import Home
-from tests.support.cosmos import COSMOS
+from tests.support.cosmos import COSMOS, EDGE
 from tests.support.jobs import FIVE_B, I2V, T2V
 from tests.support.processes import ROOT
 from tests.support.transfer import TRANSFER, moving_blocks, save_frames
@@ -42,7 +42,13 @@ def test_every_published_model_has_one_and_it_is_built_once(home):
 
 @pytest.mark.parametrize(
     ("model", "fields"),
-    [(FIVE_B, {}), (T2V, {"recipe": "lightning"}), (I2V, {"recipe": "diffusers"}), (COSMOS, {"sound": True})],
+    [
+        (FIVE_B, {}),
+        (T2V, {"recipe": "lightning"}),
+        (I2V, {"recipe": "diffusers"}),
+        (COSMOS, {"sound": True}),
+        (EDGE, {}),
+    ],
 )
 def test_clips(home, shoehorn, pictures, model, fields):
     request = {"model": model, "prompt": "a fox 猫", "format": "png"} | demo_fields(home)[model] | fields

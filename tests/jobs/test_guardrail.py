@@ -138,7 +138,7 @@ def test_without_the_package_a_job_is_refused_but_can_be_planned(hub, shoehorn):
         shoehorn.run(request)
 
 
-@pytest.mark.parametrize("family", ["transfer"])
+@pytest.mark.parametrize("family", ["cosmos", "transfer"])
 def test_a_first_job_plans_the_guardrails_files_and_work_and_meets_its_gate_first(hub, shoehorn, pictures, family):
     (guardrail.PACKAGES / "cosmos_guardrail").mkdir(parents=True)
     request = {"model": COSMOS, "prompt": "a fox", "frames": 9, "width": 256, "height": 256}

@@ -17,6 +17,7 @@ from tests.support.checkpoints import scramble, tiny_vae
 from tests.support.jobs import FIVE_B
 
 COSMOS = "cosmos3-nano"
+EDGE = "cosmos3-edge"
 
 
 def byte_tokenizer():
@@ -54,6 +55,34 @@ def build_cosmos(folder):
     return folder
 
 
+def build_edge(folder):
+    """With action heads that are wide enough for every domain."""
+    transformer = Cosmos3OmniTransformer(
+        hidden_size=64, intermediate_size=192, num_hidden_layers=3, num_attention_heads=4, num_key_value_heads=2,
+        head_dim=32, vocab_size=272, rope_axes_dim=[6, 5, 5], rms_norm_eps=1e-5, rope_theta=1e8, hidden_act="relu2",
+        qk_norm_for_text=False, use_und_k_norm_for_gen=True, action_gen=True, action_dim=64,
+    )  # fmt: skip
+    scramble(transformer, 9)
+    for head in (transformer.action_proj_in, transformer.action_proj_out):
+        head.fc.weight.data *= 8  # A row is a whole matrix, so it was scaled down for too many inputs.
+    parts = transformer, byte_tokenizer(), tiny_vae(FIVE_B), karras_scheduler()
+    settings = {"default_use_system_prompt": False, "use_native_flow_schedule": True}
+    pipeline = Cosmos3OmniPipeline(*parts, enable_safety_checker=False, **settings)
+    pipeline.scheduler = nvidias_scheduler(8.0)
+    pipeline.save_pretrained(folder)
+    return folder
+
+
+def nvidias_scheduler(shift):
+    return UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=shift)
+
+
+def as_nvidia_samples(pipeline, shift):
+    pipeline.scheduler = nvidias_scheduler(shift)
+    pipeline.register_to_config(use_native_flow_schedule=True, default_use_system_prompt=False)
+    return pipeline
+
+
 def reference_cosmos(folder):
     pipeline = Cosmos3OmniPipeline.from_pretrained(folder, dtype=torch.float32, enable_safety_checker=False)
     pipeline.set_progress_bar_config(disable=True)
@@ -86,3 +115,11 @@ def run_reference_cosmos(pipeline, request, output_type="latent", **extra):
     arguments = call_arguments(request, **OWN_NAMES)
     arguments |= {"image": Image.open(request["image"])} if "image" in request else {}
     return pipeline(**arguments | extra, output_type=output_type)
+
+
+def in_every_offload_mode(shoehorn, request):
+    for offload in ("auto", "none", "phase", "stream", "disk"):
+        streams = offload in ("stream", "disk")
+        job = shoehorn.run(request, offload=offload, quantization="none", tight_phase="denoise" if streams else None)
+        assert (job.phase("denoise")["blocks"]["streamed"] > 0) == streams
+        yield job

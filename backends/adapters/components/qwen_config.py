@@ -40,18 +40,39 @@ class QwenConfig(Config):
     def kv_dim(self) -> int:
         return self.num_key_value_heads * self.head_dim
 
+    @property
+    def is_gated(self) -> bool:
+        """Whether the feed-forward is SwiGLU, and not a squared ReLU."""
+        return True
+
+    @property
+    def ffn_values(self) -> int:
+        """What the feed-forward holds for each token, between its layers."""
+        return self.intermediate_size * (2 if self.is_gated else 1)
+
     def role_shapes(self) -> dict[str, Shape]:
-        width, ffn = self.hidden_size, self.intermediate_size
-        return {
-            "norm1": (width,), "norm2": (width,), "norm_q": (self.head_dim,), "norm_k": (self.head_dim,),
-            "q": (self.query_dim, width), "k": (self.kv_dim, width), "v": (self.kv_dim, width),
-            "out": (width, self.query_dim), "gate": (ffn, width), "up": (ffn, width), "down": (width, ffn),
-        }  # fmt: skip
+        """The shape of each role's weight."""
+        hidden_size = self.hidden_size
+        widening = (self.intermediate_size, hidden_size)
+        shapes: dict[str, Shape] = {
+            "norm1": (hidden_size,),
+            "norm2": (hidden_size,),
+            "norm_q": (self.head_dim,),
+            "norm_k": (self.head_dim,),
+            "q": (self.query_dim, hidden_size),
+            "k": (self.kv_dim, hidden_size),
+            "v": (self.kv_dim, hidden_size),
+            "out": (hidden_size, self.query_dim),
+            "gate": widening,
+            "up": widening,
+            "down": widening[::-1],
+        }
+        return {role: shape for role, shape in shapes.items() if self.is_gated or role != "gate"}
 
     def values_per_token(self) -> int:
         """Alive for each token of a chunk."""
         attention = max(self.hidden_size, 2 * self.query_dim) + self.query_dim
-        return max(2 * self.hidden_size + 2 * self.intermediate_size, QUERY_CHUNKS * attention)
+        return max(2 * self.hidden_size + self.ffn_values, QUERY_CHUNKS * attention)
 
 
 def _expanded_stages(block: Weights, type_name: str) -> list[int]:
@@ -63,20 +84,20 @@ def _expanded_stages(block: Weights, type_name: str) -> list[int]:
 def expansion_bytes(block: Weights, type_name: str, queries: int, scores: int = 0) -> int:
     """With the plain kernels' scratch."""
     largest_packed = max((weight.count for weight in block.values() if weight.packing), default=0)
-    turned = queries * block.get("q.weight", block["k.weight"]).shape[0]
-    return max(_expanded_stages(block, type_name)) + scratch_bytes(max(largest_packed, turned), scores)
+    rotated = queries * block.get("q.weight", block["k.weight"]).shape[0]
+    return max(_expanded_stages(block, type_name)) + scratch_bytes(max(largest_packed, rotated), scores)
 
 
 def lean_layer_bytes(config: QwenConfig, block: Weights, type_name: str, queries: int, rows: int) -> int:
     """The larger of attention on so many queries and the feed-forward on so many rows, each with its weights."""
     attention, feeding = _expanded_stages(block, type_name)
     attention += bytes_of(type_name, queries * (max(config.hidden_size, config.query_dim) + config.query_dim))
-    return max(attention, feeding + bytes_of(type_name, rows * (config.hidden_size + 2 * config.intermediate_size)))
+    return max(attention, feeding + bytes_of(type_name, rows * (config.hidden_size + config.ffn_values)))
 
 
 def roundable_layer(config: QwenConfig, block: Weights, type_name: str, keys: int, rows: int) -> Roundable:
     """For a feed-forward on so many rows at a time, which is the larger stage."""
-    values = config.intermediate_size * (3 * config.hidden_size + rows)
+    values = config.ffn_values * config.hidden_size + config.intermediate_size * (config.hidden_size + rows)
     queries = min(QUERY_CHUNKS * rows, keys) * config.num_attention_heads // config.num_key_value_heads
     expanded = _expanded_stages(block, type_name)[1]
     return Roundable(values, expanded, config.head_dim, config.num_key_value_heads, (keys, queries))
@@ -85,8 +106,8 @@ def roundable_layer(config: QwenConfig, block: Weights, type_name: str, keys: in
 def layer_work(config: QwenConfig, type_name: str, tokens: int, keys: float, chunk: int) -> Work:
     """One layer over tokens that each attend to so many keys."""
     values = sum(rows * columns[0] for rows, *columns in config.role_shapes().values() if columns)
-    turned = config.query_dim + config.kv_dim
-    traffic = bytes_of(type_name, tokens * (8 * config.hidden_size + 3 * config.intermediate_size + 2 * turned))
+    rotated = config.query_dim + config.kv_dim
+    traffic = bytes_of(type_name, tokens * (8 * config.hidden_size + 3 * config.intermediate_size + 2 * rotated))
     return Work(
         products=2 * tokens * values,
         attention=4 * tokens * keys * config.query_dim,

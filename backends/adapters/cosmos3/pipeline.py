@@ -1,128 +1,149 @@
-"""A Cosmos 3 job from top to bottom."""
+"""Makes an image or one clip, with its sound and its actions."""
 
-import json
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from backends.adapters.components import guardrail
 from backends.adapters.contract import Output
-from backends.adapters.cosmos3.config import GENERATION
-from backends.adapters.cosmos3.prompts import as_caption
-from backends.adapters.cosmos3.task import CosmosTask
-from backends.adapters.cosmos3.transformer import Conditions, load_generation_tower, text_keys_and_values
+from backends.adapters.cosmos3.actions.files import write_actions
+from backends.adapters.cosmos3.conditions import Conditions, StateLayout
+from backends.adapters.cosmos3.given_frames import given_frames
+from backends.adapters.cosmos3.job import ClipJob
+from backends.adapters.cosmos3.prompts import checked_text
+from backends.adapters.cosmos3.towers import Towers
 from backends.adapters.request import given
+from backends.adapters.steps import StepRun
+from backends.adapters.video.held import HeldFrames
 from backends.adapters.video.preview import preview
 from backends.engine.audio_vae.decoder import decode_sound
-from backends.engine.prompt_cache import read_prompts
-from backends.engine.runtime import Phase, Run
 from backends.engine.sampling.solver import Solver
 from backends.engine.vae import codec
-from backends.engine.weights.stored import Weights
 from backends.media.audio import save_sound
-from backends.media.images import open_image
+from backends.media.sound import Sound
 from backends.media.spool import Spool
-from backends.media.video import Frame, Sound, write_frames
-from backends.media.video_input import end_frames
+from backends.media.video import Frame
 
 
-def generate(task: CosmosTask, run: Run, out: Path, scratch: Path) -> Output:
-    request, found = task.request, task.components
-    if request.guardrail:
-        with run.phase("check_text"):
-            caption = as_caption(request.prompt)  # Escapes in JSON would hide words from the check.
-            text = request.prompt if caption is None else json.dumps(caption, ensure_ascii=False)
-            guardrail.check_text(text, task.guardrail_double)
-    weights = found.transformer.weights | run.quantized({"tower": task.tower_weights(GENERATION)})["tower"]
-    texts = _read_prompts(task, run)
-    picture, sound, notices = _denoise(task, run, weights, texts, _encode_given_frames(task, run), scratch)
+class Pipeline:
+    """A method for each phase."""
 
-    latents, wav = {"latents": picture[None]}, None
-    if found.sound:
-        with run.phase("sound") as phase:
-            wave = decode_sound(phase, found.sound.config, found.sound.weights, sound)
-        latents["sound_latents"] = sound
-        wav = save_sound(wave.numpy(), found.sound.config.sample_rate, scratch / "sound.wav", comment=request.tag)
-
-    def save(frames: Iterable[Frame]) -> Path:
-        return write_frames(
-            frames, out, request.video_format, given(request.fps), Sound(wav) if wav else None, comment=request.tag
+    def __init__(self, job: ClipJob, step: StepRun, carried: Sequence[Frame] = ()) -> None:
+        self._job = job
+        self._step = step
+        self._run = step.run
+        self._carried = carried
+        self._towers = Towers(job, step.run)
+        sequence = job.sequence
+        actions = job.actions
+        self._layout = StateLayout(
+            sequence.latent_shape,
+            (job.components.transformer.config.sound_dim, sequence.sound_frames),
+            (actions.count, actions.width) if actions and actions.rows is None else (0, 0),
         )
+        self._solver = Solver(job.schedule, self._noise(), job.prompt_passes)
+        self._notices = self._solver.keep_in(step.scratch)
+        self._held = HeldFrames(None)
+        self._sound: Sound | None = None
+        self._unchecked: Spool | None = None
 
-    with run.phase("decode") as phase:
-        frames = codec.to_pixels(codec.decode(phase, found.vae.config, found.vae.weights, picture), phase.device)
-        decoded = Spool(frames) if request.guardrail else save(frames)
-    if isinstance(decoded, Spool):
-        with run.phase("check_frames") as phase:
-            decoded = save(guardrail.check_frames(decoded, task.guardrail_double, phase.report))
-    files = [decoded, *([wav.replace(out / wav.name)] if wav else [])]
-    return Output(files, lambda: latents, notices, task.passes.facts())
+    def check_text(self) -> None:
+        """The guardrail reads the prompt."""
+        with self._run.phase("check_text") as phase:
+            guardrail.check_text(checked_text(self._job.request.prompt), self._job.guardrail_double, phase.report)
 
+    def quantize(self) -> None:
+        """Gets the generation tower's weights under the plan's quantization."""
+        self._towers.quantize()
 
-def _read_prompts(task: CosmosTask, run: Run) -> list[Tensor]:
-    model = task.components.transformer
+    def read_prompts(self) -> None:
+        """From the cache, or through the text tower."""
+        self._towers.read_prompts()
 
-    def compute(phase: Phase, prompts: list[list[int]]) -> list[dict[str, Tensor]]:
-        return [{"keys_and_values": each} for each in text_keys_and_values(phase, model.config, model.weights, prompts)]
+    def encode(self) -> None:
+        """The given frames. What the padding of an action job's canvas became is cut off."""
+        vae = self._job.components.vae
+        frames: Iterable[Tensor | Frame] = self._carried or given_frames(self._job)
+        with self._run.phase("encode") as phase:
+            latents = codec.encode(phase, vae.config, vae.weights, frames, self._job.given_frames)
+        rows, columns = self._layout.video[2:]
+        self._held = HeldFrames(latents[:, :, :rows, :columns], self._layout.video_of)
 
-    entries = read_prompts(run, task.token_ids, lambda ids: task.text_path(ids, run.plan.dtype), compute)
-    return [entry["keys_and_values"] for entry in entries]
+    def denoise(self) -> None:
+        """Unless an interrupted run has taken every step."""
+        job = self._job
+        timesteps = self._solver.schedule.timesteps
+        if self._solver.done == len(timesteps):
+            return
+        conditions = Conditions(
+            job.sequence,
+            self._layout,
+            self._held.count,
+            given(job.request.fps),
+            timesteps,
+            self._towers.texts,
+            domain=job.actions.domain.number if job.actions else 0,
+            given_actions=torch.tensor(job.actions.rows) if job.actions and job.actions.rows else None,
+        )
+        with self._run.phase("denoise") as phase:
+            self._towers.denoise(phase, self._solver, conditions, self._held, self._show)
 
+    def decode_sound(self) -> None:
+        """Into the scratch folder, where it waits for its frames to pass the guardrail."""
+        decoder = given(self._job.components.sound)
+        with self._run.phase("sound") as phase:
+            wave = decode_sound(phase, decoder.config, decoder.weights, self._layout.split(self._solver.latents)[1])
+        path = self._step.scratch / "sound.wav"
+        self._sound = Sound(save_sound(wave.numpy(), decoder.config.sample_rate, path, comment=self._job.request.tag))
 
-def _encode_given_frames(task: CosmosTask, run: Run) -> Tensor | None:
-    request, vae, size = task.request, task.components.vae, (task.request.clip.width, task.request.clip.height)
-    if request.image:
-        frames = [_cover(open_image(request.image), *size)]
-    elif request.video:
-        pictures = end_frames(request.video, task.given_frames, given(request.video_keep), "video")
-        if request.recipe == "diffusers":
-            frames = [torch.from_numpy(np.array(each.resize(size, Image.Resampling.BILINEAR))) for each in pictures]
-        else:
-            frames = [_cover(picture, *size) for picture in pictures]
-    else:
+    def decode(self) -> Output | None:
+        """Writes the clip, or holds its frames for the guardrail."""
+        vae = self._job.components.vae
+        video = self._layout.video_of(self._solver.latents)
+        with self._run.phase("decode") as phase:
+            frames = codec.to_pixels(codec.decode(phase, vae.config, vae.weights, video), phase.device)
+            if not self._job.is_guarded:
+                return self._write(frames)
+            self._unchecked = Spool(frames)
         return None
-    with run.phase("encode") as phase:
-        return codec.encode(phase, vae.config, vae.weights, [frame / 127.5 - 1 for frame in frames], len(frames))
 
+    def check_frames(self) -> Output:
+        """Writes what the guardrail passes."""
+        with self._run.phase("check_frames") as phase:
+            return self._write(guardrail.check_frames(given(self._unchecked), self._job.guardrail_double, phase.report))
 
-def _cover(picture: Image.Image, width: int, height: int) -> Tensor:
-    """Scaled to cover the size and cropped in the centre, with the filter that the model's own code uses."""
-    scale = max(width / picture.width, height / picture.height)
-    rows, columns = math.ceil(scale * picture.height), math.ceil(scale * picture.width)
-    pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None].float()
-    pixels = F.interpolate(pixels, (rows, columns), mode="bilinear", antialias=True)[0].permute(1, 2, 0)
-    top, left = round((rows - height) / 2), round((columns - width) / 2)
-    return pixels[top : top + height, left : left + width].round().clamp(0, 255)
+    def _noise(self) -> Tensor:
+        """Drawn as diffusers draws it, for actions at the heads' full width."""
+        generator = torch.Generator("cpu").manual_seed(given(self._job.request.seed))
+        count, width = self._layout.actions
+        video = torch.randn(self._layout.video, generator=generator)
+        sound = torch.randn(self._layout.sound, generator=generator)
+        actions = torch.randn(count, self._job.components.transformer.config.action_dim, generator=generator)
+        return torch.cat([video.flatten(), sound.flatten(), actions[:, :width].flatten()])
 
+    def _show(self, estimate: Tensor) -> None:
+        if not self._job.is_guarded:  # Nothing is shown unchecked.
+            self._run.listener.preview(preview(self._layout.video_of(estimate)))
 
-def _denoise(
-    task: CosmosTask, run: Run, weights: Weights, texts: list[Tensor], start: Tensor | None, scratch: Path
-) -> tuple[Tensor, Tensor, list[str]]:
-    request, found = task.request, task.components
-    config, shape = found.transformer.config, request.clip.latent_shape(found.vae.config)
-    generator = torch.Generator("cpu").manual_seed(given(request.seed))
-    noise = [torch.randn(each, generator=generator) for each in (shape, (config.sound_dim, task.sound_frames))]
-    given_frames = 0 if start is None else start.shape[1]
-    if start is not None:
-        noise[0][:, :given_frames] = start
-    schedule, flat = task.schedule, torch.cat([part.flatten() for part in noise])
-    solver = Solver(schedule, flat, task.passes)
-    notices = solver.keep_in(scratch)
-    latent_fps = given(request.fps) / found.vae.config.time_stride
-    conditions = Conditions(shape, given_frames, latent_fps, task.sound_frames, schedule.timesteps, texts)
+    def _write(self, frames: Iterable[Frame]) -> Output:
+        video, sound, actions = self._layout.split(self._solver.latents)
+        latents = {"latents": video[None]}
+        facts: dict[str, Any] = self._job.passes.facts()
+        files = self._step.sink.write(frames, self._sound)
+        if self._sound:
+            latents["sound_latents"] = sound
+            files.append(self._sound.path.replace(self._step.out / self._sound.path.name))
+        if self._job.actions:
+            action_files, facts["actions"] = self._write_actions(actions)
+            files += action_files
+        return Output(files, lambda: latents, self._notices, facts)
 
-    def show(estimate: Tensor) -> None:
-        if not request.guardrail:  # With it on, nothing is shown unchecked.
-            run.listener.preview(preview(conditions.split(estimate)[0]))
-
-    steps = range(len(schedule.timesteps))
-    if solver.done < steps.stop:
-        with run.phase("denoise") as phase, load_generation_tower(phase, config, weights, conditions) as tower:
-            solver.advance(phase, steps, tower.predict, given(request.guidance), show)
-    return *conditions.split(solver.latents), notices
+    def _write_actions(self, found: Tensor) -> tuple[list[Path], dict[str, Any]]:
+        request = self._job.request
+        clip = given(self._job.actions)
+        about = {"mode": given(request.actions).mode, "domain": given(request.actions).domain, "fps": request.fps}
+        files = write_actions(self._step.out, clip.rows or found.tolist(), clip.domain.column_names(clip.width), about)
+        return files, about | {"file": files[0], "count": clip.count}

@@ -1,142 +1,187 @@
-"""A checked Cosmos 3 request: its phases, what they need, and what is lossy in it."""
+"""A Cosmos 3 job's phases, what they need, and what is lossy in it."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from backends.adapters.components import guardrail
 from backends.adapters.contract import Context, Download, Output
 from backends.adapters.cosmos3 import estimates, prompts
-from backends.adapters.cosmos3.components import Components, find_components
-from backends.adapters.cosmos3.config import GENERATION, PATCH, TEXT
+from backends.adapters.cosmos3.components import find_components
+from backends.adapters.cosmos3.config import GENERATION, TEXT
+from backends.adapters.cosmos3.job import ClipJob, CosmosJob
 from backends.adapters.cosmos3.request import CosmosRequest
-from backends.adapters.cosmos3.settings import CONTINUED_FRAMES, check_mode, fill_in, solver_of
-from backends.adapters.request import Request, given
-from backends.adapters.video import passes_of
+from backends.adapters.cosmos3.settings import (
+    CONTINUED_FRAMES,
+    check_clip,
+    fill_in,
+    fill_in_actions,
+    with_negative_prompt,
+)
+from backends.adapters.nvidia_request import ignored_notices
+from backends.adapters.phases import Phases, PhaseSpec, estimates_of
+from backends.adapters.request import given
+from backends.adapters.resolver import Resolver
+from backends.adapters.steps import Media, StepRun, run_alone
+from backends.adapters.video.clip import Clip
+from backends.adapters.video.shots import NO_INPUTS, ShotInputs
 from backends.engine.audio_vae.config import sound_estimate
 from backends.engine.planning.demand import PhaseDemand
-from backends.engine.sampling.passes import Passes
-from backends.engine.sampling.schedule import Schedule, make_schedule
 from backends.engine.vae.estimates import decode_estimate, encode_estimate
 from backends.engine.weights import quantized
-from backends.engine.weights.stored import TYPE_OF_DTYPE, Weight, paths_of
-from backends.errors import BadInput
+from backends.engine.weights.stored import TYPE_OF_DTYPE, paths_of
 from backends.files import digest, fingerprint
 from backends.media.video import check_format
 
 if TYPE_CHECKING:
-    from backends.engine.runtime import Run
+    from backends.adapters.cosmos3.pipeline import Pipeline
+    from backends.engine.runtime import Phase, Run
 
-TEXT_CACHE_VERSION = 1
+Spec = PhaseSpec[Any]
 
 
-def prepare(request: Request, context: Context) -> "CosmosTask":
-    assert isinstance(request, CosmosRequest)
-    check_mode(request)
-    found = find_components(request, context)
-    request, notices = fill_in(request, found, context)
+def prepare_clip(request: CosmosRequest, context: Context, continues: bool = False) -> "CosmosTask":
+    """Checks a request for one clip, finds its files and fills in its defaults. A shot may `continue` another."""
+    check_clip(request)
+    resolver = Resolver(context)
+    found = find_components(request, context, resolver, continues)
+    actions = None
+    if request.actions:
+        request, actions, notices = fill_in_actions(request, found)
+    else:
+        request, notices = fill_in(request, found)
     check_format(request.video_format)
-    return CosmosTask(request, found, _tokenize(request, found), context.cache, context.guardrail, notices)
+    is_guided = request.guidance != 1
+    request, prompt_notices = with_negative_prompt(request, is_guided, found, context, resolver)
+    if actions:
+        texts = prompts.action_texts(request, Clip(*actions.canvas, actions.count + 1), found)
+    else:
+        texts = prompts.clip_texts(request, found)
+    return CosmosTask(
+        request=request,
+        components=found,
+        token_ids=prompts.token_ids(texts, is_guided, found, is_final=not resolver.downloads),
+        cache=context.cache,
+        is_guarded=request.guardrail,
+        guardrail_double=context.guardrail,
+        downloads=all_downloads(resolver, context, request.guardrail),
+        notices=[*notices, *prompt_notices, *ignored_notices(request.ignored)],
+        actions=actions,
+        carried_frames=CONTINUED_FRAMES if continues else 0,
+    )
 
 
-def _tokenize(request: CosmosRequest, found: Components) -> list[list[int]]:
-    """Ids for the prompt and, with guidance, the negative prompt."""
-    texts = [request.prompt, given(request.negative_prompt)][: 1 + (request.guidance != 1)]
-    texts = [prompts.with_clip_facts(text, request, is_negative=index > 0) for index, text in enumerate(texts)]
-    if found.folder is None or found.downloads:
-        return [[0] * (len(text) // 3 + 32) for text in texts]  # Only their lengths matter to a plan.
-    with_system = request.recipe == "diffusers" and bool(found.index.get("default_use_system_prompt", True))
-    ids = [prompts.token_ids(found.folder / "text_tokenizer", text, request.frames == 1, with_system) for text in texts]
-    if max(map(max, ids)) >= found.transformer.config.vocab_size:
-        raise BadInput(f"The tokenizer in {found.folder} has more tokens than its transformer. Download it again.")
-    return ids
+def all_downloads(resolver: Resolver, context: Context, is_guarded: bool) -> tuple[Download, ...]:
+    """The model's, and the guardrail's."""
+    return *resolver.downloads, *(guardrail.downloads(context.find, context.guardrail) if is_guarded else ())
 
 
-@dataclass(frozen=True)
-class CosmosTask:
-    request: CosmosRequest
-    components: Components
-    token_ids: list[list[int]]
-    cache: Path
-    guardrail_double: Callable[[], Any] | None
-    notices: Sequence[str]
-
-    @property
-    def downloads(self) -> Sequence[Download]:
-        return self.components.downloads
-
-    @property
-    def given_frames(self) -> int:
-        """The VAE is causal, so only these are encoded, not a whole clip."""
-        return CONTINUED_FRAMES if self.request.video else int(self.request.image is not None)
-
-    @property
-    def sound_frames(self) -> int:
-        sound = self.components.sound
-        seconds = self.request.clip.frames / given(self.request.fps)
-        return -(-int(seconds * sound.config.sample_rate) // sound.config.hop) if sound else 0
-
-    @property
-    def schedule(self) -> Schedule:
-        request, found = self.request, self.components
-        return make_schedule(solver_of(request, found), given(request.steps), given(request.shift), found.scheduler)
-
-    @property
-    def passes(self) -> Passes:
-        return passes_of(self.request, self.schedule, [len(self.token_ids)])
-
-    def tower_weights(self, tower: int) -> dict[str, Weight]:
-        model = self.components.transformer
-        return {name: model.weights[name] for layer in model.config.block_names(tower) for name in layer.values()}
-
-    def text_path(self, ids: list[int], dtype: str) -> Path:
-        """Where the text tower's keys and values for these ids are cached."""
-        model = self.components.transformer
-        key = digest(TEXT_CACHE_VERSION, fingerprint(paths_of(model.weights)), model.config.model_dump(), dtype, ids)
-        return self.cache / "text-towers" / f"{key}.safetensors"
+@dataclass(frozen=True, kw_only=True)
+class TowerTask(CosmosJob):
+    """The phases of the two towers, which every mode runs."""
 
     def require_tools(self) -> None:
-        if self.request.guardrail:
-            guardrail.require_package(
-                self.guardrail_double, 'Or set "guardrail" to false, which this model\'s licence allows.'
-            )
+        """Refuses a guarded job without the guardrail."""
+        if self.is_guarded:
+            advice = 'Or set "guardrail" to false, which this model\'s licence allows.'
+            guardrail.require_package(self.guardrail_double, advice)
 
     def weights_key(self) -> str:
+        """Identifies the weights."""
         found = self.components
-        weights = found.transformer.weights | found.vae.weights | (found.sound.weights if found.sound else {})
+        sound = found.sound.weights if found.sound else {}
+        weights = found.transformer.weights | found.vae.weights | sound | found.action_heads
         return digest(fingerprint(paths_of(weights)), found.folder, self.request.files)
 
-    def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
-        found, request, type_name = self.components, self.request, TYPE_OF_DTYPE[dtype]
-        model, vae, clip = found.transformer, found.vae.config, request.clip
-        lengths, tower = [len(ids) for ids in self.token_ids], self.tower_weights(GENERATION)
-        phases = [guardrail.demand("check_text")] if request.guardrail else []
-        if pending := quantized.still_to_quantize({"generation": tower}, quantization, self.cache):
-            phases.append(quantized.quantizing_estimate(pending, quantization))
-        if self.downloads or not all(self.text_path(ids, dtype).exists() for ids in self.token_ids):
-            phases.append(estimates.text_estimate(model.config, model.weights, lengths, type_name))
-        if self.given_frames:
-            phases.append(
-                encode_estimate(vae, found.vae.weights, self.given_frames, clip.height, clip.width, type_name)
-            )
-        tokens = math.prod(clip.token_grid(vae, PATCH)) + self.sound_frames
-        weights = model.weights | quantized.as_if_quantized(tower, quantization)
-        phases.append(
-            estimates.denoise_estimate(model.config, weights, tokens, lengths, self.passes.of_steps, type_name)
-        )
-        if found.sound:
-            phases.append(sound_estimate("sound", found.sound.config, self.sound_frames))
-        phases.append(decode_estimate(vae, found.vae.weights, clip.frames, clip.height, clip.width, type_name))
-        return [*phases, guardrail.demand("check_frames")] if request.guardrail else phases
-
     def lossy(self, quantization: str) -> Sequence[str]:
-        generation = quantized.as_if_quantized(self.tower_weights(GENERATION), quantization)
-        parts = {"generation tower": generation, "text tower": self.tower_weights(TEXT)}
-        return [*quantized.lossy_parts(parts | {"vae": self.components.vae.weights}), *self.passes.lossy()]
+        """The quantized parts and the skipped passes."""
+        if self.request.stage == "controls":
+            return []
+        parts = {
+            "generation tower": quantized.as_if_quantized(self.tower_weights(GENERATION), quantization),
+            "text tower": self.tower_weights(TEXT),
+            "vae": self.components.vae.weights,
+        }
+        return [*quantized.lossy_parts(parts), *self.passes.lossy()]
+
+    def preparing_phases(self, quantization: str, dtype: str) -> list[Spec]:
+        """Quantize, and read the prompts."""
+        model = self.components.transformer
+        pending = quantized.still_to_quantize({"generation": self.tower_weights(GENERATION)}, quantization, self.cache)
+        quantizing = quantized.quantizing_estimate(pending, quantization) if pending else None
+        texts = [self.text_path(ids, dtype) for ids in self.token_ids]
+        reading = None
+        if not all(path.exists() for path in texts):
+            lengths = [len(ids) for ids in self.token_ids]
+            reading = estimates.text_estimate(model.config, model.weights, lengths, TYPE_OF_DTYPE[dtype])
+        tower_key = digest(self.request.model, quantization, fingerprint(paths_of(model.weights)))
+        return [
+            Spec(quantizing, lambda pipeline: pipeline.quantize(), caches=tower_key),
+            Spec(reading, lambda pipeline: pipeline.read_prompts(), caches=digest(texts, self.request.prompt)),
+        ]
+
+    def tower_estimate(self, quantization: str, type_name: str, rounds: int = 1) -> PhaseDemand:
+        """Of denoising so many clips or chunks."""
+        found = self.components
+        config = found.transformer.config
+        tower = quantized.as_if_quantized(self.tower_weights(GENERATION), quantization)
+        weights = found.transformer.weights | found.action_heads | tower
+        lengths = [len(ids) for ids in self.token_ids]
+        sequence = self.sequence
+
+        def rehearse(phase: "Phase") -> None:
+            from backends.adapters.cosmos3.transformer import rehearse_pass  # Imports torch.
+
+            rehearse_pass(phase, config, weights, sequence, lengths)
+
+        passes = self.prompt_passes.of_steps * rounds
+        estimate = estimates.denoise_estimate(config, weights, sequence, lengths, passes, type_name)
+        return replace(estimate, rehearse=rehearse)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CosmosTask(ClipJob, TowerTask):
+    """Both a `Task` and a `ClipStep`."""
+
+    @property
+    def media(self) -> Media:
+        clip = self.request.clip
+        return Media(clip.width, clip.height, clip.frames, given(self.request.fps), self.request.sound)
+
+    def phases(self, quantization: str, dtype: str) -> Phases[Any]:
+        """Check the prompt and read it, encode the given frames, denoise, decode, and check the frames."""
+        type_name = TYPE_OF_DTYPE[dtype]
+        found = self.components
+        vae = found.vae
+        clip = self.request.clip
+        specs = [Spec(guardrail.text_estimate(), lambda pipeline: pipeline.check_text())] if self.is_guarded else []
+        specs += self.preparing_phases(quantization, dtype)
+        if self.given_frames:
+            sizes = self.given_frames, self.canvas.height, self.canvas.width
+            encoding = encode_estimate(vae.config, vae.weights, *sizes, type_name)
+            specs.append(Spec(encoding, lambda pipeline: pipeline.encode()))
+        specs.append(Spec(self.tower_estimate(quantization, type_name), lambda pipeline: pipeline.denoise()))
+        if found.sound:
+            sounding = sound_estimate("sound", found.sound.config, self.sequence.sound_frames)
+            specs.append(Spec(sounding, lambda pipeline: pipeline.decode_sound()))
+        decoding = decode_estimate(vae.config, vae.weights, clip.frames, clip.height, clip.width, type_name)
+        specs.append(Spec(decoding, lambda pipeline: pipeline.decode()))
+        if self.is_guarded:
+            checking = guardrail.frames_estimate(clip.frames, clip.height, clip.width)
+            specs.append(Spec(checking, lambda pipeline: pipeline.check_frames()))
+        return specs
+
+    def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
+        """The estimates of its phases."""
+        return estimates_of(self.phases(quantization, dtype))
+
+    def start(self, given: StepRun, inputs: ShotInputs = NO_INPUTS) -> "Pipeline":
+        """Imports torch."""
+        from backends.adapters.cosmos3.pipeline import Pipeline
+
+        return Pipeline(self, given, inputs.carried)
 
     def run(self, run: "Run", out: Path, scratch: Path) -> Output:
-        from backends.adapters.cosmos3.pipeline import generate  # Imports torch.
-
-        return generate(self, run, out, scratch)
+        """Runs it as a job of its own."""
+        return run_alone(self, run, out, scratch, self.request.video_format, self.request.tag)

@@ -1,10 +1,5 @@
-"""Cosmos 3's transformer as two towers.
+"""Cosmos 3's generation tower, which makes video, sound and actions together."""
 
-Text attends only to text and sees no timestep, so its tower runs once for each prompt and leaves only keys and
-values. The generation tower attends to those and to its own, and is all that denoising needs.
-"""
-
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,165 +8,239 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from backends.adapters.components.qwen_layer import Attention, feed_forward, rotary_rates, rotary_table, text_rotary
-from backends.adapters.cosmos3.config import FREQ_DIM, GENERATION, PATCH, TEXT, TransformerConfig
+from backends.adapters.components.qwen_config import QUERY_CHUNKS
+from backends.adapters.components.qwen_layer import Attention, feed_forward
+from backends.adapters.cosmos3.conditions import Conditions, StateLayout
+from backends.adapters.cosmos3.config import FREQ_DIM, GENERATION, PATCH, TransformerConfig
 from backends.adapters.cosmos3.estimates import tower_blocks
+from backends.adapters.cosmos3.sequence import Branch, TokenSequence
 from backends.engine.embeddings import timestep_embedding
-from backends.engine.kernels.attention.sdpa import attend_causally
 from backends.engine.kernels.headroom import stream_eps, to_stream_
-from backends.engine.planning.demand import chunks
 from backends.engine.runtime import Phase
+from backends.engine.sampling.schedule import TRAIN_STEPS
 from backends.engine.streaming.block import Block
 from backends.engine.streaming.repeat import RepeatedPass
+from backends.engine.video_attention import VideoAttention
 from backends.engine.weights.host import TYPE_NAMES
 from backends.engine.weights.stored import Weights
-
-
-def _rotary_table(config: TransformerConfig, positions: Tensor) -> Tensor:
-    """From [tokens, (time, row, column)]."""
-    sections, rates = config.rope_axes_dim or config.rope_scaling.mrope_section, rotary_rates(config)
-    axes = torch.zeros(len(rates), dtype=torch.long)  # The axes take turns until rows and columns have their share.
-    for axis in (1, 2):
-        axes[axis : 3 * sections[axis] : 3] = axis
-    return rotary_table(positions[:, axes] * rates)
-
-
-def text_keys_and_values(
-    phase: Phase, config: TransformerConfig, weights: Weights, prompts: Sequence[list[int]]
-) -> list[Tensor]:
-    """For each prompt, [layers, (keys, values), tokens, key width] on the host. One pass serves them all."""
-    dtype = phase.dtype
-    states = [to_stream_(phase.rows(weights["embed_tokens.weight"], ids, dtype)) for ids in prompts]
-    rotary = text_rotary(config, 0, max(map(len, prompts))).to(phase.device.torch)
-    results = [torch.empty(config.num_hidden_layers, 2, len(ids), config.kv_dim, dtype=dtype) for ids in prompts]
-    with phase.blocks(tower_blocks(config, weights, TEXT, TYPE_NAMES[dtype])) as store:
-        for layer, (done, block) in enumerate(store.sweep(is_last=True)):
-            is_last = layer == config.num_hidden_layers - 1
-            attention = Attention(block, config, phase.layers)
-            for x, result in zip(states, results, strict=True):
-                normed, turns = attention.normed(x), rotary[: len(x)]
-                keys, values = result[layer] = attention.keys_and_values(normed, turns)
-                if not is_last:
-                    queries = attention.queries(normed, turns)
-                    attention.add_to(x, attend_causally(queries, keys, values, config.num_key_value_heads))
-                    del queries
-                del normed, keys, values
-            del attention
-            if not is_last:
-                feed_forward(block, states, config, phase.layers)
-            phase.report(done)
-    return results
-
-
-@dataclass(frozen=True)
-class Conditions:
-    latent_shape: tuple[int, int, int, int]
-    given_frames: int
-    """Latent frames at the start that are clean, and stay as they are."""
-    latent_fps: float
-    sound_frames: int
-    timesteps: Sequence[float]
-    texts: Sequence[Tensor]
-    """The text tower's keys and values for each guidance branch."""
-
-    def split(self, latents: Tensor) -> tuple[Tensor, Tensor]:
-        """The solver steps one flat tensor: the picture's latents, then the sound's as [channels, frames]."""
-        picture, sound = latents.tensor_split([math.prod(self.latent_shape)])
-        return picture.view(self.latent_shape), sound.view(len(sound) // max(self.sound_frames, 1), self.sound_frames)
 
 
 @contextmanager
 def load_generation_tower(
     phase: Phase, config: TransformerConfig, weights: Weights, conditions: Conditions
 ) -> Iterator["GenerationTower"]:
+    """The tower set up for one clip or chunk, with its blocks placed as the plan says."""
     tower = GenerationTower(phase, config, weights, conditions)
     blocks = tower_blocks(config, weights, GENERATION, TYPE_NAMES[phase.dtype])
     with phase.blocks(blocks) as store, phase.repeating(store, tower.run_block) as tower.run_blocks:
         yield tower
 
 
+def rehearse_pass(
+    phase: Phase, config: TransformerConfig, weights: Weights, sequence: TokenSequence, lengths: Sequence[int]
+) -> None:
+    """For `PhaseDemand.rehearse`, with prompts of these lengths."""
+    layout = StateLayout(sequence.latent_shape, (config.sound_dim, sequence.sound_frames), (sequence.actions, 1))
+    layers = config.num_hidden_layers
+    texts = [torch.empty(layers, 2, length, config.kv_dim, dtype=phase.dtype) for length in lengths]
+    controls = [torch.empty(sequence.latent_shape)] * sequence.controls
+    conditions = Conditions(sequence, layout, 0, config.base_fps, [500.0], texts, controls)
+    with load_generation_tower(phase, config, weights, conditions) as tower:
+        tower.predict(torch.empty(sum(layout.sizes)), 0, phase.report, is_last=True)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """A branch on the device."""
+
+    branch: Branch
+    x: Tensor
+    """[tokens, hidden size], with the patches in the order that `attention` wants."""
+    order: Tensor
+    """For each of those, its number among the patches of all controls and of the video."""
+    attention: VideoAttention
+    rotary: Tensor
+    """For the tokens of one call of attention."""
+    text: Tensor
+
+
+class _ActionHeads:
+    """One domain's, cut down to its width: the model pads an action with zeros."""
+
+    def __init__(self, phase: Phase, config: TransformerConfig, weights: Weights, domain: int, width: int) -> None:
+        def row(name: str) -> Tensor:
+            return phase.rows(weights[f"action_proj_{name}.weight"], [domain], phase.dtype)[0]
+
+        self._in = row("in.fc").view(config.action_dim, -1)[:width], row("in.bias")
+        self._out = row("out.fc").view(-1, config.action_dim)[:, :width], row("out.bias")[:width]
+        self._mark = phase.tensor(weights["action_modality_embed"], phase.dtype)
+
+    def embed(self, actions: Tensor) -> Tensor:
+        matrix, bias = self._in
+        return actions @ matrix + bias + self._mark
+
+    def velocity(self, x: Tensor) -> Tensor:
+        matrix, bias = self._out
+        return x @ matrix + bias
+
+
 class GenerationTower:
-    """Its tokens are the picture's patches, then the sound's frames. Each weight is expanded once for both branches."""
+    """Every branch of a step goes through a block together, so each weight is expanded once."""
 
     run_blocks: RepeatedPass
 
     def __init__(self, phase: Phase, config: TransformerConfig, weights: Weights, conditions: Conditions) -> None:
-        self._phase, self._config, self._conditions = phase, config, conditions
-        device, dtype = phase.device.torch, phase.dtype
-        self._attention = phase.long_attention(config.head_dim)
-        waves = timestep_embedding(torch.tensor(conditions.timesteps) * config.timestep_scale, FREQ_DIM).to(device)
-        time = F.silu(phase.linear(weights, "time_embedder.linear_1", torch.float32)(waves))
+        self._phase = phase
+        self._config = config
+        self._conditions = conditions
+        self._sequence = conditions.sequence
+        self._chunk_tokens = phase.settings["chunk_tokens"]
+        self._noise = 1.0
+        sequence = conditions.sequence
+        device = phase.device.torch
+        dtype = phase.dtype
+
+        embedded = timestep_embedding(torch.tensor(conditions.timesteps) * config.timestep_scale, FREQ_DIM).to(device)
+        time = F.silu(phase.linear(weights, "time_embedder.linear_1", torch.float32)(embedded))
         self._time = phase.linear(weights, "time_embedder.linear_2", torch.float32)(time).to(dtype)
-        ends = ("proj_in", "proj_out", *("audio_proj_in", "audio_proj_out") * bool(conditions.sound_frames))
+        ends = ["proj_in", "proj_out"]
+        if sequence.sound_frames:
+            ends += ["audio_proj_in", "audio_proj_out"]
+            self._sound_mark = phase.tensor(weights["audio_modality_embed"], dtype)
         self._ends = {name: phase.linear(weights, name, dtype) for name in ends}
         self._last_norm = phase.tensor(weights["norm_moe_gen.weight"], dtype)
-        self._sound_mark = phase.tensor(weights["audio_modality_embed"], dtype) if conditions.sound_frames else None
+        self._given_actions = None if conditions.given_actions is None else self._on_device(conditions.given_actions)
+        if sequence.actions:
+            width = conditions.layout.actions[1] if self._given_actions is None else self._given_actions.shape[1]
+            self._heads = _ActionHeads(phase, config, weights, conditions.domain, width)
+        self._control_patches = [self._patches(self._on_device(latents)) for latents in conditions.controls]
 
-        _, frames, rows, columns = conditions.latent_shape
-        self._grid = frames, -(-rows // PATCH), -(-columns // PATCH)
-        self._pictures = math.prod(self._grid)
-        tokens, longest = self._pictures + conditions.sound_frames, max(text.shape[2] for text in conditions.texts)
-        self._chunks = chunks(0, tokens, phase.settings["chunk_tokens"])
-        self._states = torch.empty(len(conditions.texts), tokens, config.hidden_size, dtype=dtype, device=device)
-        self._every_state = self._states  # An unguided step uses only the first.
-        self._memory = self._states.new_empty(2, tokens + longest, config.kv_dim)
-        self._texts = [text.to(device) for text in conditions.texts]
-        # Time starts after the text, so the branches' angles differ.
-        self._rotary = [_rotary_table(config, self._positions(text.shape[2])).to(device) for text in self._texts]
-
-    def _positions(self, text_tokens: int) -> Tensor:
-        config, conditions = self._config, self._conditions
-        start = text_tokens + config.unified_3d_mrope_temporal_modality_margin
-        times, rows, columns = (torch.arange(side, dtype=torch.float32) for side in self._grid)
-        pictures = torch.cartesian_prod(times / conditions.latent_fps * (config.base_fps / 4) + start, rows, columns)
-        sound = torch.zeros(conditions.sound_frames, 3)
-        sound[:, 0] = torch.arange(conditions.sound_frames) / config.sound_latent_fps * config.base_fps + start
-        return torch.cat([pictures, sound])
+        texts = [text.to(device) for text in conditions.texts]
+        branches = sequence.branches(len(texts))
+        lengths = [sequence.tokens(branch.controls) for branch in branches]
+        self._states = torch.empty(sum(lengths), config.hidden_size, dtype=dtype, device=device)
+        self._every_pass = [
+            self._set_up(branch, x, texts[branch.text])
+            for branch, x in zip(branches, self._states.split(lengths), strict=True)
+        ]
+        self._passes = self._every_pass
+        keys = max(len(each.rotary) + each.text.shape[2] for each in self._passes)
+        self._memory = self._states.new_empty(2, keys, config.kv_dim)
+        mixing_rows = 3 * sequence.video_tokens if sequence.control_weights else 0
+        self._mixing = self._states.new_empty(mixing_rows, config.hidden_size)
 
     def predict(
         self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool, is_guided: bool = True
     ) -> list[Tensor]:
-        states = self._every_state if is_guided else self._every_state[:1]
-        if len(states) != len(self._states):
-            self._states = states
+        """The velocity for each prompt, on the host in float32. Control guidance is already in the first."""
+        passes = [each for each in self._every_pass if is_guided or each.branch.text == 0]
+        if len(passes) != len(self._passes):
+            self._passes = passes
             self.run_blocks.forget()
-        self._embed(*self._conditions.split(latents.to(self._phase.device.torch).to(self._phase.dtype)), step)
+        self._noise = self._conditions.timesteps[step] / TRAIN_STEPS
+        self._embed(*self._conditions.layout.split(self._on_device(latents)), step=step)
         self.run_blocks(report, is_last)
-        return [self._velocity(x) for x in self._states]
+        velocities = [self._velocity(each).view(latents.shape) for each in self._passes]
+        if self._sequence.control_guidance != 1:
+            uncontrolled = velocities.pop(1)
+            velocities[0] = uncontrolled.lerp_(velocities[0], self._sequence.control_guidance)
+        return velocities
 
     def run_block(self, layer: int, block: Block) -> None:
         """Attention is each branch's own, as their prompts differ in length. The feed-forward takes them together."""
-        self._attend(block, layer)
-        rows = self._states.flatten(0, 1).split(self._phase.settings["chunk_tokens"])
-        feed_forward(block, rows, self._config, self._phase.layers)
-
-    def _embed(self, picture: Tensor, sound: Tensor, step: int) -> None:
-        frames, rows, columns = self._grid
-        padded = F.pad(picture, (0, columns * PATCH - picture.shape[3], 0, rows * PATCH - picture.shape[2]))
-        patches = padded.view(-1, frames, rows, PATCH, columns, PATCH).permute(1, 2, 4, 3, 5, 0)
-        x = self._states[0]
-        self._ends["proj_in"](patches.reshape(self._pictures, -1), out=x[: self._pictures])
-        if self._sound_mark is not None:
-            x[self._pictures :] = self._ends["audio_proj_in"](sound.T) + self._sound_mark
-        x[self._conditions.given_frames * rows * columns :] += self._time[step]
-        self._states[1:] = to_stream_(x)
-
-    def _attend(self, block: Block, layer: int) -> None:
         attention = Attention(block, self._config, self._phase.layers)
-        for x, text, rotary in zip(self._states, self._texts, self._rotary, strict=False):
-            memory = self._memory[:, : len(x) + text.shape[2]]
-            memory[:, len(x) :] = text[layer]  # With no mask, their place among the keys does not matter.
-            attention.attend_unmasked(x, rotary, memory, self._phase.settings["chunk_tokens"], self._attention)
+        for each in self._passes:
+            if each.branch.controls > self._sequence.controls_at_once(each.branch):
+                self._attend_to_each_control(attention, each, layer)
+            else:
+                self._attend(attention, each, each.x, layer)
+        del attention
+        rows = self._states[: sum(len(each.x) for each in self._passes)]
+        feed_forward(block, rows.split(self._chunk_tokens), self._config, self._phase.layers)
 
-    def _velocity(self, x: Tensor) -> Tensor:
+    def _set_up(self, branch: Branch, x: Tensor, text: Tensor) -> _Pass:
+        sequence = self._sequence
+        device = self._phase.device.torch
+        frames, rows, columns = sequence.grid
+        given = self._conditions.given_frames
+        at_once = sequence.controls_at_once(branch)
+        grids = [sequence.grid] * at_once + [(given, rows, columns), (frames - given, rows, columns)]
+        attention = self._phase.video_attention(self._config.head_dim, grids)
+        rotary = attention.arranged(self._conditions.rotary(self._config, text.shape[2], at_once).to(device))
+
+        size = sequence.video_tokens
+        *of_controls, of_video = (attention.arranged(torch.arange((at_once + 1) * size, device=device)) % size).split(
+            size
+        )
+        orders = [of_controls[number % at_once] + number * size for number in range(branch.controls)]
+        order = torch.cat([*orders, of_video + sequence.controls * size])
+        return _Pass(branch, x, order, attention, rotary, text)
+
+    def _on_device(self, values: Tensor) -> Tensor:
+        return values.to(self._phase.device.torch).to(self._phase.dtype)
+
+    def _patches(self, latents: Tensor) -> Tensor:
+        """[tokens, patch area * channels]. An odd side is padded."""
+        frames, rows, columns = self._sequence.grid
+        padded = F.pad(latents, (0, columns * PATCH - latents.shape[3], 0, rows * PATCH - latents.shape[2]))
+        patches = padded.reshape(-1, frames, rows, PATCH, columns, PATCH).permute(1, 2, 4, 3, 5, 0)
+        return patches.reshape(frames * rows * columns, -1)
+
+    def _embed(self, video: Tensor, sound: Tensor, actions: Tensor, *, step: int) -> None:
+        """Only what is noisy is told the time."""
+        sequence = self._sequence
+        patches = torch.cat([*self._control_patches, self._patches(video)])
+        _, rows, columns = sequence.grid
+        for each in self._passes:
+            x = each.x
+            first_action = len(x) - sequence.actions
+            self._ends["proj_in"](patches[each.order], out=x[: len(each.order)])
+            if sequence.sound_frames:
+                x[len(each.order) : first_action] = self._ends["audio_proj_in"](sound.T) + self._sound_mark
+            if sequence.actions:
+                x[first_action:] = self._heads.embed(actions if self._given_actions is None else self._given_actions)
+            first_noisy = each.branch.controls * sequence.video_tokens + self._conditions.given_frames * rows * columns
+            x[first_noisy : first_action + len(actions)] += self._time[step]
+            to_stream_(x)
+
+    def _attend(self, attention: Attention, each: _Pass, x: Tensor, layer: int) -> None:
+        memory = self._memory[:, : len(x) + each.text.shape[2]]
+        memory[:, len(x) :] = each.text[layer]  # With no mask, their place among the keys does not matter.
+        parts = each.attention.chunks(0, len(x), QUERY_CHUNKS * self._chunk_tokens)
+        attention.attend_to_video(x, each.rotary, memory, parts, each.attention, layer, self._noise)
+
+    def _attend_to_each_control(self, attention: Attention, each: _Pass, layer: int) -> None:
+        """NVIDIA's way with several controls: each attends with the video alone, which takes their weighted mean."""
+        size = self._sequence.video_tokens
+        *controls, video = each.x.split(size)
+        pair, before = self._mixing.split(2 * size)
+        before.copy_(video)
+        total = 0.0
+        for control, weight in zip(controls, self._sequence.control_weights, strict=True):
+            torch.cat([control, before], out=pair)
+            self._attend(attention, each, pair, layer)
+            total += weight
+            control.copy_(pair[:size])
+            video.lerp_(pair[size:], weight / total)
+
+    def _velocity(self, each: _Pass) -> Tensor:
+        """Flat, as the solver's state is."""
+        sequence = self._sequence
+        size = sequence.video_tokens
+        x = each.x[each.branch.controls * size :]
         eps = stream_eps(self._config.rms_norm_eps, x.dtype)
-        for part in self._chunks:
-            x[part] = F.rms_norm(x[part], x.shape[1:], self._last_norm, eps)
-        (channels, _, height, width), (frames, rows, columns) = self._conditions.latent_shape, self._grid
-        patches = self._ends["proj_out"](x[: self._pictures]).view(frames, rows, columns, PATCH, PATCH, channels)
-        patches[: self._conditions.given_frames] = 0
-        picture = patches.permute(5, 0, 1, 3, 2, 4).reshape(channels, frames, rows * PATCH, -1)[:, :, :height, :width]
-        parts = [picture.flatten()]
-        if self._sound_mark is not None:
-            parts.append(self._ends["audio_proj_out"](x[self._pictures :]).T.flatten())
+        for part in x.split(self._chunk_tokens):
+            part.copy_(F.rms_norm(part, x.shape[1:], self._last_norm, eps))
+
+        channels, _, height, width = sequence.latent_shape
+        frames, rows, columns = sequence.grid
+        arranged = self._ends["proj_out"](x[:size])
+        patches = torch.empty_like(arranged).index_copy_(0, each.order[-size:] % size, arranged)
+        del arranged
+        cells = patches.view(frames, rows, columns, PATCH, PATCH, channels).permute(5, 0, 1, 3, 2, 4)
+        parts = [cells.reshape(channels, frames, rows * PATCH, -1)[:, :, :height, :width].flatten()]
+        if sequence.sound_frames:
+            parts.append(self._ends["audio_proj_out"](x[size : size + sequence.sound_frames]).T.flatten())
+        if sequence.actions and self._given_actions is None:
+            parts.append(self._heads.velocity(x[-sequence.actions :]).flatten())
         return self._phase.device.to_host(torch.cat(parts).float())

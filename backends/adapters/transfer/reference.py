@@ -7,36 +7,35 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
+from backends.adapters.chain import Chain
 from backends.adapters.reference import Checker, ReferenceResult, StepWatcher, as_frames, call_arguments, refuse_any
 from backends.adapters.request import given
 from backends.adapters.transfer.task import TransferTask
 from backends.adapters.video.controls.frames import stored_frames
-from backends.adapters.video.controls.settings import TIME_STRIDE
+from backends.adapters.video.controls.reference import joined_latents, reference_problems
 from backends.engine.devices.torch_build import PYTORCH_INDEX
 
 if TYPE_CHECKING:
     import torch
 
 OWN_NAMES = {"chunk_frames": "num_frames_per_chunk", "overlap": "num_ar_conditional_frames"}
-OURS_ALONE = ("style_image", "crossfade", "match_brightness", "deflicker", "source_size")
 
 
-def check(task: TransferTask) -> None:
+def check(task: TransferTask | Chain) -> None:
     """Refuses what the pipeline cannot reproduce."""
+    refuse_any([(isinstance(task, Chain), 'It does no finishing. Leave out "finish".')])
+    assert not isinstance(task, Chain)
     request = task.request
-    extras = [name for name in OURS_ALONE if getattr(request, name)]
-    if request.style_frame is not None:
-        extras.append("style_frame")
+    extras = [name for name in ("style_image", "style_frame") if getattr(request, name) is not None]
     if any(path for _, path in request.files):
         extras.append("files")
     version, _, build = importlib.metadata.version("torch").partition("+")
     index = f" --extra-index-url {PYTORCH_INDEX}/{build}" if build else ""
     problems = (
-        (request.stage != "video", 'It makes no controls. Leave out "stage".'),
+        *reference_problems(task.controls, extras),
         (len(request.used_controls) != 1, 'It takes exactly one control. Keep one in "controls".'),
         (task.controls.signals.masks, 'It has no masks. Leave out "mask" and "mask_prompt".'),
-        (extras, f"""It has nothing like "{'", "'.join(extras)}". Leave that out."""),
-        (request.fit == "pad" and not request.source_size, 'It does not pad. Set "fit" to "crop".'),
+        (request.chunk_frames == 1, 'It makes at least five frames. Raise "chunk_frames".'),
         (task.controls.frames <= given(request.overlap), 'It needs more frames than the "overlap". Lower that.'),
         (find_spec("torchvision") is None,
          f'It needs torchvision. Run: "{sys.executable}" -m pip install torchvision torch=={version}{index}'),
@@ -64,8 +63,6 @@ def load(task: TransferTask, dtype: "torch.dtype") -> Any:
 
 def generate(task: TransferTask, pipeline: Any) -> ReferenceResult:
     """Runs the pipeline, and joins its chunks' latents."""
-    import torch
-
     request = task.request
     count = task.controls.frames
     watcher = StepWatcher()
@@ -78,6 +75,4 @@ def generate(task: TransferTask, pipeline: Any) -> ReferenceResult:
         output_type="np",
         callback_on_step_end=watcher,
     ).frames
-    shared = -(-given(request.overlap) // TIME_STRIDE)
-    latents = torch.cat([chunk[:, :, shared if index else 0 :] for index, chunk in enumerate(watcher.chunks)], dim=2)
-    return ReferenceResult(as_frames(video), latents[:, :, : (count - 1) // TIME_STRIDE + 1])
+    return ReferenceResult(as_frames(video), joined_latents(task.controls, watcher.chunks))

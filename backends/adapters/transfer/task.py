@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from backends.adapters.components import guardrail
@@ -20,7 +20,7 @@ from backends.adapters.transfer.settings import check_mode, fill_in, is_guided
 from backends.adapters.video.controls.clip import find_controls, find_estimator
 from backends.adapters.video.controls.estimates import estimator_estimate
 from backends.adapters.video.controls.signals import Signals
-from backends.adapters.video.controls.task import ControlledTask, Spec
+from backends.adapters.video.controls.task import ControlledTask, Spec, with_finishing
 from backends.adapters.video.controls.timeline import Track, open_source
 from backends.engine.planning.demand import PhaseDemand
 from backends.engine.weights import quantized
@@ -32,6 +32,7 @@ from backends.media.video import check_format
 
 if TYPE_CHECKING:
     from backends.adapters.transfer.pipeline import Pipeline
+    from backends.engine.runtime import Phase
 
 SYSTEM_PROMPT = "You are a helpful assistant who will provide prompts to an image generator."
 PADDING = "<|endoftext|>"
@@ -59,7 +60,7 @@ def prepare(request: Request, context: Context) -> Task:
     # A toy-sized checkpoint is not NVIDIA's model, so its licence does not apply.
     is_guarded = is_video and (not found.is_toy or context.guardrail is not None)
     guardrail_files = guardrail.downloads(context.find, context.guardrail) if is_guarded else []
-    return TransferTask(
+    task = TransferTask(
         request=request,
         components=found,
         token_ids=token_ids,
@@ -71,6 +72,7 @@ def prepare(request: Request, context: Context) -> Task:
         downloads=[*resolver.downloads, *guardrail_files],
         notices=[*notices, *control_notices, *cuts],
     )
+    return with_finishing(task, context)
 
 
 def _tokenize(request: TransferRequest, found: Components) -> tuple[list[list[int]], list[str]]:
@@ -148,10 +150,18 @@ class TransferTask(TransferJob, ControlledTask):
     def denoise_estimate(self, quantization: str, type_name: str) -> PhaseDemand:
         """Over all chunks."""
         nets = self.nets.replacing(self._as_if_quantized(quantization))
-        tokens = math.prod(self.controls.chunk.token_grid(self.vae.config, PATCH))
+        grid = self.controls.chunk.token_grid(self.vae.config, PATCH)
         passes = self.passes
         total = len(self.controls.starts) * passes.total
-        return estimates.denoise_estimate(nets, tokens, total, self.request.has_style, type_name, passes.skips_steps)
+        has_style = self.request.has_style
+
+        def rehearse(phase: "Phase") -> None:
+            from backends.adapters.transfer.transformer import rehearse_pass  # Imports torch.
+
+            rehearse_pass(phase, nets, grid, len(self.token_ids), has_style)
+
+        estimate = estimates.denoise_estimate(nets, math.prod(grid), total, has_style, type_name, passes.skips_steps)
+        return replace(estimate, rehearse=rehearse)
 
     def start(self, given: StepRun) -> "Pipeline":
         """Imports torch."""

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from backends.adapters.components.qwen_layer import rotary_table
-from backends.adapters.transfer.config import LATENT_CHANNELS, PATCH, TransformerConfig
+from backends.adapters.transfer.config import LATENT_CHANNELS, PATCH, TEXT_TOKENS, TransformerConfig
 from backends.adapters.transfer.weights import MAIN, Nets
 from backends.engine.embeddings import timestep_embedding
 from backends.engine.kernels.attention.sdpa import attend
@@ -82,6 +82,18 @@ def load_network(
     network = Network(phase, nets, contexts, conditions)
     with phase.blocks(nets.blocks(TYPE_NAMES[phase.dtype], has_style)) as network.store:
         yield network
+
+
+def rehearse_pass(phase: Phase, nets: Nets, grid: tuple[int, int, int], branches: int, has_style: bool) -> None:
+    """For `PhaseDemand.rehearse`."""
+    config = nets.config
+    latents = torch.empty(LATENT_CHANNELS, grid[0], grid[1] * PATCH, grid[2] * PATCH)
+    prompts = [torch.empty(TEXT_TOKENS, config.crossattn_proj_in_channels, dtype=phase.dtype)] * branches
+    styles = [torch.empty(config.img_context_num_tokens, config.img_context_dim_in)] * branches if has_style else []
+    controls = {name: latents for name in nets.weights if name != MAIN}
+    conditions = Conditions(grid, 0, [(0.5, 0.5)], controls, dict.fromkeys(controls, torch.ones(math.prod(grid))))
+    with load_network(phase, nets, project_contexts(phase, nets, prompts, styles), conditions, has_style) as network:
+        network.predict(latents, 0, phase.report, is_last=True)
 
 
 def _rotary(config: TransformerConfig, grid: tuple[int, int, int]) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import filelock
 
-from backends.adapters.cosmos3.request import MODEL as COSMOS
+from backends.adapters.cosmos3.config import LABELS as COSMOS_MODELS
 from backends.adapters.transfer.request import MODEL as TRANSFER
 from backends.adapters.wan.variants import STARTER, VARIANTS, WAN21_1_3B, WAN21_14B
 from backends.adapters.yue2.request import MODEL as YUE2
@@ -16,10 +16,11 @@ from backends.jobs.demo import checkpoints
 from backends.jobs.demo.transcriber import write_transcriber
 from backends.store.home import Home
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NOTICE = "Demo weights are random: they show how a job runs, and give only noise."
 WAN_FOLDERS = {model: model for model in VARIANTS if model != STARTER.name}
 WAN_FOLDERS |= dict.fromkeys((WAN21_14B.name, WAN21_1_3B.name), "wan22-t2v-a14b")  # An expert has their layout.
+TRANSCRIBER = f"{YUE2}/sheetsage2.safetensors"
 _CLIP = {"width": 96, "height": 64, "frames": 9, "steps": 4, "negative_prompt": ""}
 _SONG = {"max_minutes": 0.05, "config": {"abc": {"min_tokens": 16, "max_tokens": 32}, "ode_steps": 4}}
 
@@ -31,19 +32,17 @@ def demo_folder(home: Home) -> Path:
 def demo_fields(home: Home) -> dict[str, dict[str, Any]]:
     """For each model, the fields that run its demo checkpoint quickly. The first call builds the checkpoints."""
     root = demo_folder(home)
-    transcriber = root / YUE2 / "sheetsage2.safetensors"
     try:
         root.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(root.with_suffix(".lock")):
             if not root.exists():
                 _build(root)
-            if not transcriber.exists():  # An older Shoehorn's demo has none.
-                write_transcriber(transcriber)
     except OSError as error:
         raise BadInput(f"Cannot write to {root}: {error.strerror}. Free some disk, or use another --home.") from error
-    song = {"checkpoint": str(root / YUE2 / checkpoints.YUE2_MODEL), "files": {"transcriber": str(transcriber)}}
-    return {model: {"checkpoint": str(root / folder)} | _CLIP for model, folder in WAN_FOLDERS.items()} | {
-        COSMOS: {"checkpoint": str(root / COSMOS), "guardrail": False} | _CLIP,
+    song = {"checkpoint": str(root / YUE2 / checkpoints.YUE2_MODEL), "files": {"transcriber": str(root / TRANSCRIBER)}}
+    clips = {model: {"checkpoint": str(root / folder)} | _CLIP for model, folder in WAN_FOLDERS.items()}
+    clips |= {model: {"checkpoint": str(root / model), "guardrail": False} | _CLIP for model in COSMOS_MODELS}
+    return clips | {
         YUE2: song | _SONG,
         TRANSFER: {
             "checkpoint": str(root / TRANSFER / checkpoints.TRANSFER_MODEL),
@@ -57,8 +56,10 @@ def _build(root: Path) -> None:
     shutil.rmtree(partial, ignore_errors=True)
     for model in set(WAN_FOLDERS.values()):
         checkpoints.write_wan(partial / model, VARIANTS[model])
-    checkpoints.write_cosmos(partial / COSMOS)
+    for model in COSMOS_MODELS:
+        checkpoints.write_cosmos(partial / model, model)
     checkpoints.write_yue2(partial / YUE2)
+    write_transcriber(partial / TRANSCRIBER)
     checkpoints.write_transfer(partial / TRANSFER)
     for path in filter(Path.is_file, partial.rglob("*")):
         flush_file(path)

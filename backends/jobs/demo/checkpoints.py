@@ -32,14 +32,14 @@ def write_wan(folder: Path, variant: Variant) -> None:
         write_network(folder / expert, config.shapes(), {"attention_head_dim": HEAD_DIM})
 
 
-def write_cosmos(folder: Path) -> None:
+def write_cosmos(folder: Path, model: str) -> None:
     _write_video_parts(folder, VAE_22, "text_tokenizer")
-    config = QWEN | {"vocab_size": VOCABULARY, "rope_scaling": {"mrope_section": [6, 5, 5]}, "sound_gen": True}
-    write_network(
-        folder / "transformer", cosmos.TransformerConfig.model_validate(config).shapes(with_sound=True), config
-    )
-    sound = cosmos.SoundConfig(dec_dim=2)
-    write_network(folder / "sound_tokenizer", sound.decoder().shapes(), sound.model_dump())
+    sizes = QWEN | {"vocab_size": VOCABULARY, "rope_axes_dim": (6, 5, 5)}
+    config = cosmos.PUBLISHED[model].model_copy(update=sizes)
+    write_network(folder / "transformer", config.shapes(config.sound_gen) | config.action_shapes(), config.model_dump())
+    if config.sound_gen:
+        sound = cosmos.SoundConfig(dec_dim=2)
+        write_network(folder / "sound_tokenizer", sound.decoder().shapes(), sound.model_dump())
 
 
 def write_transfer(root: Path) -> None:

@@ -1,7 +1,12 @@
 import pytest
 
-from tests.support.cosmos import COSMOS
+from tests.support.cosmos import COSMOS, build_edge
 from tests.support.jobs import SMALL
+
+
+@pytest.fixture(scope="session")
+def edge(tmp_path_factory):
+    return str(build_edge(tmp_path_factory.mktemp("edge")))
 
 
 @pytest.fixture

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from backends.adapters.request import given
 from backends.adapters.video.controls.clip import ControlledClip
-from backends.adapters.video.controls.settings import TIME_STRIDE
+from backends.adapters.video.controls.reference import joined_latents
 from backends.engine.savepoint import load_tensors, save_tensors
 from backends.errors import PlanOutdated
 from backends.files import replacing
@@ -23,8 +22,6 @@ class ChunkStore:
         self._folder = folder
         self._overlap = given(controls.request.overlap)
         self.count = len(controls.starts)
-        self.shared_latents = -(-self._overlap // TIME_STRIDE)
-        """Latent frames at a chunk's start that come from the one before."""
 
     def finished(self) -> int:
         """How many chunks, from the first on, are stored."""
@@ -51,10 +48,9 @@ class ChunkStore:
         raise self._damaged(index)
 
     def latents(self) -> dict[str, Tensor]:
-        """Of the whole video, joined as diffusers' Transfer pipeline joins them."""
-        parts = [self.latents_of(index)[:, self.shared_latents if index else 0 :] for index in range(self.count)]
-        length = (self._controls.frames - 1) // TIME_STRIDE + 1
-        return {"latents": torch.cat(parts, dim=1)[None, :, :length]}
+        """Of the whole video."""
+        chunks = [self.latents_of(index)[None] for index in range(self.count)]
+        return {"latents": joined_latents(self._controls, chunks)}
 
     def frames(self) -> Iterator[Frame]:
         """The whole video. Frames that two chunks share come from the earlier, or fade into the later."""

@@ -8,12 +8,14 @@ from backends.adapters.components.component import Component
 from backends.adapters.contract import Download
 from backends.adapters.steps import Media
 from backends.adapters.video.controls.clip import ControlledClip
+from backends.adapters.video.controls.request import ControlFields
 from backends.engine.sampling.passes import Passes
 from backends.engine.vae.config import VaeConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class ControlledJob:
+    request: ControlFields
     controls: ControlledClip
     vae: Component[VaeConfig]
     is_guarded: bool

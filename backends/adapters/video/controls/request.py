@@ -6,6 +6,7 @@ from pydantic import Field
 
 from backends.adapters.description import GIVEN, Shown
 from backends.adapters.request import AnyCase, Fields, FilePath, FolderOrHubId, Number, Request, Speed, Whole
+from backends.adapters.video.finishing.request import FinishField
 from backends.adapters.video.request import MAX_PROMPT_CHARACTERS
 from backends.media.footage import MAX_FPS
 
@@ -156,6 +157,7 @@ class ControlFields(Request):
         AnyCase,
         Shown("Video format", "output", choices={"h264": "H.264", "h265": "H.265", "png": "PNG frames"}),
     ] = "h264"
+    finish: FinishField = None
     match_brightness: Annotated[bool, Shown("Match the source's brightness", "output")] = False
     deflicker: Annotated[bool, Shown("Deflicker along the optical flow", "output")] = False
     source_size: Annotated[bool, Shown("Resize to the source's size", "output")] = False

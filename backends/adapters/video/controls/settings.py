@@ -44,6 +44,8 @@ def check_fields(request: ControlFields) -> None:
         (sourced and not request.video, f'''"{'", "'.join(sourced)}" needs the source. Add a "video".'''),
         (measured, f'''The {" and ".join(measured)} control is computed, so it holds no numbers of yours. Give them '''
          f'''as "controls.{"".join(measured[:1])}.video".'''),
+        (request.finish and request.finish.loop,
+         'A loop would no longer line up with its source. Leave out "finish.loop", and finish the result on its own.'),
         (request.frame is not None and request.stage != "controls", 'The field "frame" needs "stage": "controls".'),
         (request.end is not None and request.end <= request.start,
          'The "end" is not after the "start". Both are seconds.'),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from backends.adapters.chain import Chain
 from backends.adapters.components import guardrail
-from backends.adapters.contract import Output, Task
+from backends.adapters.contract import Context, Output, Task
 from backends.adapters.phases import Phases, PhaseSpec, Rounds, estimates_of
 from backends.adapters.reductions import Reduction, fewer_frames
 from backends.adapters.request import given
@@ -18,6 +18,7 @@ from backends.adapters.video.controls.frame_map import Placement
 from backends.adapters.video.controls.frames import framing_of, plain_frames, source_frames, store_plain
 from backends.adapters.video.controls.job import ControlledJob
 from backends.adapters.video.controls.outputs import source_sound
+from backends.adapters.video.finishing.assembly import finished
 from backends.engine.planning.demand import PhaseDemand
 from backends.engine.vae.estimates import decode_estimate, encode_estimate
 from backends.engine.weights.stored import TYPE_OF_DTYPE
@@ -132,6 +133,15 @@ class ControlledTask(ControlledJob, ABC):
             checking = guardrail.frames_estimate(self.controls.frames, chunk.height, chunk.width, calls=count)
             specs.append(Spec(replace(checking, rounds=count), lambda pipeline: pipeline.check_frames()))
         return specs
+
+
+def with_finishing(task: ControlledTask, context: Context) -> Task:
+    """Followed by what its `finish` asks for. The frame map then describes the finished clip."""
+    whole = finished(task, context) if task.request.stage == "video" else task
+    if not isinstance(whole, Chain):
+        return whole
+    first, *others = whole.links
+    return replace(whole, links=(replace(first, step=replace(task, delivered=whole.media)), *others))
 
 
 def _controlled(task: Task) -> ControlledJob | None:
