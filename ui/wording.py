@@ -1,9 +1,15 @@
 """Plans and progress in words, for the terminal and the page alike."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from backends.adapters import ADAPTERS
+from backends.adapters.chain import SCOPE_MARK
+from backends.engine.planning.plan import Plan
 from backends.engine.progress import Progress
 from backends.jobs.planning import PlannedJob
 from backends.store.catalogue import Entry
-from backends.units import GIB, duration
+from backends.units import GIB, duration, duration_range
 
 PHASES = {
     "start": "Starting",
@@ -29,12 +35,41 @@ PHASES = {
     "decode": "Decoding",
     "check_text": "Checking the prompt",
     "check_frames": "Checking the frames",
-}
+    "install": "Installing",
+} | {name: label for adapter in ADAPTERS for name, label in adapter.phase_labels.items()}
+DAY_SECONDS = 86_400
+
+
+def phase_text(phase: str) -> str:
+    """Such as "Shot 2: Decoding"."""
+    scope, _, name = phase.rpartition(SCOPE_MARK)
+    label = PHASES.get(name, name.replace("_", " ").capitalize())
+    return f"{scope.capitalize()}: {label}" if scope else label
+
+
+def time_text(seconds: float) -> str:
+    """As `duration`, but in days where hours would be hard to picture."""
+    return duration(seconds) if seconds < 2 * DAY_SECONDS else f"{seconds / DAY_SECONDS:,.0f} days"
+
+
+def plan_time(plan: Plan) -> str:
+    """A range, where the plan gives one."""
+    if plan.seconds_range and plan.seconds < 2 * DAY_SECONDS:
+        return duration_range(*plan.seconds_range)
+    return time_text(plan.seconds)
+
+
+def media_text(request: Mapping[str, Any]) -> list[str]:
+    """The size and the length that a request states, if it does."""
+    facts = [f"{request['width']}×{request['height']}"] if request.get("width") and request.get("height") else []
+    if (request.get("frames") or 1) > 1 and request.get("fps"):
+        facts.append(f"{request['frames'] / request['fps']:.1f} s at {round(request['fps'], 2):g} fps")
+    return facts
 
 
 def progress_text(progress: Progress) -> str:
-    left = "" if progress.seconds_left is None else f"about {duration(progress.seconds_left)} left"
-    return " - ".join(filter(None, (PHASES.get(progress.phase, progress.phase), progress.detail, left)))
+    left = "" if progress.seconds_left is None else f"about {time_text(progress.seconds_left)} left"
+    return " - ".join(filter(None, (phase_text(progress.phase), progress.detail, left)))
 
 
 def on_disk_text(entry: Entry) -> str:
@@ -49,7 +84,7 @@ def plan_headline(job: PlannedJob) -> str:
     plan = job.plan
     return job.problem or (
         f"Fits: {plan.vram_bytes / GIB:.1f} of {plan.budget_bytes / GIB:.1f} GiB, {plan.ram_bytes / GIB:.1f} GiB of "
-        f"RAM, roughly {duration(plan.seconds)} (offload {plan.offload}, quantization {plan.quantization})."
+        f"RAM, roughly {plan_time(plan)} (offload {plan.offload}, quantization {plan.quantization})."
     )
 
 
@@ -71,5 +106,5 @@ def plan_text(job: PlannedJob) -> str:
         counts = {"on the card": place.resident, "in RAM": place.in_ram, "from disk": place.streamed - place.in_ram}
         blocks = ", ".join(f"{count} {where}" for where, count in counts.items() if count)
         figures = f"{phase.vram_bytes / GIB:>6.1f}{phase.ram_bytes / GIB:>7.1f}{duration(phase.seconds):>9}"
-        lines.append(f"{PHASES.get(phase.name, phase.name):<24}{figures}  {blocks}".rstrip())
+        lines.append(f"{phase_text(phase.name):<24}{figures}  {blocks}".rstrip())
     return "\n".join([*lines, "", *plan_notes(job)]).rstrip()

@@ -142,7 +142,8 @@ def _describe(name: str, info: FieldInfo, shown: Shown, parent_group: Group) -> 
     group = shown.group or ("weights" if name in ("files", "loras") else parent_group)
     items = [get_args(each)[0] for each in types if get_origin(each) in (list, tuple)]
     nested = next(filter(_is_model, types + items), None)
-    values = [str(value) for each in types if get_origin(each) is Literal for value in get_args(each)]
+    literals = [value for each in types if get_origin(each) is Literal for value in get_args(each)]
+    values = list(map(str, literals))
 
     widget: Widget = "line"
     if items:
@@ -167,7 +168,7 @@ def _describe(name: str, info: FieldInfo, shown: Shown, parent_group: Group) -> 
         default=default.model_dump(mode="json") if isinstance(default, BaseModel) else default,
         is_required=info.is_required(),
         is_optional=NoneType in types,
-        is_whole=int in types and float not in types,
+        is_whole=(int in types and float not in types) or any(type(value) is int for value in literals),
         limits={
             limit: getattr(mark, limit)
             for mark in reversed(marks)

@@ -1,6 +1,6 @@
 """A model as one of the page's tabs lists it. The same model may do another job in another tab."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,8 +19,8 @@ class Offer:
     """Fields that are sent under whatever the user sets."""
     leaves_out: Collection[str] = ()
     """Fields that have no control in this tab, by their path, such as "files.transformer_2"."""
-    needs: Collection[str] = ("prompt",)
-    """Fields that the user must fill before the button works."""
+    needs: Collection[str | tuple[str, ...]] = ("prompt",)
+    """Fields that the user must fill before the button works. Of those in a tuple, any one will do."""
     sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """Widths and heights by name, wide side first. With any, the form offers shape, size and seconds."""
     longest_seconds: float | None = None
@@ -29,3 +29,5 @@ class Offer:
     examples: Sequence[Mapping[str, Any]] = ()
     """Fields to fill the form with. An empty stage shows each one's first text."""
     small_print: str = ""
+    as_asked: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda _: {}
+    """From a filled-in request, the form's fields that filling it in has turned into others."""

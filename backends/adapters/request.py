@@ -77,10 +77,10 @@ Number = Annotated[float, BeforeValidator(_not_bool)]
 AnyCase = BeforeValidator(_word)
 Speed = Literal["exact", "fast", "fastest", "draft"]
 SPEEDS = {
-    "exact": "Exact: the model as it was published",
-    "fast": "Fast: 8-bit arithmetic, nearly the same picture",
-    "fastest": "Fastest: also skips work, so details differ",
-    "draft": "Draft: a rough look, soonest",
+    "exact": "Exact: as published",
+    "fast": "Fast: 8-bit, nearly the same",
+    "fastest": "Fastest: skips work too",
+    "draft": "Draft: a rough look",
 }
 
 
@@ -111,7 +111,9 @@ class Fields(BaseModel):
         try:
             return cls.model_validate(data, context={"base": base})
         except ValidationError as error:
-            raise BadInput(" ".join(_explain(cls, problem) for problem in error.errors()[:5])) from error
+            problems = error.errors()[:5]
+            field = ".".join(map(str, problems[0]["loc"])) or None
+            raise BadInput(" ".join(_explain(cls, problem) for problem in problems), field=field) from error
 
     def inputs(self) -> list[Path]:
         """The pictures, videos and other files that it reads, at any depth, but not weights."""

@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class FormDefaults:
-    """Plain request fields. A form shows those that it has a control for, and sends them all, under what is typed."""
+    """Plain request fields. A form shows them in grey, and sends them under what is typed."""
 
     tabs: Mapping[str, Mapping[str, Any]]
     """For "video", "transfer" and "music": the model to preselect, and fields that hold for that model alone."""
@@ -17,8 +17,10 @@ class FormDefaults:
     """By tab, a model to open with in place of the tab's own."""
 
     def model(self, tab: str) -> str | None:
+        """The one that a tab opens with."""
         return self.preselected.get(tab) or self.tabs.get(tab, {}).get("model")
 
     def fields(self, tab: str, model: str) -> dict[str, Any]:
+        """What a tab's form holds for a model until the user changes it."""
         own = self.tabs.get(tab, {})
         return {**(own if own.get("model") == model else {}), **self.models.get(model, {})}

@@ -17,9 +17,11 @@ class Preferences:
         self._path = path
 
     def get(self, name: str) -> Any:
+        """None if it has not been answered."""
         return self._read().get(name)
 
     def set(self, name: str, value: object) -> None:
+        """Saves an answer at once."""
         refuse_newer(self._path, FORMAT_VERSION, "delete that file")
         write_json(self._path, self._read() | {"version": FORMAT_VERSION, name: value})
 

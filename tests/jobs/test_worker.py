@@ -11,7 +11,7 @@ from backends.engine.devices.card import Card
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
 from backends.jobs.queue import worker
-from backends.jobs.queue.database import MAX_CRASHES, Queue
+from backends.jobs.queue.database import MAX_CRASHES, Queue, QueueUnavailable
 from backends.jobs.queue.studio import Studio
 from backends.jobs.queue.supervisor import Supervisor
 from backends.store.home import Home
@@ -102,7 +102,7 @@ def test_a_new_card_is_calibrated_once(tmp_path, started, monkeypatch, card, is_
 def test_the_supervisor_outlasts_a_queue_that_cannot_be_written(tmp_path, started):
     queue = Queue(tmp_path / "queue.sqlite")
     with Supervisor(Home(tmp_path), queue, "cpu"):
-        with mock.patch.object(queue, "switch", side_effect=sqlite3.OperationalError("disk I/O error")) as failing:
+        with mock.patch.object(queue, "switch", side_effect=QueueUnavailable("disk I/O error")) as failing:
             wait_until(lambda: failing.called)
         queue.add({}, {})
         wait_until(lambda: started, 10)

@@ -1,5 +1,6 @@
 """What the release stored opens whole."""
 
+import io
 import json
 import shutil
 
@@ -10,7 +11,9 @@ from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.jobs.planning import plan_task, prepare
 from backends.jobs.queue.database import Queue
+from backends.jobs.queue.export import write_jsonl
 from backends.jobs.queue.history import History, request_in
+from backends.jobs.queue.showing import thumbnail
 from backends.jobs.queue.worker import run_job
 from backends.jobs.runner import Runner
 from backends.store.home import Home
@@ -36,9 +39,10 @@ def test_the_history_is_whole(home):
     assert (jobs[0].prompt, jobs[1].prompt, jobs[2].error) == ("a red fox 猫", "folk", "The disk is full.")
     assert 2 in [job.id for job in queue.ended("folk")]
     history = History(home, queue)
-    assert [history.shown_file(job).name for job in jobs[:2]] == ["video.mp4", "audio.mp3"]
-    assert all(history.thumbnail(job).is_file() for job in jobs)
-    rows = {row["job"]: row for row in map(json.loads, history.export(".jsonl").read_text("utf-8").splitlines())}
+    assert [history.whole_outputs(job)[0].name for job in jobs[:2]] == ["video.mp4", "audio.mp3"]
+    assert thumbnail(history, jobs[0]).is_file()
+    write_jsonl(home, queue, exported := io.StringIO())
+    rows = {row["job"]: row for row in map(json.loads, exported.getvalue().splitlines())}
     assert (rows[1]["seed"], rows[1]["output"]) == (7, str(home.output_of(1) / "video.mp4"))
 
 

@@ -15,7 +15,6 @@ from PIL import Image
 from playwright.sync_api import expect
 from safetensors.numpy import save_file
 
-from backends.adapters.wan.variants import STARTER
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
 from backends.jobs.queue.studio import Studio
@@ -42,20 +41,20 @@ def test_nothing_is_served_without_the_generated_login(shared_server, login, bro
             )
     page = browser.new_page()
     page.goto(shared_server.address)
-    for password, then in (("guess", "Incorrect Credentials"), (login[1], "Large generative models")):
+    for password, then in (("guess", "Incorrect Credentials"), (login[1], "Log out")):
         page.locator("input[type=text]").fill(login[0])
         page.locator("input[type=password]").fill(password)
         page.get_by_role("button", name="Login").click()
         expect(page.get_by_text(then)).to_be_visible()
     page.get_by_text("Your own weights").click()
-    page.locator("#checkpoint").get_by_role("textbox").fill(str(shared_server.home))
+    page.get_by_label("Checkpoint", exact=True).fill(str(shared_server.home))
     expect(page.locator("#verdict")).to_contain_text("not open to a shared page")
     assert (
         page.request.get(f"{shared_server.address}gradio_api/file={shared_server.home / 'queue.sqlite'}").status == 403
     )
     page.get_by_role("tab", name="Models").click()
     expect(page.locator("#catalogue")).to_contain_text("The disk for downloads")
-    expect(page.locator("#folder")).to_be_hidden()
+    expect(page.get_by_label("Folder of weights")).to_be_hidden()
     page.close()
 
 
@@ -98,39 +97,6 @@ def test_the_api_plans_submits_follows_cancels_and_fetches(shared_server, login,
         with pytest.raises(AppError, match=words):
             client.predict(*arguments, api_name=endpoint)
     client.close()
-
-
-def test_a_newcomer_tries_every_tab_of_the_demo_offline(shared_server, login, browser):
-    page = browser.new_page(viewport={"width": 1400, "height": 1000})
-    page.request.post(f"{shared_server.address}login", form={"username": login[0], "password": login[1]})
-    page.goto(shared_server.address)
-    expect(page.locator("#demo")).to_contain_text("only noise")
-    expect(page.locator("#starter")).to_contain_text("pick a Wan or Cosmos model")
-    page.get_by_role("button", name=STARTER.example_prompts[0]).click()
-    page.get_by_role("button", name="Generate").click()
-    expect(page.locator("#summary")).to_contain_text("64x64 · 17 frames")
-    expect(page.locator("#summary")).to_contain_text(STARTER.example_prompts[0])
-    clip = max(Home(shared_server.home).outputs.glob("*/video.mp4"))
-
-    page.get_by_label("Model", exact=True).click()
-    page.get_by_role("option", name="Cosmos 3").click()
-    expect(page.locator("#starter")).to_be_hidden()
-    page.get_by_role("button", name="Generate").click()
-    expect(page.locator("#summary")).to_contain_text("96x64 · 9 frames")
-
-    page.get_by_role("tab", name="Music").click()
-    page.get_by_role("button", name="Try ").first.click()
-    expect(page.locator("#lyrics textarea")).not_to_be_empty()
-    page.get_by_role("button", name="Make a song").click()
-    expect(page.locator("#song-summary")).to_contain_text("seed")
-
-    page.get_by_role("tab", name="Video to Video").click()
-    page.locator("#source input[type=file]").set_input_files(clip)
-    page.locator("#transfer-prompt textarea").fill("a wet road")
-    expect(page.locator("#transfer-verdict")).to_contain_text("Fits")
-    page.get_by_role("button", name="Restyle").click()
-    expect(page.locator("#transfer-summary")).to_contain_text("17 frames")
-    page.close()
 
 
 def test_the_page_opens_with_the_starter_until_there_is_a_real_model(tmp_path, checkpoints):

@@ -1,7 +1,6 @@
 """The panel's figures, from a stand-in for NVML."""
 
 from types import SimpleNamespace
-from xml.etree import ElementTree
 
 import pynvml
 import pytest
@@ -12,8 +11,7 @@ from backends.engine.progress import Progress
 from backends.jobs.queue.database import WorkerUsage
 from backends.units import GIB
 from tests.support.nvml import failing, imitate
-from ui.web.widgets.usage_chart import SAMPLES, chart_html, sample
-from ui.web.widgets.vram_panel import usage_html
+from ui.web.usage import Sample, sample, usage
 
 
 @pytest.fixture
@@ -46,27 +44,24 @@ def test_a_driver_that_withholds_a_figure_stops_nothing(nvml, monkeypatch):
 
 
 def test_the_panel_splits_ours_from_others(nvml):
-    html = usage_html(survey.read_gpu(), WorkerUsage("RTX", True, 8 * GIB, 2 * GIB, 0), may_have_gpu=True)
-    assert all(
-        words in html for words in ("RTX &lt;0&gt;", "VRAM 2.5 of 8.0", "Shoehorn 2.0", "driver 0.5", "97% busy")
-    )
-    assert "°C" not in html
+    shown = usage(survey.read_gpu(), WorkerUsage("RTX", True, 8 * GIB, 2 * GIB, 0), may_have_gpu=True)
+    wanted = {"name": "RTX <0>", "totalGib": 8, "oursGib": 2, "othersGib": 0.5, "busyPercent": 97, "celsius": None}
+    assert wanted.items() <= shown.items()
 
 
-def test_the_chart_stacks_others_on_ours_and_marks_phases_and_the_prediction(nvml):
-    def taken(phase):
-        job = SimpleNamespace(status="running", progress=Progress(phase))
-        return sample(survey.read_gpu(), WorkerUsage("RTX", True, 8 * GIB, 2 * GIB, 0, 6 * GIB), job)
+def test_ours_is_never_more_than_the_driver_counts_in_all(nvml):
+    shown = usage(survey.read_gpu(), WorkerUsage("RTX", True, 8 * GIB, int(4.5 * GIB), 0), may_have_gpu=True)
+    assert (shown["oursGib"], shown["othersGib"]) == (2.5, 0)
 
-    html = chart_html([taken("text")] * 2 + [taken("denoise")] * (SAMPLES - 2))
-    drawing = ElementTree.fromstring(html.partition("<p ")[0])
-    assert [area.get("points").split()[-2] for area in drawing.iter("polygon")] == ["300,55.0", "300,60.0"]
-    assert [path.get("d") for path in drawing.iter("path")] == ["M0,0V80", "M4,0V80", "M0,20.0H300"]
-    assert [text.text for text in drawing.iter("text")] == ["Denoising"]  # The other has no room.
+
+def test_a_sample_has_the_phase_and_the_prediction(nvml):
+    job = SimpleNamespace(status="running", progress=Progress("denoise"))
+    taken = sample(survey.read_gpu(), WorkerUsage("RTX", True, 8 * GIB, 2 * GIB, 0, 6 * GIB), job)
+    assert taken == Sample("RTX <0>", 8 * GIB, 2 * GIB, GIB // 2, 6 * GIB, "denoise")
     assert sample(None, WorkerUsage("CPU", False, 8 * GIB, 0, 0), None) is None
 
 
 def test_without_nvml_it_shows_the_workers_figures_or_says_that_it_has_none():
-    assert "VRAM 3.0 of 10.0" in usage_html(None, WorkerUsage("Arc", True, 10 * GIB, 3 * GIB, 0), may_have_gpu=True)
-    assert "unknown" in usage_html(None, None, may_have_gpu=True)
-    assert "No GPU" in usage_html(None, None, may_have_gpu=False)
+    shown = usage(None, WorkerUsage("Arc", True, 10 * GIB, 3 * GIB, 0), may_have_gpu=True)
+    assert (shown["oursGib"], shown["othersGib"], shown["totalGib"]) == (3, None, 10)
+    assert [usage(None, None, may_have_gpu)["card"] for may_have_gpu in (True, False)] == ["unknown", "none"]

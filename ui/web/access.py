@@ -12,6 +12,8 @@ SHORTEST_PASSWORD = 8
 
 @dataclass(frozen=True)
 class Access:
+    """How the page is served, and its login if it has one."""
+
     listens: bool = False
     shares: bool = False
     login: tuple[str, str] | None = None
@@ -19,6 +21,7 @@ class Access:
 
     @classmethod
     def of(cls, listens: bool, shares: bool, auth: str | None) -> "Access":
+        """From the flags. A page that others can reach gets a password if none is given."""
         if auth is None:
             is_remote = listens or shares
             return cls(listens, shares, (DEFAULT_USER, secrets.token_urlsafe(16)) if is_remote else None, is_remote)
@@ -36,12 +39,14 @@ class Access:
         return "0.0.0.0" if self.listens else "127.0.0.1"
 
     def admits(self, user: str, password: str) -> bool:
+        """Compares in constant time."""
         pairs = zip((user, password), self.login or (), strict=False)
         matches = [secrets.compare_digest(*(text.encode(errors="replace") for text in pair)) for pair in pairs]
         return matches == [True, True]
 
     def announcement(self, shared_address: str | None) -> list[str]:
-        lines = ["Other machines can reach it on that port. The connection is not encrypted."] * self.listens
+        """The lines that tell the host who can reach the page, and how to log in."""
+        lines = ["Other machines can reach it on that port. The connection is not encrypted."] if self.listens else []
         if self.shares:
             failed = "The share link could not be made: Gradio's relay, or its helper's download, was out of reach."
             lines.append(f"It is shared at {shared_address}" if shared_address else failed)

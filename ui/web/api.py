@@ -7,10 +7,11 @@ from typing import Any
 
 import gradio as gr
 
-from backends.adapters.request import Fields, Number
+from backends.adapters.request import Fields, Number, given
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput, JobFailed
 from backends.jobs.queue.database import Job
+from backends.jobs.queue.history import files_of
 from backends.jobs.queue.studio import Studio
 
 Json = dict[str, Any]
@@ -46,7 +47,7 @@ def _refusing(endpoint: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         try:
             return endpoint(*arguments)
-        except (BadInput, JobFailed) as error:
+        except (BadInput, JobFailed, OSError) as error:
             raise gr.Error(str(error), print_exception=False) from error
 
     return call
@@ -62,13 +63,16 @@ def ask_clients_to_trust_marks(page: gr.Blocks) -> None:
 
 
 def add_endpoints(studio: Studio) -> None:
+    """Call it inside the page's `gr.Blocks`."""
+
     def parsed(fields: Any, memory: Any) -> tuple[Json, MemoryOptions]:
         if not isinstance(fields, dict):
             raise BadInput("The request must be one JSON object, written {...}.")
-        given, options = _Memory.checked(memory or {}).model_dump(exclude_none=True), studio.options
-        if name := given.pop("preset", None):
+        asked = _Memory.checked(memory or {}).model_dump(exclude_none=True)
+        options = studio.options
+        if name := asked.pop("preset", None):
             options = studio.presets.get(name).applied_to(options)
-        return _with_uploads(fields), replace(options, **given)
+        return _with_uploads(fields), replace(options, **asked)
 
     def found(job: Any) -> Job:
         if type(job) is int and 0 < job < 1 << 63 and (known := studio.queue.get(job)):
@@ -96,19 +100,15 @@ def add_endpoints(studio: Studio) -> None:
 
     def cancel(job: int) -> Json:
         """Ends a waiting job now, and a running one within a moment. Returns its status."""
-        studio.queue.cancel(found(job).id)
+        studio.cancel(found(job).id)
         return status(job)
 
     def result(job: int) -> tuple[Json, list[gr.FileData]]:
         """A finished job's result.json, and its files. A folder of frames comes as its pictures, in order."""
         known = found(job)
-        if known.result is None:
-            raise BadInput(f"Job {job} is {known.status}, so it has no result. {known.error or ''}".strip())
-        outputs = studio.history.outputs(known)
-        files = [
-            file for path in outputs for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()
-        ]
-        return known.result, [gr.FileData(path=str(file), orig_name=file.name).model_dump() for file in files]
+        files = [file for output in studio.history.whole_outputs(known) for file in files_of(output)]
+        return given(known.result), [gr.FileData(path=str(file), orig_name=file.name).model_dump() for file in files]
 
+    gr.set_static_paths(studio.home.outputs)  # Or Gradio would keep, and serve, a copy of each result.
     for endpoint in (plan, submit, status, cancel, result):
         gr.api(_refusing(endpoint), api_name=endpoint.__name__)

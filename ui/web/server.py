@@ -8,14 +8,13 @@ import threading
 from backends.errors import BadInput
 from backends.jobs.queue.studio import Studio
 from backends.jobs.queue.supervisor import Supervisor
-from backends.units import MIB
 from ui.web.access import Access
 
 HOST = "127.0.0.1"
-MAX_UPLOAD_BYTES = 200 * MIB
 
 
 def serve(studio: Studio, access: Access, port: int | None, open_browser: bool) -> None:
+    """Until Ctrl+C or SIGTERM."""
     home = studio.home
     # Gradio checks its own address, and would send that through a proxy.
     for name in ("NO_PROXY", "no_proxy"):
@@ -23,24 +22,16 @@ def serve(studio: Studio, access: Access, port: int | None, open_browser: bool) 
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     os.environ["GRADIO_TEMP_DIR"] = str(home.uploads)
     with Supervisor(home, studio.queue, studio.options.device):
-        from ui.web.api import ask_clients_to_trust_marks
-        from ui.web.page import STYLE, THEME, build_page
-        from ui.web.tabs.music import NOTATION_SCRIPT
+        from ui.web.page import launch  # Gradio reads those variables when it is imported.
 
-        page = build_page(studio)
         try:
-            _, _, shared_address = page.launch(
-                server_name=access.host, server_port=port, share=access.shares, inbrowser=open_browser,
-                auth=access.admits if access.login else None, prevent_thread_lock=True, quiet=True, theme=THEME,
-                css=STYLE, head=NOTATION_SCRIPT, footer_links=["api"], allowed_paths=[str(home.outputs)],
-                max_file_size=MAX_UPLOAD_BYTES, run_history=False, enable_monitoring=False, ssr_mode=False,
-            )  # fmt: skip
+            page, shared_address = launch(studio, access, port, open_browser)
         except OSError as error:
             raise BadInput(f"Port {port or 7860} is in use. Choose another with --port.") from error
-        ask_clients_to_trust_marks(page)
         opening = f"Shoehorn is at http://{HOST}:{page.server_port}/ (Ctrl+C stops it). Results go to {home.outputs}"
         print("\n".join([opening, *access.announcement(shared_address)]), file=sys.stderr, flush=True)
         _wait_for_stop()
+        studio.page_state.flush()
         page.close(verbose=False)
 
 

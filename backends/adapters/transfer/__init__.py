@@ -14,6 +14,12 @@ from backends.adapters.transfer.task import prepare
 from backends.adapters.video.controls.request import Estimators
 from backends.adapters.video.controls.task import PHASE_LABELS, lower_resolutions, shorter_chunks, work_ahead
 
+EXAMPLE_PROMPTS = (
+    "The same street on a rainy night. Wet asphalt mirrors the traffic lights and the shop windows.",
+    "A winter morning after heavy snow, under a low sun that throws long blue shadows.",
+    "A bright workshop with steel benches, white walls and even light from the ceiling.",
+)
+
 
 def _restyle(result: Result) -> dict[str, Any] | None:
     if result.kind != "video":
@@ -40,7 +46,9 @@ ADAPTER = Adapter(
             "transfer",
             MODEL,
             "New light, weather or style, with the same shapes",
-            start={"controls": {"edge": {}}},
+            button="Restyle",
+            start={"controls": {"edge": {}}, "compare_source": True},
+            examples=[{"prompt": prompt} for prompt in EXAMPLE_PROMPTS],
             needs=("video", "prompt"),
             small_print="Built on NVIDIA Cosmos. Its licence requires NVIDIA's guardrail, which also pixelates faces.",
         ),

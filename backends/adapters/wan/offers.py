@@ -37,6 +37,7 @@ def _generating(variant: Variant) -> Offer:
         variant.name,
         PURPOSES[variant.name],
         leaves_out=("strength", "shots.strength") if can_continue else ("strength", "shots.strength", "video", "join"),
+        needs=("prompt", ("image", "video")) if variant.needs_image else ("prompt",),
         sizes=_sizes(variant),
         longest_seconds=seconds if can_continue else None,
         makes_images=not variant.needs_image,

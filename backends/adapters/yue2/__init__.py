@@ -23,6 +23,11 @@ def _shorter_songs(request: Mapping[str, Any]) -> Iterator[Reduction]:
         yield Reduction({"max_minutes": halves / 2}, f"at most {halves / 2:g} minutes", halves / 2 / minutes)
 
 
+def _longest_length(request: Mapping[str, Any]) -> dict[str, float]:
+    tokens = ((request.get("config") or {}).get("semantic") or {}).get("max_tokens")
+    return {"max_minutes": round(tokens / FRAMES_PER_SECOND / 60, 4)} if tokens else {}
+
+
 ADAPTER = Adapter(
     {MODEL: LABEL},
     SongRequest,
@@ -55,6 +60,7 @@ ADAPTER = Adapter(
             needs=("style",),
             examples=tuple(presets.song_examples().values()),
             small_print=LICENCE,
+            as_asked=_longest_length,
         ),
     ),
 )

@@ -1,12 +1,11 @@
 """Starts the worker when there is work or a new card to calibrate, and again when it dies."""
 
 import os
-import shutil
-import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import filelock
@@ -15,19 +14,30 @@ from backends.engine.devices.survey import survey
 from backends.engine.planning.machine import this_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
-from backends.jobs.queue.database import Queue
+from backends.jobs import results
+from backends.jobs.queue.database import Job, Queue
 from backends.store.home import Home
 from backends.store.timings import Timings
 
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.25
+CANCEL_GRACE_SECONDS = 5
+"""A worker that has not answered Cancel by then is ended, whatever it is stuck in."""
 PACKAGE_ROOT = Path(__file__).resolve().parents[3]
 
 
 class Supervisor:
+    """A context in which the queue is served. One at a time holds a home."""
+
     def __init__(self, home: Home, queue: Queue, device: str | None) -> None:
-        self._home, self._queue, self._device = home, queue, device
+        self._home = home
+        self._queue = queue
+        self._device = device
         self._lock = filelock.FileLock(home.root / "queue.lock", timeout=0)
-        self._log_start, self._is_card_new, self._had_job = 0, False, False
+        self._held = ExitStack()
+        self._log_start = 0
+        self._is_card_new = False
+        self._had_job = False
+        self._cancel_seen: dict[int, float] = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._supervise, daemon=True)
         self.worker: subprocess.Popen[bytes] | None = None
@@ -39,6 +49,7 @@ class Supervisor:
             raise BadInput(
                 f"Shoehorn is already running on {self._home.root}. Use that page, or another --home."
             ) from error
+        self._held.enter_context(self._queue.held_open())
         self._queue.number_after(self._home.last_job())  # A new queue must not write over an earlier one's results.
         self._release()
         self._thread.start()
@@ -48,6 +59,7 @@ class Supervisor:
         self._stopping.set()
         self._thread.join()
         self._end_worker()
+        self._held.close()
         self._lock.release()
 
     def _end_worker(self) -> None:
@@ -61,7 +73,7 @@ class Supervisor:
     def _release(self, crash: str | None = None) -> None:
         job = self._queue.current()
         if job and job.cancel_asked:  # The worker died before it could clear up.
-            shutil.rmtree(self._home.output_of(job.id), ignore_errors=True)
+            results.remove(self._home.output_of(job.id))
         self._queue.release(crash)
 
     def _wants_calibration(self) -> bool:
@@ -75,7 +87,7 @@ class Supervisor:
     def _supervise(self) -> None:
         self._is_card_new = self._wants_calibration()
         while not self._stopping.wait(POLL_SECONDS):
-            with suppress(sqlite3.Error, OSError):  # On a full disk, the queue goes on once there is room.
+            with suppress(BadInput, OSError):  # On a full disk, the queue goes on once there is room.
                 self._look()
 
     def _look(self) -> None:
@@ -84,14 +96,22 @@ class Supervisor:
                 self._queue.claim()  # A worker that cannot even start counts against the first job.
             self._release(self._last_words(status) if status else None)
             self.worker = None
-        is_paused, is_asked = self._queue.switch("paused"), self._queue.switch("free_card")
-        if is_asked:
+        is_paused = self._queue.switch("paused")
+        job = self._queue.current()
+        if is_asked := self._queue.switch("free_card"):
             self._queue.set_switch("free_card", False)
-        if self.worker and (is_paused or is_asked):
+        if self.worker and (is_paused or is_asked or self._ignores_cancel(job)):
             self._end_worker()
-        if self.worker is None and not is_paused and ((job := self._queue.current()) or self._is_card_new):
-            self._is_card_new, self._had_job = False, bool(job)  # A job calibrates its card too.
+        elif self.worker is None and not is_paused and (job or self._is_card_new):
+            self._is_card_new = False  # A job calibrates its card too.
+            self._had_job = bool(job)
             self.worker = self._start((job.options.get("device") if job else None) or self._device)
+
+    def _ignores_cancel(self, job: Job | None) -> bool:
+        if job is None or not job.cancel_asked:
+            return False
+        self._cancel_seen = {job.id: self._cancel_seen.get(job.id, time.monotonic())}
+        return time.monotonic() - self._cancel_seen[job.id] > CANCEL_GRACE_SECONDS
 
     def _start(self, device: str | None) -> "subprocess.Popen[bytes]":
         command = [sys.executable, "-u", "-m", "backends.jobs.queue.worker", str(self._home.root), str(os.getpid())]

@@ -7,7 +7,6 @@ worker calibrates the card and ends.
 import io
 import os
 import shutil
-import sqlite3
 import sys
 import tempfile
 import threading
@@ -28,13 +27,14 @@ from backends.engine.devices.device import find_device
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.progress import Progress, Throttle
 from backends.errors import BadInput, Cancelled, JobFailed
-from backends.files import read_json_object
-from backends.jobs import resume
-from backends.jobs.queue.database import Job, Queue, WorkerUsage
+from backends.files import fingerprint, read_json_object
+from backends.jobs import results, resume
+from backends.jobs.queue.database import Job, Queue, QueueUnavailable, WorkerUsage
 from backends.jobs.runner import RESULT_FILE, Runner
 from backends.store.home import Home
 
 POLL_SECONDS = 0.25
+PREVIEW_FRAME_MS = 220
 AFTER_CRASH = "The worker stopped during this job, perhaps for lack of RAM, so it went on with offload disk."
 Answer = TypeVar("Answer")
 
@@ -43,19 +43,24 @@ class _QueueListener:
     """A queue that cannot be written costs the page its progress, not the job its work."""
 
     def __init__(self, queue: Queue, job: int) -> None:
-        self._queue, self._job = queue, job
+        self._queue = queue
+        self._job = job
         self._throttle = Throttle(POLL_SECONDS)
 
     def progress(self, progress: Progress) -> None:
         if self._throttle.passes(progress):
-            with suppress(sqlite3.Error):
+            with suppress(QueueUnavailable):
                 if self._queue.report(self._job, progress):
                     raise Cancelled
 
     def preview(self, picture: Image) -> None:
+        """A strip of frames becomes an animation."""
+        count = picture.info.get("frames", 1)
+        width = picture.width // count
+        first, *rest = (picture.crop((n * width, 0, (n + 1) * width, picture.height)) for n in range(count))
         png = io.BytesIO()
-        picture.save(png, "PNG", compress_level=1)
-        with suppress(sqlite3.Error):
+        first.save(png, "PNG", compress_level=1, save_all=True, append_images=rest, duration=PREVIEW_FRAME_MS)
+        with suppress(QueueUnavailable):
             self._queue.show(self._job, png.getvalue())
 
 
@@ -64,30 +69,36 @@ def _patiently(write: Callable[[], Answer]) -> Answer:
     while True:
         try:
             return write()
-        except sqlite3.OperationalError:
+        except QueueUnavailable:
             time.sleep(POLL_SECONDS)
 
 
 def run_job(job: Job, runner: Runner, queue: Queue, home: Home) -> bool:
     """Returns whether the process is fit to go on: an unknown error may have broken the GPU's context."""
-    status, result, message, is_fit = "failed", None, None, True
     try:
-        status, result = "done", _result_of(job, runner, queue, home)
+        result = _result_of(job, runner, queue, home)
     except Cancelled:
-        status = "cancelled"
-        shutil.rmtree(home.output_of(job.id), ignore_errors=True)
+        results.remove(home.output_of(job.id))
+        _patiently(lambda: queue.finish(job.id, "cancelled"))
     except (BadInput, JobFailed, OSError) as error:
-        message = str(error)
+        _fail(queue, job, str(error))
     except Exception as error:
         with suppress(OSError):
             traceback.print_exc()
-        message, is_fit = f"{type(error).__name__}: {error}\nThe details are in {home.worker_log}.", False
-    _patiently(lambda: queue.finish(job.id, status, result, message))
-    return is_fit
+        _fail(queue, job, f"{type(error).__name__}: {error}\nThe details are in {home.worker_log}.")
+        return False
+    else:
+        _patiently(lambda: queue.finish(job.id, "done", result))
+    return True
+
+
+def _fail(queue: Queue, job: Job, message: str) -> None:
+    _patiently(lambda: queue.finish(job.id, "failed", error=message))
 
 
 def _result_of(job: Job, runner: Runner, queue: Queue, home: Home) -> dict[str, Any]:
-    out, options = home.output_of(job.id), MemoryOptions(**job.options)
+    out = home.output_of(job.id)
+    options = MemoryOptions(**job.options)
     if job.progress is None:
         (out / RESULT_FILE).unlink(missing_ok=True)  # From a queue that was moved away.
     elif (out / RESULT_FILE).exists():  # The last worker ended between finishing the job and saying so.
@@ -96,10 +107,16 @@ def _result_of(job: Job, runner: Runner, queue: Queue, home: Home) -> dict[str, 
     for failed in map(home.output_of, _patiently(lambda: queue.failed_like(job.id))):
         if (failed / resume.FOLDER).is_dir() and not out.exists():
             failed.rename(out)  # Running a failed job again goes on from what it had made.
-    is_careful = job.crashes > 0 and options.wanted_offload != "disk"
-    options = replace(options, offload="disk") if is_careful else options
+    notices = [
+        f"{folder} changed while this job waited. It was used as it is now."
+        for folder, asked in job.memo.folders.items()
+        if os.path.exists(folder) and fingerprint([Path(folder)]) != asked
+    ]
+    if job.crashes and options.wanted_offload != "disk":
+        options = replace(options, offload="disk")
+        notices.append(AFTER_CRASH)
     result = runner.run(parse_request(job.request, home.root), options, out, _QueueListener(queue, job.id))
-    return result | {"warnings": [AFTER_CRASH] * is_careful + result["warnings"]}
+    return result | {"warnings": notices + result["warnings"]} if notices else result
 
 
 def _watch_parent(parent: psutil.Process) -> None:
@@ -117,14 +134,13 @@ def _publish_usage(runner: Runner, queue: Queue) -> None:
 
     def publish() -> None:
         held = ram.own_bytes() + runner.engine.uploader.pinned_bytes
-        planned = runner.planned_bytes
-        sizes = total_bytes, device.reserved_bytes(), held, planned
+        sizes = (total_bytes, device.reserved_bytes(), held, runner.planned_bytes)
         queue.publish(WorkerUsage(device.name, device.is_gpu, *sizes, str(device.torch)))
 
     def repeat() -> None:
         while True:
             time.sleep(1)
-            with suppress(sqlite3.Error):  # A full disk costs the panel a reading, no more.
+            with suppress(QueueUnavailable):  # A full disk costs the panel a reading, no more.
                 publish()
 
     publish()
@@ -158,10 +174,12 @@ def _keep_temporary_files_in(folder: Path) -> None:
 
 
 def main(home_folder: str, parent_pid: str, device: str, default_device: str) -> None:
+    """Runs the queue until another process is needed, or the page ends."""
     threading.Thread(target=_watch_parent, args=(psutil.Process(int(parent_pid)),), daemon=True).start()
     home = Home(Path(home_folder))
     _keep_temporary_files_in(home.cache / "worker")
-    queue, runner = Queue(home.database), Runner(home, device or None)
+    queue = Queue(home.database)
+    runner = Runner(home, device or None)
     _publish_usage(runner, queue)
     if not queue.waiting():
         runner.machine(MemoryOptions())
