@@ -135,8 +135,15 @@ class SongTask(SongJob):
             estimate = self._writing(sizes, "score", "abc", [len(self.prompts.score)])
             return [PhaseSpec(estimate, lambda pipeline: pipeline.write_score())]
         transcriber = given(self.components.transcriber)
+
+        def rehearse(phase: "Phase") -> None:
+            from backends.adapters.yue2.sheetsage.pipeline import rehearse_listening
+
+            rehearse_listening(phase, transcriber)
+
+        listening = replace(listening_estimate(transcriber, self.recording, dtype), rehearse=rehearse)
         return [
-            PhaseSpec(listening_estimate(transcriber, self.recording, dtype), lambda pipeline: pipeline.listen()),
+            PhaseSpec(listening, lambda pipeline: pipeline.listen()),
             PhaseSpec(
                 transcribing_estimate(transcriber, self.recording, dtype), lambda pipeline: pipeline.transcribe()
             ),

@@ -1,6 +1,8 @@
 """The estimates of a six-minute song against its phases at full size, on the meta device."""
 
+import numpy as np
 import pytest
+import soundfile
 
 from backends.adapters.yue2.protocol import VOCABULARIES
 from backends.units import MIB
@@ -32,3 +34,13 @@ def test_the_solvers_other_estimates_are_at_most_a_tenth_too_high(tmp_path, is_f
 
 def test_a_tokens_estimate_is_its_cache_and_tables(tmp_path):
     assert 0 <= spare_bytes(tmp_path, "tokens", is_fused=True) < 8 * MIB
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_listenings_estimate_is_at_most_twice_its_tensors(tmp_path, dtype):
+    """The rest is for the libraries' workspaces, and the float32 copy that a card makes for one norm."""
+    soundfile.write(tmp_path / "song.wav", np.ones(3000) / 2, 1000)
+    task = full_size_task({"style": "", "lyrics": "", "cover": "song.wav"}, tmp_path)
+    rehearsal = Rehearsal(task, "listen", is_fused=False, dtype=dtype)
+    plan = rehearsal.plan()
+    assert 1 <= rehearsal.estimate(plan) / rehearsal.peak(plan, 0.2) < 2

@@ -30,10 +30,10 @@ class Encoder:
         self._store = store
         self._dtype = dtype
 
-    def encode(self, samples: Tensor, report: Callable[[float], None], is_last: bool) -> Tensor:
-        """From a window's samples to [frames, the decoder's size], both on the host."""
+    def encode(self, spectrogram: Tensor, report: Callable[[float], None], is_last: bool) -> Tensor:
+        """From a window's `log_mel` to [frames, the decoder's size], both on the host."""
         config = self._model.config
-        x = self._log_mel(samples).to(self._phase.device.torch, self._dtype)
+        x = spectrogram.to(self._phase.device.torch, self._dtype)
         shares = self._phase.tensor(self._model.weights["layer_weight"], self._dtype).softmax(0)
         rope = _rope(len(x) // 4).to(x.device)
         mixed = x.new_zeros(len(rope), config.hidden_size)  # The decoder reads a blend of every layer's output.
@@ -45,7 +45,7 @@ class Encoder:
             report(done)
         return self._phase.linear(self._model.weights, "encoder_projection", self._dtype)(mixed).cpu()
 
-    def _log_mel(self, samples: Tensor) -> Tensor:
+    def log_mel(self, samples: Tensor) -> Tensor:
         """[frames, bands], in float32 and on the host, where every machine has the transform."""
         names = ("spectrogram.window", "mel_scale.fb", "mel_mean", "mel_std")
         window, filters, mean, deviation = (
