@@ -27,7 +27,8 @@ def _random(*shape: int) -> torch.Tensor:
 
 
 def _floors(config: TransformerConfig) -> None:
-    layers, shapes = config.num_hidden_layers, [shape for shape in config.role_shapes().values() if len(shape) == 2]
+    layers = config.num_hidden_layers
+    shapes = [shape for shape in config.role_shapes().values() if len(shape) == 2]
     with recorded(contender="floor") as row:
         values = layers * (sum(map(math.prod, shapes)) + 2 * CONTEXT * config.kv_dim) + CHOICES * config.hidden_size
         row["token_ms"] = round(2000 * values / BYTES_PER_SECOND, 3)

@@ -70,7 +70,8 @@ def _run(runner: Runner, root: Path, label: str, fields: dict[str, Any], quantiz
     labels = {"song": label, "contender": f"shoehorn, {runner.engine.kernels.name}", "weights": quantization}
     with recorded(**labels, cache=fields.get("kv_cache"), guidance=fields.get("cfg_scale"), budget=budget) as row:
         result = runner.run(request, MemoryOptions(quantization=quantization, budget_gib=budget), root / "out", clock)
-        frames, plan = fields["config"]["semantic"]["max_tokens"], result["plan"]
+        frames = fields["config"]["semantic"]["max_tokens"]
+        plan = result["plan"]
         if "tokens" in clock.heard:
             row["token_ms"] = clock.token_ms(frames, CONTEXT - PREFIX if frames == FRAMES else frames // 2)
         if frames == FRAMES:
