@@ -11,8 +11,9 @@ from PIL import Image
 
 from backends.adapters.cosmos3 import sizes
 from backends.adapters.cosmos3.actions.domains import ALIASES, DOMAINS
-from backends.adapters.cosmos3.components import ACTION_HEADS
+from backends.adapters.cosmos3.components import ACTION_HEADS, NF4
 from backends.errors import BadInput, Cancelled
+from backends.store import hub_cache
 from tests.support.cosmos import (
     EDGE,
     as_nvidia_samples,
@@ -21,6 +22,7 @@ from tests.support.cosmos import (
     reference_cosmos,
     run_reference_cosmos,
 )
+from tests.support.hub import using_hub
 from tests.support.jobs import Recorder, error
 from tests.support.transfer import moving_blocks, save_frames
 
@@ -132,6 +134,19 @@ def test_missing_heads_are_fetched_or_named_but_never_made_up(shoehorn, act, cos
     assert ACTION_HEADS in shoehorn.plan(request | {"checkpoint": None}).task.downloads
     assert ACTION_HEADS not in shoehorn.plan(request | {"checkpoint": None}, quantization="none").task.downloads
     job = shoehorn.run(request | {"actions": request["actions"] | {"heads": str(cosmos / "transformer")}})
+    assert error(actions_of(job), from_stock(reference, request).action[0]) < 1e-4
+
+
+def test_the_nf4_edition_gets_only_its_heads_from_nvidias_shards(shoehorn, act, cosmos, tmp_path, monkeypatch):
+    reference = as_published_nf4(cosmos, tmp_path / "nf4")
+    reference_cosmos(cosmos).transformer.save_pretrained(tmp_path / "official/transformer", max_shard_size="200KB")
+    request = act("policy", {"domain": "pusht"}, model="cosmos3-nano", checkpoint=None)
+    with using_hub(tmp_path, monkeypatch) as hub:
+        hub.serve_folder(NF4, tmp_path / "nf4")
+        hub.serve_folder(ACTION_HEADS.repo, tmp_path / "official")
+        job = shoehorn.run(request)
+        kept = {path.name for path in hub_cache.storage(ACTION_HEADS).glob("snapshots/**/*.safetensors")}
+    assert kept == {"cosmos3_nano_action_heads.safetensors"}
     assert error(actions_of(job), from_stock(reference, request).action[0]) < 1e-4
 
 

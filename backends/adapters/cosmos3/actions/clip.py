@@ -6,7 +6,6 @@ from typing import Any
 from backends.adapters.cosmos3.actions.camera import CAMERA_DOMAINS, camera_step
 from backends.adapters.cosmos3.actions.domains import DOMAINS, Domain
 from backends.adapters.cosmos3.actions.files import FIELD, Rows, read_actions
-from backends.adapters.cosmos3.actions.request import Actions
 from backends.adapters.cosmos3.request import CosmosRequest
 from backends.adapters.cosmos3.sizes import Size, sizes_by_ratio
 from backends.adapters.request import given
@@ -81,7 +80,7 @@ def find_actions(request: CosmosRequest, usual_fps: float) -> tuple[ActionClip, 
     own_fps = min(round(footage.rate, 3), MAX_FPS) if is_inverse and footage.rate else None
     fps = request.fps or max(1, own_fps or domain.fps or usual_fps)
 
-    rows = _file_rows(actions) if actions.file else None
+    rows, file_notices = read_actions(actions.file, actions.domain) if actions.file else (None, [])
     count = _count(request, rows, domain.count if not is_inverse else _readable(footage, domain.count))
     if actions.camera_path:
         rows = [camera_step(actions.camera_path, actions.camera_speed, fps)] * count
@@ -109,19 +108,7 @@ def find_actions(request: CosmosRequest, usual_fps: float) -> tuple[ActionClip, 
         (any(getattr(request, side) not in (None, values[side]) for side in ("width", "height")),
          f'The size is {clip.size[0]}x{clip.size[1]}: with actions it follows the "{field}" and "actions.resolution".'),
     )  # fmt: skip
-    return clip, values, [notice for applies, notice in notices if applies]
-
-
-def _file_rows(actions: Actions) -> Rows:
-    rows = read_actions(given(actions.file))
-    widths = DOMAINS[actions.domain].widths
-    if len(rows[0]) not in widths:
-        raise BadInput(
-            f"{actions.file} has {len(rows[0])} numbers in each action, and {actions.domain} has "
-            f'{" or ".join(map(str, widths))}. Correct the file, or "actions.domain".',
-            field=FIELD,
-        )
-    return rows
+    return clip, values, file_notices + [notice for applies, notice in notices if applies]
 
 
 def _readable(footage: Footage, usual: int) -> int:
