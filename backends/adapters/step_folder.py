@@ -38,6 +38,8 @@ class Record(BaseModel):
     """A relative path is one in the folder."""
     ending: str
     """A hash of its last frame, which a clip that goes on from it must have started from."""
+    sizes: dict[str, int]
+    """Of the latents and the sound in the folder, by name."""
 
     def facts_for(self, out: Path) -> dict[str, Any]:
         """As they are once the step's files have been copied into `out`."""
@@ -82,7 +84,14 @@ class StepFolder:
         files = [path.relative_to(self.out).as_posix() for path in output.files]
         facts = json.loads(json.dumps(output.facts, default=lambda path: {FILE: path.relative_to(self.out).as_posix()}))
         ending = hashlib.sha256(self._store.frame(self.done - 1).tobytes()).hexdigest()
-        record = Record(files=files, notices=list(output.notices), facts=facts, sound=self._sound, ending=ending)
+        record = Record(
+            files=files,
+            notices=list(output.notices),
+            facts=facts,
+            sound=self._sound,
+            ending=ending,
+            sizes=self._sizes(),
+        )
         write_json(self.path / RECORD_FILE, record.model_dump(mode="json"))
         return record
 
@@ -101,12 +110,16 @@ class StepFolder:
         """None unless the step is finished."""
         try:
             record = Record.model_validate(read_json_object(self.path / RECORD_FILE))
-        except (BadInput, ValidationError):
+            is_whole = self._store.is_complete and record.sizes == self._sizes()
+        except (BadInput, ValidationError, OSError):
             return None
-        return record if self._store.is_complete else None
+        return record if is_whole else None
 
     def clip(self, media: Media, record: Record) -> MadeClip:
         """The finished step's clip."""
         sound = record.sound and replace(record.sound, path=self.path / record.sound.path)
         latents_file = self.latents_file if self.latents_file.exists() else None
         return MadeClip(media, self._store, sound, latents_file, record.facts)
+
+    def _sizes(self) -> dict[str, int]:
+        return {path.name: path.stat().st_size for name in ("latents.*", "sound.*") for path in self.path.glob(name)}

@@ -132,9 +132,10 @@ class _Film(Generic[R]):
         start = carried if self.frames else 0  # On its own, a continuation opens with the frames that it was given.
         stop = min(clip.media.frames, start + self._frames_left) if self.restyles else clip.media.frames
         restyled = self.source if self.restyles else None
+        holds_colour = self._holds_colour(clip)
         notices = self._model_notices(shot, clip)
-        step = ShotStep(clip, range(start, stop), self.frames, self.scene, self._holds_colour(clip), restyled, notices)
-        self.keys.append(self._key(step, weights, read))
+        step = ShotStep(clip, weights, range(start, stop), self.frames, self.scene, holds_colour, restyled, notices)
+        self.keys.append(self._key(step, read))
         self.shots.append(step)
         self.frames += len(step.kept)
         self.scene_frames += stop - carried
@@ -248,7 +249,7 @@ class _Film(Generic[R]):
             notice += f" That downloads {size_text(sum(each.nbytes for each in added))}: {names}."
         return [notice]
 
-    def _key(self, step: ShotStep, weights: str, read: Iterable[Path]) -> str:
+    def _key(self, step: ShotStep, read: Iterable[Path]) -> str:
         """All that shapes the shot. Pictures count by their content, since the queue keeps copies under other names."""
         request = step.clip.request
         pictures = {path: _content_key(path) for path in request.inputs()}
@@ -260,7 +261,7 @@ class _Film(Generic[R]):
         if self.asked.video and (self.restyles or (continues and not self.keys)):
             footage = _content_key(self.asked.video), _follows_reference(self.asked), step.first_frame
         sources = fingerprint(filter(Path.is_file, files))
-        return digest(SHOT_CACHE_VERSION, fields, weights, sources, follows, footage, step.kept, step.holds_colour)
+        return digest(SHOT_CACHE_VERSION, fields, step.weights, sources, follows, footage, step.kept, step.holds_colour)
 
     def _filled_in(self, has_shots: bool) -> R:
         """With each default on which all shots agree, so that running it again makes the same film."""

@@ -65,6 +65,8 @@ class ShotStep:
     """A `Step`."""
 
     clip: ClipStep
+    weights: str
+    """Its clip's `weights_key`, which is slow to ask for again and again."""
     kept: range
     """Those of the clip's frames that go into the film."""
     first_frame: int
@@ -93,7 +95,7 @@ class ShotStep:
 
     def weights_key(self) -> str:
         """As its clip."""
-        return self.clip.weights_key()
+        return self.weights
 
     def lossy(self, quantization: str) -> Sequence[str]:
         """As its clip."""

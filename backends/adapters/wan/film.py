@@ -1,5 +1,7 @@
 """From a Wan request to its task: one clip, or a film in which A14B's text and image models take turns."""
 
+from dataclasses import replace
+
 from backends.adapters.contract import Context, Task
 from backends.adapters.request import Request, nearest
 from backends.adapters.video.film import Family, prepare_film
@@ -20,7 +22,8 @@ def prepare(request: Request, context: Context) -> Task:
     if request.strength is not None and not request.video:
         raise BadInput('The field "strength" needs a "video" to restyle. Add one, or leave it out.', field="strength")
     if not (request.shots or request.video or request.join):
-        return finished(prepare_clip(request, context), context)
+        clip = prepare_clip(request, context)
+        return finished(replace(clip, notices=(*clip.notices, *_unused_notices(request))), context)
     recipe = recipe_of(request)
     family = Family[WanRequest](
         lambda clip, continues: prepare_clip(clip, context, continues),
@@ -30,6 +33,14 @@ def prepare(request: Request, context: Context) -> Task:
         base=_for_the_shots_model,
     )
     return finished(prepare_film(request, context, family), context)
+
+
+def _unused_notices(request: WanRequest) -> list[str]:
+    return [
+        f'"{name}" does nothing without "shots" or a "video" to go on from.'
+        for name in ("motion_frames", "hold_colour")
+        if getattr(request, name) is not None
+    ]
 
 
 def _for_the_shots_model(request: WanRequest, shot: WanShot, continues: bool) -> WanRequest:

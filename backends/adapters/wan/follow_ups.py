@@ -6,10 +6,12 @@ from typing import Any
 
 from backends.adapters.contract import FollowUp, Result
 from backends.adapters.wan.film import IMAGE_A14B, TEXT_A14B
-from backends.adapters.wan.settings import side_multiple, usual_motion_frames
+from backends.adapters.wan.settings import can_continue, side_multiple, usual_motion_frames
 from backends.adapters.wan.variants import VARIANTS
 
 FIVE_B = "wan22-ti2v-5b"
+CONTINUES_ITSELF = "cosmos3"
+"""The models whose names start so have their own "Continue"."""
 WEIGHTS = ("model", "recipe", "checkpoint", "files", "loras", "lightning_loras", "svi_loras", "boundary")
 SAMPLING = ("negative_prompt", "steps", "guidance", "guidance_2", "shift", "sampler", "motion_frames")
 REFINING = 0.25
@@ -19,19 +21,22 @@ STARTER_GROWTH = 1.25
 
 
 def _animate(result: Result) -> dict[str, Any] | None:
+    """With the result's own model if that takes a picture, so that nothing more is downloaded."""
     if result.kind != "image":
         return None
-    return _presets_model(result) | {"image": str(result.path), "prompt": result.prompt}
+    variant = VARIANTS.get(result.request.get("model", ""))
+    own = _taken(result.request, *WEIGHTS, "speed", "width", "height") if variant and variant.takes_image else None
+    return (own or _presets_model(result)) | {"image": str(result.path), "prompt": result.prompt}
 
 
 def _continue(result: Result) -> dict[str, Any] | None:
     """With the result's own model if that can, and finished as the result was."""
-    if result.kind != "video":
-        return None
     made = result.request
+    if result.kind != "video" or made.get("model", "").startswith(CONTINUES_ITSELF):
+        return None
     variant = VARIANTS.get(made.get("model", ""))
     fields = _presets_model(result)
-    if variant and (variant.takes_image or variant.name == TEXT_A14B):
+    if variant and can_continue(variant):
         fields = _taken(made, *WEIGHTS, "speed", "width", "height", "fps", "finish")
         fields |= _taken(made, *SAMPLING) if variant.takes_image else {}
     last_shot = (made.get("shots") or [{}])[-1]
@@ -45,14 +50,14 @@ def _refine(result: Result) -> dict[str, Any] | None:
         return None
     fields: dict[str, Any] = {"model": FIVE_B, "prompt": result.prompt}
     if made.get("model") in VARIANTS:
-        fields |= _taken(made, *WEIGHTS, *SAMPLING, "fps", "finish") | _larger(made)
+        fields |= _taken(made, *WEIGHTS, *SAMPLING, "fps", "finish")
         # A result that starts with other footage, or loops, no longer lines up with its shots and pictures.
         if not (made.get("video") and made.get("strength") is None) and not (made.get("finish") or {}).get("loop"):
             fields |= _taken(made, "prompt", "image", "last_image", "frames", "shots")
         if "shots" in fields and made["model"] == TEXT_A14B and made.get("strength") is None:
             fields["motion_frames"] = usual_motion_frames(IMAGE_A14B, made.get("recipe", "official"))
     strength = FEW_STEP_REFINING if fields.get("recipe") in ("lightning", "svi") else REFINING
-    return fields | {"video": str(result.path), "strength": strength}
+    return fields | _larger(made, fields["model"]) | {"video": str(result.path), "strength": strength}
 
 
 def _presets_model(result: Result) -> dict[str, Any]:
@@ -64,16 +69,16 @@ def _taken(request: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {name: request[name] for name in names if request.get(name) not in (None, [], ())}
 
 
-def _larger(request: Mapping[str, Any]) -> dict[str, int]:
+def _larger(request: Mapping[str, Any], model: str) -> dict[str, int]:
     if not (request.get("width") and request.get("height")):
         return {}
-    variant = VARIANTS[request["model"]]
+    variant = VARIANTS[model]
     area = max(width * height for width, height in variant.trained_sizes)
     if variant.folder:  # The starter knows one size, and bears a little more.
         area = round(area * STARTER_GROWTH**2)
     scale = max(1.0, math.sqrt(area / (request["width"] * request["height"])))
     multiple = side_multiple(variant.name)
-    return {side: round(request[side] * scale / multiple) * multiple for side in ("width", "height")}
+    return {side: max(1, round(request[side] * scale / multiple)) * multiple for side in ("width", "height")}
 
 
 FOLLOW_UPS = (

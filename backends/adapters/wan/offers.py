@@ -2,6 +2,7 @@
 
 import presets
 from backends.adapters.offer import Offer
+from backends.adapters.wan.settings import can_continue
 from backends.adapters.wan.variants import VARIANTS, Variant
 
 PURPOSES = {
@@ -19,6 +20,7 @@ EXAMPLE_PROMPTS = (
     "An old potter shapes a bowl on a wheel in a sunlit workshop. Close-up of wet hands, dust in the light.",
 )
 RESTYLING = 0.6
+RESTYLING_FIELDS = ("strength", "shots.strength")
 
 
 def _sizes(variant: Variant) -> dict[str, tuple[int, int]]:
@@ -29,17 +31,16 @@ def _sizes(variant: Variant) -> dict[str, tuple[int, int]]:
 
 
 def _generating(variant: Variant) -> Offer:
-    can_continue = variant.takes_image or variant.boundary is not None
     seconds = variant.trained_frames / presets.recipe("wan", "official", variant.name)["fps"]
     examples = [{"prompt": prompt} for prompt in variant.example_prompts or EXAMPLE_PROMPTS]
     return Offer(
         "video",
         variant.name,
         PURPOSES[variant.name],
-        leaves_out=("strength", "shots.strength") if can_continue else ("strength", "shots.strength", "video", "join"),
+        leaves_out=RESTYLING_FIELDS if can_continue(variant) else (*RESTYLING_FIELDS, "video", "join", "hold_colour"),
         needs=("prompt", ("image", "video")) if variant.needs_image else ("prompt",),
         sizes=_sizes(variant),
-        longest_seconds=seconds if can_continue else None,
+        longest_seconds=seconds if can_continue(variant) else None,
         makes_images=not variant.needs_image,
         examples=() if variant.needs_image else examples,
     )

@@ -4,9 +4,10 @@ from typing import Any
 
 import presets
 from backends.adapters.video.clip import fit_notices, round_clip, size_from_picture, training_notices
+from backends.adapters.wan.catalogue import lightning_lora
 from backends.adapters.wan.config import PATCH
 from backends.adapters.wan.request import WanRequest
-from backends.adapters.wan.variants import VARIANTS
+from backends.adapters.wan.variants import VARIANTS, Variant
 from backends.engine.sampling.schedule import folder_shift
 from backends.errors import BadInput
 from backends.media.images import image_size
@@ -34,14 +35,21 @@ def side_multiple(model: str) -> int:
     return PATCH * VARIANTS[model].vae.space_stride
 
 
+def can_continue(variant: Variant) -> bool:
+    """A14B's text model does so through its image model."""
+    return variant.takes_image or variant.boundary is not None
+
+
 def form_defaults(model: str, recipe: str, is_image: bool) -> dict[str, Any]:
     """A value, or None, for each field that applies. They are those of the model's default weights."""
     variant = VARIANTS[model]
-    is_published = variant.folder is None and (variant.takes_image or variant.boundary is not None)
+    is_published = lightning_lora(variant, "transformer") is not None
     values = recipe_of(WanRequest.model_construct(model=model, recipe=recipe, lightning_loras=is_published))
     values |= dict.fromkeys((*variant.experts, "text_encoder", "vae", "loras"))
     if is_published:
         values["lightning_loras"] = None
+    if recipe == "svi":
+        values["svi_loras"] = None
     if variant.boundary is not None:
         values = {"guidance_2": values["guidance"], "boundary": variant.boundary} | values
     if variant.needs_image:
@@ -142,8 +150,10 @@ def fill_in(request: WanRequest, scheduler: dict[str, Any] | None, max_positions
         notices.append(
             f'A "strength" of {request.strength:g} is under one of the {request.steps} steps, so one is run.'
         )
+    if request.svi_loras and request.recipe != "svi":
+        notices.append('"svi_loras" does nothing without the recipe "svi".')
     notices += fit_notices(pictures, request.clip, "stretched" if request.recipe == "diffusers" else "cropped")
-    can_continue = variant.takes_image or variant.boundary is not None
+    repeated = carried if can_continue(variant) else None
     return request, notices + training_notices(
-        request.clip, variant.name, variant.trained_sizes, variant.trained_frames, carried if can_continue else None
+        request.clip, variant.name, variant.trained_sizes, variant.trained_frames, repeated
     )

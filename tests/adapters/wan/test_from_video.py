@@ -125,9 +125,9 @@ def test_what_does_not_go_together_is_refused(shoehorn, tmp_path, fields, words)
         shoehorn.plan(STARTER | fields)
 
 
-def follow_up(label, request, path):
+def follow_up(label, request, path, kind="video"):
     [offered] = [each for each in adapter_for(FIVE_B).follow_ups if each.label == label]
-    return offered.request(Result(request, path, "video", request["prompt"]))
+    return offered.request(Result(request, path, kind, request["prompt"]))
 
 
 @pytest.mark.parametrize("recipe", ["lightning", "svi"])
@@ -146,7 +146,9 @@ def test_a_draft_film_is_refined_shot_for_shot_and_continued(shoehorn, tmp_path,
     assert continued.links[0].step.clip.request.lightning_loras
 
 
-def test_an_image_is_restyled_to_an_image(shoehorn, tmp_path):
+def test_an_image_is_restyled_to_an_image_and_animated_by_its_own_model(shoehorn, tmp_path):
     job = shoehorn.run(STARTER | {"video": random_picture(tmp_path / "a.png", (64, 64)), "strength": 0.5})
     assert job.result["outputs"][0] == "image.png"
     assert job.latents.shape == torch.Size([1, 16, 1, 8, 8])
+    animated = shoehorn.plan(follow_up("Send to Image / Video", job.result["request"], job.out / "image.png", "image"))
+    assert (animated.task.request.model, animated.task.media.frames, animated.download_bytes) == ("starter", 17, 0)

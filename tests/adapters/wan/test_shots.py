@@ -172,9 +172,10 @@ def test_a_kept_shot_follows_its_files(shoehorn, tmp_path, made):
     assert "shot 1/denoise" in phases_of(shoehorn.plan(request))
 
 
-def test_a_damaged_kept_shot_is_made_again(after_one_film, made):
+@pytest.mark.parametrize("name", ["00003.png", "latents.safetensors"])
+def test_a_damaged_kept_shot_is_made_again(after_one_film, made, name):
     entries = sorted((after_one_film.home.cache / "shots").iterdir(), key=lambda entry: len(list(entry.iterdir())))
-    (entries[-1] / "00003.png").write_bytes(b"damaged")
+    (entries[-1] / name).write_bytes(b"damaged")
     job = after_one_film.run(FILM)
     assert shots_run(job) == [1]
     assert np.array_equal(job.frames, made.frames)
