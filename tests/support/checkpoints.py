@@ -25,6 +25,7 @@ VOCABULARY = [
     *((f"▁{word}", -3.0) for word in WORDS),
     *((letter, -5.0 - index / 100) for index, letter in enumerate(string.ascii_lowercase + ",.猫")),
 ]
+LIGHTNING_SIGMAS = (1.0, 0.9375, 2.5 / 3, 0.625, 0.0)
 WIDTH = 256  # One K-quant block.
 
 
@@ -85,6 +86,21 @@ def run_reference(pipeline, request, output_type="latent"):
     arguments = call_arguments(request, guidance_2="guidance_scale_2")
     arguments |= {key: Image.open(request[key]) for key in ("image", "last_image") if key in request}
     return pipeline(**arguments, output_type=output_type).frames
+
+
+def encoded(pipeline, frames):
+    """The stock VAE's normalised latents of pictures or arrays."""
+    video = torch.from_numpy(np.stack(frames)).permute(3, 0, 1, 2)[None] / 127.5 - 1
+    mean, std = (torch.tensor(pipeline.vae.config[f"latents_{name}"]).view(1, -1, 1, 1, 1) for name in ("mean", "std"))
+    return (pipeline.vae.encode(video).latent_dist.mode().detach() - mean) / std
+
+
+def embedded(pipeline, prompt):
+    return pipeline.encode_prompt(prompt, do_classifier_free_guidance=False, max_sequence_length=512)[0].detach()
+
+
+def seeded_noise(seed, *shape):
+    return torch.randn(1, *shape, generator=torch.Generator().manual_seed(seed))
 
 
 def random_picture(path, size=(80, 56), seed=0):

@@ -2,12 +2,14 @@
 
 import subprocess
 import wave
+from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
 from diffusers import WanVideoToVideoPipeline
 from PIL import Image
+from safetensors.torch import load_file
 
 from backends.adapters import adapter_for
 from backends.adapters.contract import Result
@@ -15,7 +17,15 @@ from backends.adapters.reference import call_arguments
 from backends.errors import BadInput
 from backends.media.ffmpeg import ffmpeg_path
 from backends.media.footage import open_footage
-from tests.support.checkpoints import random_picture, reference_pipeline, run_reference
+from tests.support.checkpoints import (
+    LIGHTNING_SIGMAS,
+    embedded,
+    encoded,
+    random_picture,
+    reference_pipeline,
+    run_reference,
+    seeded_noise,
+)
 from tests.support.jobs import FIVE_B, I2V, T2V, error
 
 TINY = {"width": 32, "height": 32, "steps": 2, "guidance": 1}
@@ -94,14 +104,24 @@ def test_a_long_clip_is_restyled_whole_in_windows(shoehorn, tmp_path):
     assert [shot["frames"] for shot in job.result["shots"]] == [17, 16, 5]
     nearest = [np.abs(source.astype(int) - frame).mean((1, 2, 3)).argmin() for frame in job.frames]
     assert np.abs(np.array(nearest) - np.arange(38)).mean() < 0.6
-    assert np.array_equal(shoehorn.run(job.result["request"]).frames, job.frames)
+    assert [phase.name for phase in shoehorn.plan(job.result["request"]).plan.phases] == ["join"]
 
 
-def test_a_text_models_next_window_is_held_to_the_one_before(shoehorn, ask, tmp_path):
-    folder_of_frames(tmp_path / "source", 13)
-    job = shoehorn.run(ask(T2V, **TINY, video="source", strength=0.5, shots=[{}, {}]))
-    assert [shot["model"] for shot in job.result["shots"]] == [T2V, T2V]
+def test_a_text_models_next_window_sees_the_one_before_at_each_noise_level(shoehorn, ask, tmp_path):
+    source = folder_of_frames(tmp_path / "source", 13)
+    request = ask(T2V, **TINY, recipe="lightning", video="source", strength=0.5, shots=[{}, {}]) | {"steps": 4}
+    job = shoehorn.run(request)
     assert len(job.frames) == 13
+    stock = reference_pipeline(request["checkpoint"])
+    held = encoded(stock, job.frames[4:9])
+    prompt = embedded(stock, request["prompt"])
+    noise = seeded_noise(request["seed"] + 1, 16, 3, 4, 4)
+    latents = encoded(stock, source[4:]).lerp(noise, LIGHTNING_SIGMAS[2])
+    for sigma, next_sigma in pairwise(LIGHTNING_SIGMAS[2:]):
+        latents[:, :, :2] = held.lerp(noise[:, :, :2], sigma)
+        velocity = stock.transformer_2(latents, torch.tensor([1000 * sigma]), prompt).sample.detach()
+        latents = latents + (next_sigma - sigma) * velocity
+    assert error(load_file(job.out / "latents.safetensors")["shot 2/latents"][:, :, 2:], latents[:, :, 2:]) < 1e-4
 
 
 @pytest.mark.parametrize(

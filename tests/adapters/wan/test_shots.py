@@ -2,17 +2,24 @@
 
 import json
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
-from diffusers import WanImageToVideoPipeline
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from backends.adapters.video.request import MAX_SHOTS
 from backends.errors import BadInput, Cancelled
-from tests.support.checkpoints import reference_pipeline, run_reference
+from tests.support.checkpoints import (
+    LIGHTNING_SIGMAS,
+    embedded,
+    encoded,
+    reference_pipeline,
+    run_reference,
+    seeded_noise,
+)
 from tests.support.jobs import FIVE_B, I2V, T2V, Recorder, Shoehorn, error
 from tests.support.shortages import SHORTAGES
 
@@ -77,38 +84,36 @@ def test_each_shot_is_the_stock_pipelines_given_the_same_frame(shoehorn, ask, ch
 
 
 def test_the_5b_holds_five_clean_frames_over_a_join(shoehorn, ask):
-    job = shoehorn.run(ask(**TINY, recipe="official", hold_colour=False, shots=[{}, {}]))
+    request = ask(**TINY, recipe="lightning", hold_colour=False, shots=[{}, {}]) | {"steps": 4}
+    job = shoehorn.run(request)
     assert len(job.frames) == 9 + 4
-    stock = reference_pipeline(job.result["request"]["checkpoint"], with_image=True)
+    stock = reference_pipeline(request["checkpoint"])
     held = encoded(stock, job.frames[4:9])
-    assert held.shape[2] == 2
-    assert error(latents_of(job)["shot 2/latents"][:, :, :2], held) < 1e-4
-
-
-def encoded(pipeline, frames):
-    video = torch.from_numpy(np.stack(frames)).permute(3, 0, 1, 2)[None] / 127.5 - 1
-    mean, std = (torch.tensor(pipeline.vae.config[f"latents_{name}"]).view(1, -1, 1, 1, 1) for name in ("mean", "std"))
-    with torch.no_grad():
-        return (pipeline.vae.encode(video).latent_dist.mode() - mean) / std
+    prompt = embedded(stock, request["prompt"])
+    latents = seeded_noise(request["seed"] + 1, 48, 3, 2, 2)
+    for sigma, next_sigma in pairwise(LIGHTNING_SIGMAS):
+        latents[:, :, :2] = held
+        velocity = stock.transformer(latents, torch.tensor([[0, 0, 1000 * sigma]]), prompt).sample.detach()
+        latents = latents + (next_sigma - sigma) * velocity
+    assert error(latents_of(job)["shot 2/latents"], torch.cat([held, latents[:, :, 2:]], 2)) < 1e-4
 
 
 def test_svi_is_given_the_anchor_then_the_last_latent_then_zeros(shoehorn, ask):
     request = ask(I2V, **TINY, recipe="svi", svi_loras=False, frames=13, shots=[{}, {}, {}]) | {"steps": 4}
     job = shoehorn.run(request)
     assert len(job.frames) == 13 + 8 + 8
-    stock = WanImageToVideoPipeline.from_pretrained(request["checkpoint"])
+    stock = reference_pipeline(request["checkpoint"], with_image=True)
     picture = Image.open(request["image"]).resize((32, 32), Image.Resampling.LANCZOS, box=(12, 0, 68, 56))
-    prompt, _ = stock.encode_prompt(request["prompt"], do_classifier_free_guidance=False, max_sequence_length=512)
+    prompt = embedded(stock, request["prompt"])
     condition = torch.zeros(1, 20, 4, 4, 4)
     condition[:, :4, 0] = 1
     condition[:, 4:, :1] = encoded(stock, [np.array(picture)])
-    timesteps = [1000, 937.5, 2500 / 3, 625, 0]
     for shot in range(3):
-        latents = torch.randn(1, 16, 4, 4, 4, generator=torch.Generator().manual_seed(request["seed"] + shot))
-        for step, expert in enumerate([stock.transformer] * 2 + [stock.transformer_2] * 2):
-            with torch.no_grad():
-                velocity = expert(torch.cat([latents, condition], 1), torch.tensor([timesteps[step]]), prompt).sample
-            latents = latents + (timesteps[step + 1] - timesteps[step]) / 1000 * velocity
+        latents = seeded_noise(request["seed"] + shot, 16, 4, 4, 4)
+        for sigma, next_sigma in pairwise(LIGHTNING_SIGMAS):
+            expert = stock.transformer if sigma >= 0.9 else stock.transformer_2
+            velocity = expert(torch.cat([latents, condition], 1), torch.tensor([1000.0 * sigma]), prompt).sample
+            latents = latents + (next_sigma - sigma) * velocity.detach()
         assert error(latents_of(job)[f"shot {shot + 1}/latents"], latents) < 1e-4
         condition[:, 4:, 1] = latents[:, :, -1]
 
