@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from backends.adapters.cosmos3.config import EDGE
 from backends.adapters.cosmos3.sizes import SIZES, sizes_by_ratio
 from backends.adapters.nvidia_request import lower_case, refuse_addresses, renamed, take_controls, text_in
-from backends.adapters.request import nearest
+from backends.adapters.request import Whole, nearest
 from backends.adapters.video.controls.request import as_lines
 from backends.adapters.video.controls.settings import TIME_STRIDE
 from backends.errors import BadInput
@@ -96,9 +98,17 @@ def from_official(data: dict[str, Any], base: Path) -> tuple[dict[str, Any], tup
         unused = []
     ignored += [name for name in unused if named.pop(name, None) is not None]
     for name in ("num_frames", "num_video_frames_per_chunk"):
-        if type(named.get(name)) is int and named[name] > 0:
-            named[name] += (1 - named[name]) % TIME_STRIDE  # NVIDIA's code rounds up.
+        if name in named and (count := _whole(named[name], name)) > 0:
+            named[name] = count + (1 - count) % TIME_STRIDE  # NVIDIA's code rounds up.
     return fields | renamed(named, RENAMED) | source, tuple(ignored)
+
+
+def _whole(value: object, name: str) -> int:
+    """As a request's own fields read it, so that 58.0 and "58" are 58."""
+    try:
+        return TypeAdapter(Whole).validate_python(value)
+    except ValidationError as error:
+        raise BadInput(f'The field "{name}" is {ascii(value)[:60]}. It must be a whole number.') from error
 
 
 def _mode(named: dict[str, Any]) -> str:
@@ -156,7 +166,5 @@ def _take_actions(named: dict[str, Any], mode: str) -> dict[str, Any]:
     actions |= {ours: named.pop(theirs) for theirs, ours in RENAMED_IN_ACTIONS.items() if theirs in named}
     if "domain" not in actions:
         raise BadInput(f'{mode} needs to know what moves. Add "domain_name".')
-    count = named.pop("action_chunk_size", USUAL_ACTIONS)
-    if type(count) is not int:
-        raise BadInput('The field "action_chunk_size" must be a whole number.')
+    count = _whole(named.pop("action_chunk_size", USUAL_ACTIONS), "action_chunk_size")
     return {"actions": actions, "frames": count + 1, "fps": USUAL_FPS}

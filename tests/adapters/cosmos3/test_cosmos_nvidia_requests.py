@@ -45,6 +45,8 @@ def test_each_mode_takes_nvidias_defaults(plan):
             {"model_mode": "text2video", "resolution": "480", "aspect_ratio": "9,16", "num_frames": 58},
             {"width": 480, "height": 832, "frames": 61},
         ),
+        ({"model_mode": "text2video", "num_frames": 58.0}, {"frames": 61}),
+        (ROBOT | {"model_mode": "forward_dynamics", "action_chunk_size": "4"}, {"frames": 5}),
         ({"model_mode": "text2video", "model": EDGE}, {"width": 832, "frames": 121, "steps": 20, "shift": 8}),
         (ROBOT | {"model_mode": "forward_dynamics"}, {"frames": 5, "fps": 5, "steps": 30, "guidance": 1, "width": 64}),
         ({"model_mode": "wam", "domain_name": "av", "vision_path": "First.PNG"}, {"frames": 17, "fps": 24}),

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from backends.adapters.video.controls.frame_map import Placement
+from backends.adapters.video.controls.measured import read_values
 from backends.adapters.video.controls.structure import StructureScore
 from backends.adapters.video.windows import padded_chunk
 from backends.errors import BadInput
@@ -195,3 +196,10 @@ def test_the_structure_score_forgives_new_colours_but_not_moved_edges():
 def test_a_short_chunk_is_mirrored_as_nvidia_does_it():
     assert padded_chunk(4, 7, 9, mirrors=True) == [4, 5, 6, 6, 5, 5, 6, 6, 5]
     assert padded_chunk(4, 7, 5, mirrors=False) == [4, 5, 6, 6, 6]
+
+
+@pytest.mark.parametrize("shape", [(6, 8), (6, 8, 1), (1, 6, 8), (1, 1, 6, 8)])
+def test_depth_may_be_saved_with_a_channel_or_a_batch_of_one(tmp_path, shape):
+    depth = np.arange(48.0).reshape(6, 8)
+    np.save(tmp_path / "depth.npy", depth.reshape(shape))
+    assert np.array_equal(read_values(tmp_path / "depth.npy"), depth)

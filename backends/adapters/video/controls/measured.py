@@ -65,8 +65,8 @@ def read_values(path: Path) -> NDArray[Any]:
         raise
     except Exception as error:  # On damaged files, the decoders raise nearly every built-in kind.
         raise BadInput(f"{path} cannot be read ({error}). {ADVICE}.") from error
-    if values.ndim == 3 and values.shape[2] == 1:
-        values = values[:, :, 0]
+    if values.ndim > 2:  # Saved with a channel or a batch of one, first or last.
+        values = values.squeeze()
     if values.ndim != 2 or not values.size or values.dtype.kind not in "uif":
         raise BadInput(f"{path} does not hold one number for each pixel. {ADVICE}.")
     return values
