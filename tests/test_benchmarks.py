@@ -4,14 +4,21 @@ import inspect
 import json
 import pkgutil
 import sys
+from dataclasses import replace
 from importlib import import_module
 
 import pytest
 
+from backends.adapters.components.wan_vae import VAE_22
+from backends.adapters.cosmos3.config import NANO, PUBLISHED
 from backends.adapters.video.clip import Clip
 from backends.adapters.wan.variants import STARTER
 from benchmarks import attention, measure, passes, vae, weight_files
 from benchmarks.cases import Case, Suite
+from benchmarks.cosmos3 import reference as cosmos3_reference
+from benchmarks.cosmos3 import shoehorn as cosmos3_shoehorn
+from benchmarks.cosmos3.cases import WORLD_MODEL
+from benchmarks.cosmos3.folder import write_folder
 from benchmarks.predictions import jobs
 from benchmarks.predictions.cases import COMBINATIONS, LARGEST, preset_cases
 from benchmarks.weights import write_transformer
@@ -19,7 +26,7 @@ from tests.support.processes import ROOT
 
 CLIP = Clip(64, 64, 5)
 MODULES = sorted(".".join(path.relative_to(ROOT).with_suffix("").parts) for path in (ROOT / "benchmarks").rglob("*.py"))
-ONLY_START_PROCESSES = ("passes", "cosmos3.__main__ steps torch", "transfer.__main__ pass", "yue2.__main__")
+ONLY_START_PROCESSES = ("passes", "cosmos3.__main__ steps torch", "transfer.__main__ pass draft", "yue2.__main__")
 
 
 def rows_of(capsys):
@@ -64,6 +71,16 @@ def test_weight_files(capsys, monkeypatch):
     weight_files.main()
     _, convrot, *adapters = (row["change"] for row in rows_of(capsys))
     assert 0 < convrot < 0.02 < min(adapters)
+
+
+def test_cosmos3(tmp_path, capsys):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 272}
+    config = PUBLISHED[NANO].model_copy(update=sizes | {"num_attention_heads": 1, "num_key_value_heads": 1})
+    write_folder(tmp_path / "nf4", config, replace(VAE_22, encoder_width=8, decoder_width=8), is_nf4=False)
+    cases = [replace(WORLD_MODEL[1], width=32, height=32, frames=5, tokens=None)]
+    for contender in (cosmos3_shoehorn, cosmos3_reference):
+        contender.time_cases(tmp_path, cases)
+    assert rows_of(capsys)[-1]["shoehorn_differs_by"] < 0.1
 
 
 def test_attention(capsys):

@@ -1,9 +1,11 @@
-"""The stock pipeline on the same folder, with no cap and no guardrail."""
+"""The stock pipelines on the same folders, with no cap and no guardrail."""
 
 import itertools
+import json
 import statistics
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,29 @@ from diffusers import AutoencoderKLWan, Cosmos3OmniPipeline, Cosmos3OmniTransfor
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
+from backends.adapters import parse_request
+from backends.adapters.cosmos3.reference import clip_arguments, control_arguments, modular_pipeline
+from backends.adapters.reference import call_arguments
+from backends.engine.planning.options import MemoryOptions
+from backends.jobs.planning import prepare
+from backends.store.home import Home
 from benchmarks.cosmos3.cases import Case
 from benchmarks.measure import HAS_GPU, recorded, relative_error
 
-NAMES = {"frames": "num_frames", "steps": "num_inference_steps", "guidance": "guidance_scale"}
+
+class ClockedScheduler(UniPCMultistepScheduler):  # type: ignore[misc]
+    """Notes the end of each of the video's steps. The modular pipeline has no callback for that."""
+
+    ends: list[float]
+    latents: torch.Tensor
+
+    def step(self, *arguments: Any, **named: Any) -> Any:
+        stepped = super().step(*arguments, **named)
+        if stepped[0].ndim > 3:
+            torch.get_device_module().synchronize()
+            self.ends.append(time.perf_counter())
+            self.latents = stepped[0].squeeze(0)
+        return stepped
 
 
 def _load(folder: Path) -> Any:
@@ -30,31 +51,40 @@ def _load(folder: Path) -> Any:
     return pipeline
 
 
-def _arguments(case: Case) -> dict[str, Any]:
-    arguments = {NAMES.get(name, name): value for name, value in case.request().items()}
-    return {"generator": torch.Generator("cpu").manual_seed(arguments.pop("seed"))} | arguments
+def time_cases(root: Path, cases: Sequence[Case]) -> None:
+    """Each job once, whichever speeds Shoehorn ran it at."""
+    for weights in dict.fromkeys(case.weights for case in cases):
+        pipeline = _load(root / weights).to("cuda" if HAS_GPU else "cpu")
+        for case in dict.fromkeys(replace(case, speed="exact", budget_gib=0) for case in cases):
+            if case.weights == weights:
+                with recorded(weights=weights, clip=case.label, contender="stock, resident") as row:
+                    row |= _timed(pipeline, root, case)
+        del pipeline
 
 
-def time_cases(folder: Path, cases: Sequence[Case]) -> None:
-    pipeline, ends = _load(folder).to("cuda" if HAS_GPU else "cpu"), []
+def _timed(pipeline: Any, root: Path, case: Case) -> dict[str, float]:
+    request = parse_request(case.request(root) | {"checkpoint": str(root / case.weights), "guardrail": False}, root)
+    task: Any = prepare(request, MemoryOptions(), Home(root / "home"))
+    scheduler = ClockedScheduler.from_config(pipeline.scheduler.config)
+    scheduler.ends = []
+    pipeline.scheduler = scheduler
+    ours = root / f"shoehorn-{case.label}"
+    row = {}
+    if case.mode == "controls":
+        modular_pipeline(pipeline)(**control_arguments(task), output_type="pt")
+    elif found := pipeline(**clip_arguments(task), output_type="latent").action:
+        actions = torch.tensor(json.loads((ours / "actions.json").read_text())["actions"])
+        row["actions_differ_by"] = relative_error(actions, found[0])
+    row["step"] = round(statistics.median(later - earlier for earlier, later in itertools.pairwise(scheduler.ends)), 4)
+    if ours.exists():
+        latents = load_file(ours / "latents.safetensors")["latents"]
+        row["shoehorn_differs_by"] = relative_error(latents, scheduler.latents.cpu())
+    return row
 
-    def note_end(*_: object) -> dict[str, Any]:
-        torch.get_device_module().synchronize()
-        ends.append(time.perf_counter())
-        return {}
 
-    for case in (case for case in cases if case.speed == "exact"):
-        with recorded(weights=folder.name, clip=case.label, contender="stock, resident") as row:
-            ends.clear()
-            latents = pipeline(**_arguments(case), output_type="latent", callback_on_step_end=note_end).video
-            row["step"] = round(statistics.median(later - earlier for earlier, later in itertools.pairwise(ends)), 4)
-            ours = load_file(folder.parent / f"shoehorn-{case.label}/latents.safetensors")["latents"]
-            row["shoehorn_differs_by"] = relative_error(ours, latents.cpu())
-
-
-def one_job(folder: Path, case: Case) -> None:
-    pipeline = _load(folder)
+def one_job(root: Path, case: Case) -> None:
+    pipeline = _load(root / case.weights)
     if HAS_GPU:
         pipeline.enable_model_cpu_offload()
-    for number, frame in enumerate(pipeline(**_arguments(case)).video):
-        frame.save(folder.parent / f"stock-{number}.png", compress_level=3)
+    for number, frame in enumerate(pipeline(**call_arguments(case.request(root))).video):
+        frame.save(root / f"stock-{number}.png", compress_level=3)

@@ -1,6 +1,6 @@
 """One pass beside stock, a whole job with four controls, ten chunks against one, and the estimators' memory.
 
-python -m benchmarks.transfer [pass job chunks estimators torch] [--scratch DIR]
+python -m benchmarks.transfer [pass draft job chunks estimators torch] [--scratch DIR]
 """
 
 import argparse
@@ -13,17 +13,20 @@ from benchmarks.measure import AS_ON_WINDOWS, call_in_own_process, in_own_proces
 from benchmarks.transfer import folder, shoehorn
 from benchmarks.transfer.cases import FULL, SMALL
 
-PARTS = ("pass", "job", "chunks", "estimators", "torch")
+PARTS = ("pass", "draft", "job", "chunks", "estimators", "torch")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS, type=one_of(PARTS))
+    parser.add_argument("parts", nargs="*", default=[part for part in PARTS if part != "draft"], type=one_of(PARTS))
     parser.add_argument("--scratch", help="a folder with 30 GB free")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
         root = Path(name)
         in_own_process(folder.write_folders, root)
+        if "draft" in arguments.parts:  # Only that row of "pass".
+            in_own_process(shoehorn.passes, root, [(FULL, "draft-forced")])
+            call_in_own_process("benchmarks.transfer.reference:passes", root, False)
         if "pass" in arguments.parts:
             in_own_process(shoehorn.passes, root)
             if "torch" in arguments.parts:

@@ -35,7 +35,7 @@ def _configs() -> dict[str, tuple[type, object]]:
 
 
 def write_estimators(root: Path) -> dict[str, str]:
-    folders = {}
+    folders: dict[str, str] = {}
     for name, (kind, config) in _configs().items():
         with torch.device(DEVICE):
             kind(config).save_pretrained(folders.setdefault(name, str(root / name)))

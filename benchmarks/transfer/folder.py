@@ -26,7 +26,10 @@ def _write(folder: Path, config: dict[str, Any], shapes: dict[str, Any], seed: i
 
 
 def write_folders(root: Path) -> None:
-    general, main, control, text = root / "general", TransformerConfig(), ControlConfig(), TextConfig()
+    general = root / "general"
+    main = TransformerConfig()
+    control = ControlConfig()
+    text = TextConfig()
     implied = {"encoder_hidden_states_channels": main.text_embed_dim, "img_context_dim_out": main.hidden_size}
     _write(general / "transformer", main.model_dump(by_alias=True) | implied, main.shapes())
     _write(general / "text_encoder", text.model_dump(), text.shapes())
@@ -57,6 +60,7 @@ def write_footage(root: Path, clip: Clip) -> str:
     cells = np.random.default_rng(0).integers(
         0, 256, (clip.height // 32 + 1, (clip.width + clip.frames) // 32 + 1, 3), np.uint8
     )
-    strip, name = cells.repeat(32, axis=0).repeat(32, axis=1), f"{clip.width}x{clip.height}x{clip.frames}"
+    strip = cells.repeat(32, axis=0).repeat(32, axis=1)
+    name = f"{clip.width}x{clip.height}x{clip.frames}"
     frames = (strip[: clip.height, index : index + clip.width] for index in range(clip.frames))
     return str(root / name if (root / name).exists() else write_frames(frames, root, "png", 0, name=name))

@@ -32,7 +32,7 @@ def _pass(transformer: Any, controlnet: Any, clip: Clip) -> Any:
 
 
 @torch.no_grad()
-def passes(root: Path) -> None:
+def passes(root: Path, with_errors: bool = True) -> None:
     stand_in_for_torchvision()
     transformer = CosmosTransformer3DModel.from_pretrained(root / "general/transformer", dtype=torch.bfloat16).to(
         DEVICE
@@ -45,6 +45,8 @@ def passes(root: Path) -> None:
         forward = one_pass(FULL)
         forward()
         row["seconds"] = seconds_of(forward, REPEATS)
+    if not with_errors:
+        return
     with recorded(measured="error against stock in float32") as row:
         found = {"stock": one_pass(ACCURACY)().cpu()}
         found |= {path.stem: torch.from_numpy(np.load(path)) for path in root.glob("velocity-*.npy")}

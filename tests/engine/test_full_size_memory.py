@@ -27,6 +27,21 @@ def _clip(model, width, height, frames, **fields):
 CASES = {
     "a14b": Case(_clip("wan22-t2v-a14b", 1280, 720, 81, guidance=1), "denoise_high", 2 * 75600 * 5120, 0.03),
     "5b": Case(_clip("wan22-ti2v-5b", 1280, 704, 121), "denoise", 2 * 27280 * 3072, 0.04),
+    "cosmos3": Case(_clip("cosmos3-nano", 1280, 720, 189), "denoise", 2 * 44160 * 4096, 0.03),
+    "cosmos3 controls": Case(
+        {
+            "model": "cosmos3-nano",
+            "prompt": "-",
+            "video": True,
+            "chunk_frames": 93,
+            "controls": {"edge": {}, "vis": {}},
+        },
+        "denoise",
+        2 * 22080 * 4096,
+        0.03,
+    ),
+    "cosmos3 edge": Case(_clip("cosmos3-edge", 832, 480, 121), "denoise", 2 * 12090 * 2048, 0.04),
+    "transfer": Case({"model": "cosmos-transfer25", "prompt": "-", "video": True}, "denoise", 2 * 84480 * 2048, 0.04),
 }
 
 

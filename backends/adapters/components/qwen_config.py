@@ -88,19 +88,27 @@ def expansion_bytes(block: Weights, type_name: str, queries: int, scores: int = 
     return max(_expanded_stages(block, type_name)) + scratch_bytes(max(largest_packed, rotated), scores)
 
 
+def _attention_bytes(config: QwenConfig, type_name: str, queries: int) -> int:
+    return bytes_of(type_name, queries * (max(config.hidden_size, config.query_dim) + config.query_dim))
+
+
 def lean_layer_bytes(config: QwenConfig, block: Weights, type_name: str, queries: int, rows: int) -> int:
     """The larger of attention on so many queries and the feed-forward on so many rows, each with its weights."""
     attention, feeding = _expanded_stages(block, type_name)
-    attention += bytes_of(type_name, queries * (max(config.hidden_size, config.query_dim) + config.query_dim))
+    attention += _attention_bytes(config, type_name, queries)
     return max(attention, feeding + bytes_of(type_name, rows * (config.hidden_size + config.ffn_values)))
 
 
 def roundable_layer(config: QwenConfig, block: Weights, type_name: str, keys: int, rows: int) -> Roundable:
     """For a feed-forward on so many rows at a time, which is the larger stage."""
     values = config.ffn_values * config.hidden_size + config.intermediate_size * (config.hidden_size + rows)
-    queries = min(QUERY_CHUNKS * rows, keys) * config.num_attention_heads // config.num_key_value_heads
-    expanded = _expanded_stages(block, type_name)[1]
-    return Roundable(values, expanded, config.head_dim, config.num_key_value_heads, (keys, queries))
+    at_once = min(QUERY_CHUNKS * rows, keys)
+    queries = at_once * config.num_attention_heads // config.num_key_value_heads
+    attention_weights, expanded = _expanded_stages(block, type_name)
+    quantized_weights = 2 * config.hidden_size * (config.query_dim + config.kv_dim)
+    attention = max(attention_weights, quantized_weights) + _attention_bytes(config, type_name, at_once)
+    slack = lean_layer_bytes(config, block, type_name, at_once, rows) - attention
+    return Roundable(values, expanded, config.head_dim, config.num_key_value_heads, (keys, queries), slack)
 
 
 def layer_work(config: QwenConfig, type_name: str, tokens: int, keys: float, chunk: int) -> Work:

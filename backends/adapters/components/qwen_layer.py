@@ -106,8 +106,12 @@ class Attention:
         attention: VideoAttention,
         layer: int,
         noise: float,
+        first_needed: int = 0,
     ) -> None:
-        """The same for tokens in the order and the `parts` of a `VideoAttention`."""
+        """The same for tokens in the order and the `parts` of a `VideoAttention`.
+
+        Parts before the token `first_needed` give their keys and values, and stay as they are.
+        """
 
         def queries_at(rows: slice | Tensor) -> Tensor:
             return self.queries(self.normed(x[rows]), rotary[rows])
@@ -119,7 +123,8 @@ class Attention:
             queries = self.queries(normed, rotary[part]) if part is parts[-1] else None
             del normed
         attend = attention.over(memory[0], memory[1], self._config.num_key_value_heads, Site(layer, noise, queries_at))
-        for part in reversed(parts):  # Backwards, to reuse the last part's norm.
+        # Backwards, to reuse the last part's norm.
+        for part in (part for part in reversed(parts) if part.start >= first_needed):
             self.add_to(x[part], attend(queries_at(part) if queries is None else queries, part))
             queries = None
 

@@ -80,10 +80,12 @@ def denoise_estimate(
         + 2 * config.kv_dim * keys * size  # The keys and values of the branch that attends.
         + (rows + mixing_rows) * hidden_size * size
         + sum(attended) * 4 * config.head_dim  # RoPE's cos and sin.
-        + values * (2 * size + 8)
-        + 3 * control_values * size
+        + control_values * size
+        + 8 * rows  # The order of the patches.
         + 4 * hidden_size * (patch + config.sound_dim) * size
     )
+    # Outside the blocks: the patches on their way in, and the velocity on its way out.
+    ends = values * (2 * size + 8) + 2 * control_values * size
     groups = config.num_attention_heads // config.num_key_value_heads
     expanding = expansion_work(blocks[0].values())
 
@@ -100,6 +102,7 @@ def denoise_estimate(
     setups = tuple(
         Setup(
             steady
+            + ends
             + chunk * config.values_per_token() * size
             + expansion_bytes(blocks[0], type_name, tokens, groups * tokens * keys),
             settings={"chunk_tokens": chunk, "small_step": int(is_small)},
@@ -107,7 +110,7 @@ def denoise_estimate(
             sweeps=sweeps,
             slowdown=1 + 128 / chunk,
             lean_bytes=steady
-            + lean_layer_bytes(config, blocks[0], type_name, min(QUERY_CHUNKS * chunk, tokens), chunk),
+            + max(ends, lean_layer_bytes(config, blocks[0], type_name, min(QUERY_CHUNKS * chunk, tokens), chunk)),
             work=work(chunk),
             roundable=roundable_layer(config, blocks[0], type_name, keys, chunk),
         )

@@ -66,10 +66,11 @@ def generate(task: CosmosTask | ControlledCosmosTask, pipeline: Any) -> Referenc
     checker = Checker(task.is_guarded, task.guardrail_double)
     checker.check_text_safety(task.request.prompt)
     if isinstance(task, ControlledCosmosTask):
-        frames = checker.check_video_safety(as_frames(_under_controls(task, pipeline)))
+        video = modular_pipeline(pipeline)(**control_arguments(task), output_type="np", output="videos")
+        frames = checker.check_video_safety(as_frames(video))
         return ReferenceResult(frames, joined_latents(task.controls, pipeline.vae.decoded_latents()))
     watcher = StepWatcher()
-    made = pipeline(**_clip_arguments(task), output_type="np", callback_on_step_end=watcher)
+    made = pipeline(**clip_arguments(task), output_type="np", callback_on_step_end=watcher)
     decoder = task.components.sound
     sound = (made.sound.float().cpu().numpy(), decoder.config.sample_rate) if decoder else None
     return ReferenceResult(checker.check_video_safety(as_frames(made.video)), watcher.chunks[0], sound)
@@ -87,7 +88,8 @@ def modular_pipeline(pipeline: Any) -> Any:
     return modular
 
 
-def _clip_arguments(task: CosmosTask) -> dict[str, Any]:
+def clip_arguments(task: CosmosTask) -> dict[str, Any]:
+    """The job as a call of the ordinary pipeline."""
     import torch
     from diffusers import CosmosActionCondition
 
@@ -112,12 +114,12 @@ def _clip_arguments(task: CosmosTask) -> dict[str, Any]:
     return arguments
 
 
-def _under_controls(task: ControlledCosmosTask, pipeline: Any) -> Any:
+def control_arguments(task: ControlledCosmosTask) -> dict[str, Any]:
+    """The job as a call of the modular pipeline, once its controls are in the cache."""
     signals = task.controls.signals.controls
     videos = {
         theirs: [Image.fromarray(frame) for frame in stored_frames(signals[ours], range(task.controls.frames))]
         for theirs, ours in CONTROLS.items()
         if ours in signals
     }
-    arguments = call_arguments(dict(task.request), **CONTROL_NAMES)
-    return modular_pipeline(pipeline)(**arguments, control_videos=videos, output_type="np", output="videos")
+    return call_arguments(dict(task.request), **CONTROL_NAMES) | {"control_videos": videos}

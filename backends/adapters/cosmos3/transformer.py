@@ -155,8 +155,15 @@ class GenerationTower:
             else:
                 self._attend(attention, each, each.x, layer)
         del attention
-        rows = self._states[: sum(len(each.x) for each in self._passes)]
-        feed_forward(block, rows.split(self._chunk_tokens), self._config, self._phase.layers)
+        rows = [self._states[: sum(len(each.x) for each in self._passes)]]
+        if self._drops_controls(layer):
+            rows = [each.x[-self._sequence.video_tokens :] for each in self._passes]
+        parts = [part for each in rows for part in each.split(self._chunk_tokens)]
+        feed_forward(block, parts, self._config, self._phase.layers)
+
+    def _drops_controls(self, layer: int) -> bool:
+        """Nothing reads what the last layer would make of them."""
+        return bool(self._sequence.controls) and layer == self._config.num_hidden_layers - 1
 
     def _set_up(self, branch: Branch, x: Tensor, text: Tensor) -> _Pass:
         sequence = self._sequence
@@ -206,8 +213,10 @@ class GenerationTower:
     def _attend(self, attention: Attention, each: _Pass, x: Tensor, layer: int) -> None:
         memory = self._memory[:, : len(x) + each.text.shape[2]]
         memory[:, len(x) :] = each.text[layer]  # With no mask, their place among the keys does not matter.
-        parts = each.attention.chunks(0, len(x), QUERY_CHUNKS * self._chunk_tokens)
-        attention.attend_to_video(x, each.rotary, memory, parts, each.attention, layer, self._noise)
+        first = len(x) - self._sequence.video_tokens if self._drops_controls(layer) else 0
+        size = QUERY_CHUNKS * self._chunk_tokens
+        parts = [*each.attention.chunks(0, first, size), *each.attention.chunks(first, len(x), size)]
+        attention.attend_to_video(x, each.rotary, memory, parts, each.attention, layer, self._noise, first)
 
     def _attend_to_each_control(self, attention: Attention, each: _Pass, layer: int) -> None:
         """NVIDIA's way with several controls: each attends with the video alone, which takes their weighted mean."""

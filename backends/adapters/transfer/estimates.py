@@ -52,10 +52,7 @@ def denoise_estimate(
     expanded = expanded_under("")
     at_once = max(map(expanded_under, STAGES)) + expanded_under("before_proj.")
     steady = (
-        tokens
-        * (count + 2)
-        * hidden_size
-        * size  # Each net's state, and the keys and values of the one that is running.
+        tokens * (count + 2) * hidden_size * size  # Each net's state, and one's keys and values.
         + tokens * ((count + 2) * patch * size + 4 * config.attention_head_dim + 8 * patch)
         + count * hidden_size * (2 * patch * size + 16 * 128)
         + TEXT_TOKENS * (2 * count * config.text_embed_dim + (4 + count) * hidden_size) * size
@@ -75,6 +72,13 @@ def denoise_estimate(
     work += solver_work(values, passes)
     ram = 4 * (12 + count) * tokens * patch + 2 * TEXT_TOKENS * config.crossattn_proj_in_channels * size
     heads = config.attention_head_dim, config.num_attention_heads
+
+    def roundable(chunk: int) -> Roundable:
+        """The widened chunk is quantized only once its input has gone."""
+        quantized = max(4 * hidden_size**2, config.ffn_dim * (2 * hidden_size + chunk) - chunk * hidden_size * size)
+        slack = chunk * (config.ffn_dim - hidden_size) * size - 4 * hidden_size**2
+        return Roundable(quantized, expanded // 3, *heads, (tokens, chunk), slack)
+
     setups = tuple(
         Setup(
             steady
@@ -87,7 +91,7 @@ def denoise_estimate(
             slowdown=1 + 256 / chunk,
             lean_bytes=steady + at_once + chunk * max(2 * hidden_size + config.ffn_dim, 4 * hidden_size) * size,
             work=work + Work(launches=40 * -(-tokens // chunk) * passes * len(blocks)),
-            roundable=Roundable(config.ffn_dim * (2 * hidden_size + chunk), expanded // 3, *heads, (tokens, chunk)),
+            roundable=roundable(chunk),
         )
         for chunk in chunk_sizes(tokens)
     )
