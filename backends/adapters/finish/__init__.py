@@ -8,7 +8,7 @@ from backends.adapters.finish.task import prepare
 from backends.adapters.offer import Offer
 
 ADAPTER = Adapter(
-    {MODEL: "Finish (RIFE and Real-ESRGAN)"},
+    {MODEL: "Finish"},
     FinishRequest,
     prepare,
     licence="MIT (RIFE) and BSD-3-Clause (Real-ESRGAN)",

@@ -95,6 +95,15 @@ def test_a_video_models_finish_is_that_of_its_clip(shoehorn, networks):
     assert np.array_equal(whole.frames, shoehorn.run(finishing(shoehorn.run(clip).out / "frames", **finish)).frames)
 
 
+def test_a_films_own_cut_is_held_though_both_shots_look_alike(shoehorn):
+    film = {"model": "starter", "prompt": "a red circle", "frames": 5, "steps": 1, "fps": 8, "format": "png"}
+    shots = [{"seed": 1}, {"seed": 1, "cut": True}]
+    job = shoehorn.run(film | {"shots": shots, "finish": {"fps": 16, "height": 32}})
+    assert 5 in job.result["held_at_cuts"]
+    assert job.frames.shape == (20, 32, 32, 3)
+    assert np.array_equal(job.frames[9], job.frames[8])
+
+
 def test_lanczos_is_pillows_and_a_picture_stays_a_picture(shoehorn, clip):
     job = shoehorn.run(finishing(clip / "00000.png", "h264", height=151, upscaler="Lanczos"))
     assert job.result["outputs"][0] == "image.png"

@@ -47,7 +47,7 @@ class Finish(Fields):
         Shown(
             "Smoothing method",
             widget="weights",
-            help="Empty: RIFE if it is here or can be downloaded. A RIFE file of your own also works.",
+            help="Auto: RIFE if it is here or can be downloaded. A RIFE file of your own also works.",
             choices=INTERPOLATORS,
             when={"fps": GIVEN},
         ),
@@ -61,7 +61,7 @@ class Finish(Fields):
         Shown(
             "Upscaling method",
             widget="weights",
-            help="Empty: Real-ESRGAN if it is here or can be downloaded. Your own ESRGAN or Compact file also works.",
+            help="Auto: Real-ESRGAN if it is here or can be downloaded. Your own ESRGAN or Compact file also works.",
             choices=UPSCALERS,
             when={"height": GIVEN},
         ),
