@@ -103,10 +103,6 @@ def _estimate(name: str, work: Work) -> PhaseDemand:
     return PhaseDemand(name, (Setup(vram_bytes=0, ram_bytes=RAM_BYTES, work=work),), source=Source(RAM_BYTES))
 
 
-def demand(name: str) -> PhaseDemand:
-    return _estimate(name, Work())
-
-
 def check_text(prompt: str, double: Double, report: Callable[[float], None] = lambda _: None) -> None:
     """Raises `BadInput` if the prompt is blocked."""
     if double:
