@@ -40,8 +40,6 @@ class Recognised:
     """Whether it may be one half of a high-noise and low-noise pair."""
     expert: Literal["high", "low", "both"] | None = None
     """Where its tensors say so."""
-    has_two_strengths: bool = False
-    """Whether a LoRA of this kind takes a "strength_2"."""
 
 
 def what_instead(file: WeightFile) -> str | None:

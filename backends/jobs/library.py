@@ -23,17 +23,13 @@ class Library:
         self.store = ModelStore(home.models)
         self.downloads = Downloads()
 
-    def entries(self, quantization: str) -> list[Entry]:
-        """Each model's files, as a job at this quantization would take them."""
-        return Catalogue(self._home, quantization).entries()
+    def entry(self, model: str) -> Entry:
+        """The files that a job would take, from whichever editions are on this machine."""
+        return Catalogue(self._home, "auto").entry(model)
 
     def editions(self, model: str) -> list[Entry]:
         """The sets of files that can be downloaded or removed, each by its `quantization`."""
         return Catalogue(self._home, "auto").editions(model)
-
-    def is_on_disk(self, model: str) -> bool:
-        """Whether any edition of its default weights is whole."""
-        return Catalogue(self._home, "auto").is_on_disk(model)
 
     def inventory(self) -> Inventory:
         """What the added folders hold."""
@@ -55,7 +51,7 @@ class Library:
         if self.downloads.unfinished() or self._queue.current():  # Models share files.
             raise BadInput("A job or a download may need these files. Wait for it to end, or cancel it.")
         try:
-            return Catalogue(self._home, quantization).remove(model)
+            return Catalogue(self._home, quantization).remove_edition(model)
         except OSError as error:
             raise BadInput(f'Cannot delete {error.filename}: {error.strerror}. Try after "Free the card".') from error
 

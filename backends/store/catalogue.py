@@ -15,8 +15,8 @@ from backends.store import hub, hub_cache
 from backends.store.home import Home
 from backends.store.model_store import ModelStore
 
-EDITIONS = {"auto": "Smallest download", "fp8": "FP8", "none": "16-bit"}
-"""By the quantization that picks each."""
+EDITIONS = {"auto": "Smallest download", "none": "16-bit", "fp8": "FP8"}
+"""By the quantization that picks each. Where two pick the same files, the earlier one names them."""
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,12 @@ class Catalogue:
         return self._entry(model, self._quantization, downloads)
 
     def editions(self, model: str) -> list[Entry]:
-        """Each set of files that some quantization downloads for the model."""
+        """Each set of files that some quantization downloads for the model, the smallest first."""
         sets: dict[tuple[Download, ...], str] = {}
         for quantization in EDITIONS:
             sets.setdefault(self._needs(model, quantization, lambda _: None), quantization)
-        return [self._entry(model, quantization, downloads) for downloads, quantization in sets.items()]
-
-    def is_on_disk(self, model: str) -> bool:
-        """In any edition."""
-        return not self.entry(model).missing or any(not edition.missing for edition in self.editions(model))
+        editions = (self._entry(model, quantization, downloads) for downloads, quantization in sets.items())
+        return sorted(editions, key=lambda edition: edition.total_bytes)
 
     def download(self, model: str, listener: Listener) -> None:
         """Fetches what the model's plainest job lacks."""
@@ -89,8 +86,14 @@ class Catalogue:
         self.download(model, listener)
 
     def remove(self, model: str) -> int:
-        """Deletes its files from the hub's cache, but for those that another whole edition needs. Returns the bytes."""
-        removed = set(self.entry(model).downloads)
+        """Deletes `entry`'s files from the hub's cache, but for what another whole edition needs. Returns the bytes."""
+        return self._delete(model, set(self.entry(model).downloads))
+
+    def remove_edition(self, model: str) -> int:
+        """The same for the quantization's own edition, and never one that serves in its place."""
+        return self._delete(model, set(self._needs(model, self._quantization, lambda _: None)))
+
+    def _delete(self, model: str, removed: set[Download]) -> int:
         any_edition = Catalogue(self._home, "auto")
         kept = [edition for other in MODELS for edition in self.editions(other)]
         kept += [any_edition.entry(other) for other in MODELS if other != model]

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from backends.adapters.paths import locate
 from backends.errors import BadInput
 from backends.files import read_text
 
@@ -26,7 +27,7 @@ def configs_of(folder: Path) -> list[Path]:
 
 
 def read_folders(config: Path, notices: list[str]) -> list[Path]:
-    """The folders that it names and that exist. Adds to `notices` for a section of which none does."""
+    """The folders that it names and that exist. Adds to `notices` for each section that names others."""
     text = read_text(config, MAX_BYTES)
     if text.count("[") + text.count("{") > MAX_BRACKETS:
         raise BadInput(f"{config} is over the limit of {MAX_BRACKETS} brackets. Add its folders one by one.")
@@ -41,26 +42,24 @@ def read_folders(config: Path, notices: list[str]) -> list[Path]:
     folders: list[Path] = []
     count = 0
     for name, section in sections.items():
-        named = list(_folders_in(section or {}, config.parent))
+        try:
+            named = list(_folders_in(section or {}, config.parent))
+        except ValueError as error:
+            raise BadInput(f'{config} has a folder under "{name}" that {error}.') from error
         count += len(named)
         if count > MAX_FOLDERS:
             raise BadInput(f"{config} names over {MAX_FOLDERS:,} folders. Add those that hold weights one by one.")
-        existing = list(filter(os.path.isdir, named))
-        if named and not existing:
-            notices.append(f'{config.name}: no folder of "{name}" is there, such as {named[0]}.')
-        folders += existing
+        folders += filter(os.path.isdir, named)
+        if missing := [folder for folder in named if not os.path.isdir(folder)]:
+            more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+            notices.append(f'{config.name} names folders under "{name}" that are not there: {missing[0]}{more}.')
     return folders
 
 
 def _folders_in(section: dict[Any, Any], home: Path) -> Iterator[Path]:
     """A value has one path on each line. They start from `base_path`, and that from the file's own folder."""
     base = section.get("base_path")
-    start = _resolved(home, base) if isinstance(base, str) else home
+    start = locate(os.path.expandvars(base), home) if isinstance(base, str) and base.strip() else home
     for kind, value in section.items():
         if kind not in NOT_MODEL_FOLDERS and isinstance(value, str):
-            yield from (_resolved(start, line) for line in value.splitlines() if line.strip())
-
-
-def _resolved(start: Path, text: str) -> Path:
-    expanded = os.path.expandvars(os.path.expanduser(text.strip().replace("\0", "")))
-    return Path(os.path.abspath(start / expanded.replace("\\", "/")))
+            yield from (locate(os.path.expandvars(line), start) for line in value.splitlines() if line.strip())

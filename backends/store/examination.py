@@ -38,7 +38,6 @@ class Listed:
     encoding: str = ""
     expert: Literal["high", "low", "both"] | None = None
     has_experts: bool = False
-    has_two_strengths: bool = False
     trigger_words: tuple[str, ...] = ()
     reason: str = ""
     """Why it cannot be used."""
@@ -132,7 +131,6 @@ def _usable(file: WeightFile, found: Recognised) -> Listed:
         encoding=next(iter(kinds_of(sort_keys(file))), "") if is_lora else _main_encoding(file),
         expert=found.expert,
         has_experts=found.has_experts,
-        has_two_strengths=found.has_two_strengths,
         trigger_words=trigger_words_in(file.metadata) if is_lora else (),
     )
 

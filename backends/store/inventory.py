@@ -1,11 +1,9 @@
 """The added folders' weights, sorted by what their tensors are: for pickers, the LoRA library and `models`."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
 
 from backends.adapters.components.file_names import named_expert, pair_name, pair_up
 from backends.adapters.recognition import checkpoint_around
@@ -13,8 +11,6 @@ from backends.store.examination import Listed, examine_all
 from backends.store.home import Home
 from backends.store.lora_notes import picture_of, trigger_words_beside
 from backends.store.model_store import ModelStore
-
-__all__ = ["Inventory", "Listed", "LoraEntry", "inventory_of"]
 
 
 @dataclass(frozen=True)
@@ -44,29 +40,11 @@ class LoraEntry:
         return sum(file.nbytes for file in self.files)
 
     @property
-    def is_half(self) -> bool:
-        return len(self.files) == 1 and self.files[0].expert in ("high", "low")
-
-    @property
-    def has_two_strengths(self) -> bool:
-        """Whether it has two parts that can be weighted apart. A model of one transformer takes one all the same."""
-        return self.files[0].has_two_strengths and not self.is_half
-
-    @property
     def note(self) -> str:
-        if not self.is_half:
+        if len(self.files) == 2 or self.files[0].expert not in ("high", "low"):
             return ""
         missing = "low" if self.files[0].expert == "high" else "high"
         return f"It is for the {self.files[0].expert}-noise expert. No {missing}-noise half was found."
-
-    def request_items(self, strength: float = 1.0, strength_2: float | None = None) -> list[dict[str, Any]]:
-        """Its items for a request's `loras`. Experts are left to the names, so that the plan says any guess."""
-        first, *second = ({"path": str(file.path), "strength": strength} for file in self.files)
-        if strength_2 is None or strength_2 == strength or not self.has_two_strengths:
-            return [first, *second]
-        if second:
-            return [first, second[0] | {"strength": strength_2}]
-        return [first | {"strength_2": strength_2}]
 
 
 class Inventory:
@@ -88,14 +66,9 @@ class Inventory:
         """The partner of an expert, or of half a LoRA."""
         return self._halves.get(path)
 
-    def loras(self, model: str | None = None, search: str = "") -> list[LoraEntry]:
-        """Those that fit `model` and have every word of `search` in a name, a folder, a kind or a trigger word."""
-        words = _searchable(search).split()
-        return [
-            entry
-            for entry, text in self._loras
-            if model in (None, *entry.models) and all(word in text for word in words)
-        ]
+    def loras(self) -> list[LoraEntry]:
+        """By name, with a pair as one."""
+        return self._loras
 
     @cached_property
     def _halves(self) -> dict[Path, Path]:
@@ -107,15 +80,14 @@ class Inventory:
         return pairs | {low: high for high, low in pairs.items()}
 
     @cached_property
-    def _loras(self) -> list[tuple[LoraEntry, str]]:
+    def _loras(self) -> list[LoraEntry]:
         files = {file.path: file for file in self.of_kind("lora")}
         entries = []
         for path, file in files.items():
             other = self.other_half(path)
             if other is None or file.expert == "high":
                 entries.append(_lora_entry((file, files[other]) if other else (file,)))
-        entries.sort(key=lambda entry: entry.name.casefold())
-        return [(entry, _search_text(entry)) for entry in entries]
+        return sorted(entries, key=lambda entry: entry.name.casefold())
 
 
 def inventory_of(home: Home) -> Inventory:
@@ -155,14 +127,3 @@ def _lora_entry(files: tuple[Listed, ...]) -> LoraEntry:
     words = (word for file in files for word in trigger_words_beside(file.path) or file.trigger_words)
     pictures = (picture_of(file.path.parent, (file.path.stem, name)) for file in files)
     return LoraEntry(name, files, tuple(dict.fromkeys(words)), next(filter(None, pictures), None))
-
-
-def _search_text(entry: LoraEntry) -> str:
-    names = ["/".join(file.path.parts[-2:]).removesuffix(file.path.suffix) for file in entry.files]
-    return _searchable(" ".join((entry.name, entry.title, entry.encoding, *names, *entry.trigger_words)))
-
-
-def _searchable(text: str) -> str:
-    """Without letter case, accents, or the underscores that stand for spaces."""
-    letters = unicodedata.normalize("NFKD", text.casefold().replace("_", " "))
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))

@@ -92,22 +92,14 @@ def test_whatever_cannot_be_used_has_its_reason(home):
     assert [name for name, reason in reasons.items() if "Download" in reason] == ["cut"]
 
 
-def test_the_lora_library(home, shoehorn):
-    inventory = inventory_of(home)
-    both, orbit, zoom = inventory.loras(T2V)
-    assert [file.expert for file in orbit.files] == ["high", "low"]
+def test_the_lora_library(home):
+    both, orbit, song, zoom, elephant = inventory_of(home).loras()
+    assert [[file.expert for file in each.files] for each in (both, orbit)] == [["both"], ["high", "low"]]
+    assert (orbit.name, orbit.encoding, orbit.note) == ("orbit_e50", "LoRA, rank 8", "")
     assert (orbit.trigger_words, orbit.picture.name) == (("0rb1t", "camera"), "ORBIT_low_e80.Preview.PNG")
     assert (zoom.trigger_words, zoom.picture, "No low-noise half" in zoom.note) == (("cr4sh zoom", "<b>"), None, True)
-    assert (orbit.encoding, [each.has_two_strengths for each in (both, orbit, zoom)]) == ("LoRA, rank 8", [1, 1, 0])
-    assert [lora.trigger_words for lora in inventory.loras(FIVE_B)] == [("tr0mpe, grey",)]
-    assert [lora.name for lora in inventory.loras("yue2-3b")] == ["song"]
-    for search, names in (("ELEPHANT", ["Éléphant"]), ("0rb1t low", ["orbit_e50"]), ("zoom high", [zoom.name])):
-        assert [lora.name for lora in inventory.loras(search=search)] == names
-
-    items = [*both.request_items(2, 3), *orbit.request_items(4, 5), *zoom.request_items(6, 7)]
-    experts = shoehorn.plan({"model": T2V, "prompt": "a fox", "loras": items}).task.components.experts.values()
-    updates = [expert.weights["blocks.0.attn1.to_q.weight"].low_ranks for expert in experts]
-    assert [[update.scale for update in each] for each in updates] == [[2, 4, 6], [3, 5]]
+    assert (elephant.trigger_words, both.trigger_words) == (("tr0mpe, grey",), ())
+    assert [each.models for each in (orbit, elephant, song)] == [(T2V, I2V, "wan21-t2v-14b"), (FIVE_B,), ("yue2-3b",)]
 
 
 def test_only_a_changed_file_is_read_again_and_a_damaged_cache_is_made_anew(tmp_path, monkeypatch):
@@ -119,8 +111,8 @@ def test_only_a_changed_file_is_read_again_and_a_damaged_cache_is_made_anew(tmp_
         assert examination.examine_all(paths, tmp_path / "cache.json") == [first[0], examination.Listed(paths[1])]
     (tmp_path / "cache.json").write_text('{"version": 1, "records": [3]}')
     assert [file.title for file in examination.examine_all(paths, tmp_path / "cache.json")] == [
-        "Wan 14B LoRA",
-        "Wan 2.2 5B LoRA",
+        "For Wan 14B",
+        "For Wan 2.2 5B",
     ]
 
 
@@ -147,7 +139,7 @@ def test_models_add_reads_comfyuis_list_of_folders(comfy, tmp_path, capsys, monk
     config.write_text(
         "comfyui:\r\n  base_path: $BIG_DISK\r\n  is_default: true\r\n  custom_nodes: .\r\n"
         "  loras: |\r\n    models\\vae\r\n    models/none\r\n"
-        "relative:\r\n  base_path: ../shared\r\n  unet: more\r\n"
+        "relative:\r\n  base_path: ../shared\r\n  unet: MORE\r\n"
         "unplugged:\r\n  base_path: /no such disk\r\n  vae: vae\r\nempty:\r\n",
         "utf-8-sig",
     )
@@ -159,7 +151,12 @@ def test_models_add_reads_comfyuis_list_of_folders(comfy, tmp_path, capsys, monk
         }
     assert main(parse_arguments(["models", "add", str(config), "--home", str(home.root)])) == 0
     printed = capsys.readouterr().out
-    for words in ('no folder of "unplugged"', "Wan 14B LoRA, a pair", "trigger words: 0rb1t", "a.safetensors is FLUX"):
+    for words in (
+        'under "unplugged" that are not',
+        "For Wan 14B, a pair",
+        "trigger words: 0rb1t",
+        "a.safetensors is FLUX",
+    ):
         assert words in printed
 
 
@@ -170,11 +167,12 @@ def test_models_add_reads_comfyuis_list_of_folders(comfy, tmp_path, capsys, monk
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("[" * 5000, "200 brackets"),
         ("- " * 5000, "not valid YAML"),
+        ('a:\n  vae: "D:\\tmp"', "backslash"),
         ("- models", "not laid out as"),
         ("#" * 70_000, "over the limit"),
         ("# all commented out", "names no folder"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_list_of_folders(tmp_path, text, words):
     (tmp_path / "paths.yaml").write_text(text)
@@ -200,7 +198,12 @@ def test_removing_a_model_keeps_what_another_whole_edition_needs(tmp_path, monke
     small, fp8, _ = models.editions(T2V)
     held = {*models.editions(FIVE_B)[0].downloads, *fp8.downloads}
     monkeypatch.setattr(hub_cache, "find", lambda download: tmp_path if download in held else None)
-    monkeypatch.setattr(hub_cache, "delete", lambda download: held.remove(download) or download.nbytes)
+    monkeypatch.setattr(hub_cache, "delete", lambda download: held.discard(download) or download.nbytes)
     assert models.remove(FIVE_B) >= 9_999_658_848 + 1_409_400_960
-    assert (held, models.is_on_disk(T2V), models.is_on_disk(FIVE_B)) == (set(fp8.downloads), True, False)
+    assert (held, models.entry(T2V).missing) == (set(fp8.downloads), ())
     assert (small.edition, fp8.edition) == ("Smallest download", "FP8")
+    models.remove_edition(T2V)  # The smallest one, which is not there.
+    assert held == set(fp8.downloads)
+    models.remove(T2V)
+    assert held == set()
+    assert [each.edition for each in models.editions("cosmos3-nano")] == ["Smallest download", "16-bit"]

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from backends.store.inventory import Inventory, Listed
+from backends.store.examination import Listed
+from backends.store.inventory import Inventory
 from backends.store.model_store import Addition
 
 HEADINGS = {

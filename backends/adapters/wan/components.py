@@ -98,6 +98,7 @@ class _Finder:
 
     def experts(self) -> Experts:
         self._share_a_merge()
+        self._note_unused_parts()
         experts = {}
         for name in self.running:
             source = self._source(name)
@@ -171,8 +172,16 @@ class _Finder:
                 self.notices.append(f"{path.name} is taken for a merge of both experts, going by its name.")
         elif other in self.running and not (said and named[0] in self.running):
             self.notices.append(
-                f'{path.name} is not the {LEVELS[other]}-noise expert. For that, name it in "files.{other}" too.'
+                f'{path.name} does not run the {LEVELS[other]}-noise steps. For that, name it in "files.{other}" too.'
             )
+
+    def _note_unused_parts(self) -> None:
+        for path in (self.own[name] for name in self.running if name in self.own):
+            held = identify.networks_in(open_weights(path))
+            if unused := [PART_NAMES[name] for name in held if name in PART_NAMES and name not in self.own]:
+                self.notices.append(
+                    f'The {" and ".join(unused)} in {path.name} would be used only if it were the "checkpoint".'
+                )
 
     def _source(self, name: str) -> _Source:
         checkpoint = self.checkpoint

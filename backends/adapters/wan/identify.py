@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from backends.adapters.components.component import Component
@@ -35,14 +36,15 @@ RELATIVES_BY_CHANNELS = {
 }
 
 
-def networks_in(file: WeightFile) -> list[str]:
+@lru_cache(maxsize=8)
+def networks_in(file: WeightFile) -> tuple[str, ...]:
     """The fields of "files" that a file has tensors for. An all-in-one file has all three."""
     found = {
         "transformer": any(re.search(TRANSFORMER_MARK, names.transformer_name(name)) for name in file.weights),
         "text_encoder": any(re.search(TEXT_MARK, names.text_name(name)) for name in _text_part(file).weights),
         "vae": is_vae(file),
     }
-    return [field for field, is_there in found.items() if is_there]
+    return tuple(field for field, is_there in found.items() if is_there)
 
 
 def refuse_relatives(file: WeightFile) -> None:

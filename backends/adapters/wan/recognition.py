@@ -1,6 +1,7 @@
 """Tells which Wan models a file in an added folder can serve, by the same checks that a job makes."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from backends.adapters.components.wan_vae import inspect_vae, open_vae
@@ -26,21 +27,25 @@ def recognise(file: WeightFile) -> Recognised | None:
         return _transformer(file, networks)
     if "text_encoder" in networks and len(networks) == 1:
         identify.open_text_encoder(file.path, None)
-        return Recognised(("text_encoder",), _names(list(PUBLISHED)), "UMT5 text encoder")
-    if networks == ["vae"]:
+        return Recognised(("text_encoder",), _names(PUBLISHED), "UMT5 text encoder")
+    if networks == ("vae",):
         return _vae(file)
     return None
 
 
-def _names(variants: list[Variant]) -> tuple[str, ...]:
+def _names(variants: Sequence[Variant]) -> tuple[str, ...]:
     return tuple(variant.name for variant in variants)
+
+
+def _has_experts(variants: Sequence[Variant]) -> bool:
+    return any(len(variant.experts) == 2 for variant in variants)
 
 
 def _size_name(hidden_size: int) -> str:
     return SIZE_NAMES.get(hidden_size, f"Wan (hidden size {hidden_size})")
 
 
-def _transformer(file: WeightFile, networks: list[str]) -> Recognised:
+def _transformer(file: WeightFile, networks: tuple[str, ...]) -> Recognised:
     hidden_size, in_channels, *_ = identify.inspect_transformer(file, "transformer").shape("patch_embedding.weight", 3)
     variants = identify.variants_for(hidden_size, in_channels)
     if not variants:
@@ -56,7 +61,7 @@ def _transformer(file: WeightFile, networks: list[str]) -> Recognised:
         ("checkpoint", *networks) if is_all_in_one else ("transformer",),
         _names(variants),
         f"{_size_name(hidden_size)} ({mode}) {'all-in-one file' if is_all_in_one else 'transformer'}",
-        has_experts=any(len(variant.experts) == 2 for variant in variants),
+        has_experts=_has_experts(variants),
     )
 
 
@@ -87,12 +92,10 @@ def _lora(file: WeightFile, hidden_size: int) -> Recognised:
     weights = catalogue.stand_ins(replace(variants[0].transformer, hidden_size=hidden_size).shapes(), "F16")
     for under in halves.values() or [""]:
         apply_lora(weights, file.path, 0, lora_target, under)
-    has_experts = any(len(variant.experts) == 2 for variant in variants)
     return Recognised(
         ("lora",),
         _names(variants),
-        f"{_size_name(hidden_size)} LoRA",
-        has_experts=has_experts,
+        f"For {_size_name(hidden_size)}",
+        has_experts=_has_experts(variants),
         expert="both" if len(halves) == 2 else next(iter(halves), None),
-        has_two_strengths=has_experts,
     )

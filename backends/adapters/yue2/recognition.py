@@ -25,9 +25,8 @@ def recognise(file: WeightFile) -> Recognised | None:
     if is_sheetsage(file.weights):
         open_sheetsage(file.path)
         return Recognised(("transcriber",), (MODEL,), "SheetSage2 transcriber")
-    parts = parts_of(sort_keys(file))
-    if parts and (any("nar_" in name for name in file.weights) or _fits_published(file)):
-        return Recognised(("lora",), (MODEL,), "YuE2 LoRA", has_two_strengths=len({half for _, half in parts}) == 2)
+    if parts_of(sort_keys(file)) and (any("nar_" in name for name in file.weights) or _fits_published(file)):
+        return Recognised(("lora",), (MODEL,), "For YuE2")
     return None
 
 

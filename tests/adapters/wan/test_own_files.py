@@ -140,6 +140,7 @@ def test_an_all_in_one_file_runs_every_step_with_each_part_stored_its_own_way(sh
     assert not shoehorn.plan(ask(T2V, checkpoint=str(tmp_path / "whole.safetensors"))).task.downloads
     lone = shoehorn.plan(ask(T2V, checkpoint=None, files={"transformer": path, "text_encoder": path})).task
     assert weights_of(lone) == weights_of(alone)
+    assert any("The VAE in rapid.safetensors would be used only" in notice for notice in lone.notices)
 
 
 def test_wan_ais_own_folder_and_one_of_its_experts_alone(shoehorn, ask, stock, checkpoints, tmp_path):

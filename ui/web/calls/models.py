@@ -108,10 +108,9 @@ def _model(studio: Studio, model: str) -> Json:
     editions = studio.library.editions(model)
     needs_nothing = not editions[0].downloads
     whole = next((each for each in editions if not each.missing), None)
-    is_on_disk = whole is not None or studio.library.is_on_disk(model)
-    summary = (
-        "Built in" if needs_nothing else "On disk" if is_on_disk else f"{size_text(editions[0].missing_bytes)} to get"
-    )
+    entry = whole or studio.library.entry(model)
+    is_on_disk = not entry.missing
+    summary = "Built in" if needs_nothing else "On disk" if is_on_disk else f"{size_text(entry.missing_bytes)} to get"
     offers = (offer for tab in TABS for offer in offers_of(tab) if offer.model == model)
     return {
         "model": model,
@@ -145,7 +144,7 @@ def _lora(entry: LoraEntry) -> Json:
     kind = "a pair" if len(entry.files) > 1 else ""
     return {
         "name": entry.name,
-        "items": [{"path": item["path"]} for item in entry.request_items()],
+        "items": [{"path": str(file.path)} for file in entry.files],
         "models": entry.models,
         "facts": " · ".join(filter(None, (entry.title, entry.encoding, kind, size_text(entry.nbytes)))),
         "note": entry.note,
