@@ -47,6 +47,8 @@ class HubFolders:
     patterns: tuple[str, ...]
     nbytes: int = 0
     revision: str = "main"
+    substitutes: tuple[HubFile, ...] = field(default=(), compare=False, repr=False)
+    """As a `HubFile`'s: all-in-one files that hold the same."""
 
 
 Download = HubFile | HubFolders

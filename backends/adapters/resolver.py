@@ -20,8 +20,8 @@ class Resolver:
         held, path = find_any_edition(download, self._context.find)
         if path is None and download not in self.downloads:
             self.downloads.append(download)
-        if path and held != download and isinstance(download, HubFile):
-            usual = Path(download.name).name
+        if path and held != download:
+            usual = Path(download.name).name if isinstance(download, HubFile) else download.repo
             self.notices.append(f"{path.name} is on this machine, so it is used and {usual} is not downloaded.")
         return path
 
@@ -34,14 +34,16 @@ class Resolver:
         *,
         field: str = "checkpoint",
         may_be_file: bool = False,
+        substitutes: tuple[HubFile, ...] = (),
     ) -> Path | None:
         """The folder that an absolute path or a hub id names, or None while the hub's `patterns` are not here.
 
-        With `may_be_file` the path may also be one file that holds several of the model's parts.
+        With `may_be_file` the path may also be one file that holds several of the model's parts. So may the
+        result, if one of the `substitutes` for the hub's folder is on this machine.
         """
         path = Path(checkpoint)
         if not path.is_absolute():
-            return self.published(HubFolders(checkpoint, tuple(patterns), nbytes, revision))
+            return self.published(HubFolders(checkpoint, tuple(patterns), nbytes, revision, substitutes))
         if path.is_dir() or (may_be_file and path.is_file()):
             return path
         if path.is_file():
@@ -52,7 +54,7 @@ class Resolver:
 
 def find_any_edition(download: Download, find: Callable[[Download], Path | None]) -> tuple[Download, Path | None]:
     """The download or the first of its substitutes that is on this machine, and where. Else the download and None."""
-    editions: tuple[Download, ...] = (download, *(download.substitutes if isinstance(download, HubFile) else ()))
+    editions: tuple[Download, ...] = (download, *download.substitutes)
     return next(((edition, path) for edition in editions if (path := find(edition))), (download, None))
 
 

@@ -62,7 +62,7 @@ class Catalogue:
     def entry(self, model: str) -> Entry:
         """The files of the model's plainest job, with other editions' where the job would take those."""
         needs = self._needs(model, self._quantization, lambda _: None)
-        downloads = tuple(find_any_edition(download, self._store.find)[0] for download in needs)
+        downloads = tuple(dict.fromkeys(find_any_edition(download, self._store.find)[0] for download in needs))
         return self._entry(model, self._quantization, downloads)
 
     def editions(self, model: str) -> list[Entry]:

@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import torch
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, scan_cache_dir
 
 from backends.adapters.contract import HubFile, HubFolders
@@ -53,6 +54,10 @@ def defaults(hub, checkpoints, tmp_path):
         file = catalogue.default_edition(VARIANTS[FIVE_B], component, "auto").file
         files.save(tmp_path / "part", files.state_of(getattr(reference, component)))
         hub.files[file.repo, file.name] = (tmp_path / "part").read_bytes()
+    lora = catalogue.lightning_lora(VARIANTS[FIVE_B], "transformer").file
+    hub.files[lora.repo, lora.name] = Path(
+        files.save(tmp_path / "part", {"blocks.0.self_attn.q.diff_b": torch.zeros(256)})
+    ).read_bytes()
     hub.files[catalogue.TOKENIZER.repo, catalogue.TOKENIZER.name] = (
         checkpoints[FIVE_B] / "tokenizer/tokenizer.json"
     ).read_bytes()

@@ -36,7 +36,8 @@ def hub_patterns(repo: str, needed: Sequence[str], replaced: Sequence[str], has_
         folders = {name: f"{OWN_EXPERTS[name]}/" if has_two_experts else "" for name in EXPERTS}
         own = {name: [f"{folder}*.safetensors", f"{folder}*.json"] for name, folder in folders.items()}
         own |= {"vae": ["Wan2.?_VAE.pth"], "text_encoder": ["models_t5_umt5*.pth"]}
-        return [f"{OWN_TOKENIZER}/*.json", *(each for name in needed if name not in replaced for each in own[name])]
+        fetched = (pattern for name in needed if name not in replaced for pattern in own[name])
+        return [f"{OWN_TOKENIZER}/tokenizer.json", *fetched]
     weights = [f"{name}/{'config.json' if name in replaced else '*.safetensors'}" for name in needed]
     return ["model_index.json", *weights, *(f"{name}/*.json" for name in (*needed, "tokenizer", "scheduler"))]
 

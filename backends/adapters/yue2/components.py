@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backends.adapters.components.component import Component
-from backends.adapters.contract import Context, Download
+from backends.adapters.contract import Context, Download, HubFile
 from backends.adapters.resolver import Resolver, own_file, sibling
 from backends.adapters.yue2 import one_file
 from backends.adapters.yue2.config import LABEL, OobleckConfig, TransformerConfig, stored_vae_name
@@ -20,6 +20,8 @@ from backends.errors import BadInput
 MODEL_REPO = "m-a-p/YuE2-3B"
 VAE_REPO = "m-a-p/YuE2-Vae"
 DOWNLOAD_BYTES = {MODEL_REPO: 7_264_000_000, VAE_REPO: 530_500_000}
+ONE_FILE = HubFile("Comfy-Org/YuE2", "checkpoints/yue2_3b_bf16.safetensors", 7_799_983_228)
+ONE_FILE_INT8 = HubFile("Comfy-Org/YuE2", "checkpoints/yue2_3b_int8_convrot.safetensors", 3_960_938_800)
 LICENCE = (
     "YuE2's weights are licensed CC BY-NC 4.0: non-commercial. Its makers also let individuals and academics sell "
     "the songs they make. Companies need a licence of their own."
@@ -44,7 +46,8 @@ class Components:
 def find_components(request: SongRequest, context: Context) -> Components:
     """Reads only headers, configs and the tokenizer."""
     resolver = Resolver(context)
-    folder, file = _find_model(request, resolver)
+    substitutes = (ONE_FILE, ONE_FILE_INT8) if context.quantization == "auto" else (ONE_FILE,)
+    folder, file = _find_model(request, resolver, substitutes)
     whole = file if file and one_file.is_one_file(file.weights) else None
     model = _open_model(folder, file) if file and (folder or whole) else _stand_in()
     weights, notices = attach_loras(model.weights, request.loras)
@@ -56,7 +59,7 @@ def find_components(request: SongRequest, context: Context) -> Components:
         tokenizer = embedded_tokenizer(whole.weights[one_file.TOKENIZER].data)
 
     vae = Component(OobleckConfig().decoder(), {})
-    if request.stage == "audio" and (vae_path := _find_vae(request, resolver, folder, whole)):
+    if request.stage == "audio" and (vae_path := _find_vae(request, resolver, folder, whole, substitutes)):
         vae = _open_vae(vae_path)
 
     transcriber = None
@@ -64,10 +67,12 @@ def find_components(request: SongRequest, context: Context) -> Components:
         own = request.files.transcriber
         transcriber = open_sheetsage(own_file(own, "files.transcriber") if own else resolver.published(PUBLISHED))
     model = replace(model, weights=weights)
-    return Components(model, tokenizer, vae, transcriber, tuple(resolver.downloads), tuple(notices))
+    return Components(model, tokenizer, vae, transcriber, tuple(resolver.downloads), (*resolver.notices, *notices))
 
 
-def _find_model(request: SongRequest, resolver: Resolver) -> tuple[Path | None, WeightFile | None]:
+def _find_model(
+    request: SongRequest, resolver: Resolver, substitutes: tuple[HubFile, ...]
+) -> tuple[Path | None, WeightFile | None]:
     """The folder that has the config and the tokenizer, and the weights. ComfyUI's file needs no folder."""
     checkpoint = request.checkpoint
     path = request.files.transformer and own_file(request.files.transformer, "files.transformer")
@@ -80,9 +85,13 @@ def _find_model(request: SongRequest, resolver: Resolver) -> tuple[Path | None, 
     if file and not checkpoint and one_file.TOKENIZER in file.weights:
         return None, file
 
+    substitutes = () if checkpoint or file else substitutes
     checkpoint = checkpoint or MODEL_REPO
     patterns = ["config.json", "qwen.tiktoken", *([] if file else ["model*.safetensors*"])]
-    folder = resolver.checkpoint(checkpoint, patterns, 0 if file else DOWNLOAD_BYTES.get(checkpoint, 0))
+    nbytes = 0 if file else DOWNLOAD_BYTES.get(checkpoint, 0)
+    folder = resolver.checkpoint(checkpoint, patterns, nbytes, substitutes=substitutes)
+    if folder and folder.is_file():
+        return None, open_weights(folder)
     if folder and not (folder / "config.json").is_file():
         raise BadInput(
             f'{folder} is not a YuE2 folder: it has no config.json. Correct "checkpoint".', field="checkpoint"
@@ -112,13 +121,20 @@ def _stand_in() -> Component[TransformerConfig]:
     return Component(config, {name: placeholder(shape, "BF16") for name, shape in config.shapes().items()})
 
 
-def _find_vae(request: SongRequest, resolver: Resolver, folder: Path | None, whole: WeightFile | None) -> Path | None:
+def _find_vae(
+    request: SongRequest,
+    resolver: Resolver,
+    folder: Path | None,
+    whole: WeightFile | None,
+    substitutes: tuple[HubFile, ...],
+) -> Path | None:
     if request.files.vae:
         return own_file(request.files.vae, "files.vae")
     if whole and whole.part(one_file.VAE_PREFIX).weights:
         return whole.path
     beside = sibling(folder, VAE_REPO.partition("/")[2])
-    return beside or resolver.checkpoint(VAE_REPO, ("config.json", "*.safetensors"), DOWNLOAD_BYTES[VAE_REPO])
+    patterns = ("config.json", "*.safetensors")
+    return beside or resolver.checkpoint(VAE_REPO, patterns, DOWNLOAD_BYTES[VAE_REPO], substitutes=substitutes)
 
 
 def _open_vae(path: Path) -> Component[AudioVaeConfig]:

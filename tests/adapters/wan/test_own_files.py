@@ -10,6 +10,7 @@ import torch
 from backends.errors import BadInput
 from tests.support import files, spellings
 from tests.support.checkpoints import reference_pipeline, run_reference
+from tests.support.hub import using_hub
 from tests.support.jobs import I2V, T2V, Recorder, error
 from tests.support.live_bytes import LiveBytes
 
@@ -143,7 +144,7 @@ def test_an_all_in_one_file_runs_every_step_with_each_part_stored_its_own_way(sh
     assert any("The VAE in rapid.safetensors would be used only" in notice for notice in lone.notices)
 
 
-def test_wan_ais_own_folder_and_one_of_its_experts_alone(shoehorn, ask, stock, checkpoints, tmp_path):
+def test_wan_ais_own_folder_and_one_of_its_experts_alone(shoehorn, ask, stock, checkpoints, tmp_path, monkeypatch):
     folder = tmp_path / "Wan2.2-T2V-A14B"
     for name, expert in (("high_noise_model", stock.transformer), ("low_noise_model", stock.transformer_2)):
         tensors = spelled(expert, spellings.original_transformer)
@@ -156,6 +157,10 @@ def test_wan_ais_own_folder_and_one_of_its_experts_alone(shoehorn, ask, stock, c
     job = shoehorn.run(request)
     assert_equals(job, stock, request)
     assert (job.frames == shoehorn.run(ask(T2V, **SMALLER)).frames).all()
+
+    with using_hub(tmp_path, monkeypatch) as hub:
+        hub.serve_folder("Wan-AI/Wan2.2-T2V-A14B", folder)
+        assert torch.equal(shoehorn.run(request | {"checkpoint": "Wan-AI/Wan2.2-T2V-A14B"}).latents, job.latents)
 
     shutil.rmtree(folder / "high_noise_model")
     stock.transformer = stock.transformer_2

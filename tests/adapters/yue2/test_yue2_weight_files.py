@@ -2,16 +2,21 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
+from backends.adapters.yue2.components import ONE_FILE_INT8
 from backends.adapters.yue2.protocol import TEXT_TOKENS
 from backends.adapters.yue2.take import load_take
 from backends.engine.kernels.dequant.scaled import rotate
 from backends.errors import BadInput
+from backends.store import hub_cache
+from backends.store.catalogue import Catalogue
+from backends.store.examination import examine
 from tests.support import files
 from tests.support.jobs import error
 
@@ -167,6 +172,17 @@ def test_comfyuis_one_file_needs_nothing_else(shoehorn, ask, sing, one_file, yue
     assert {weight.data.path.name for weight in vae.weights.values()} == {"yue2_3b_bf16.safetensors"}
     with pytest.raises(BadInput, match="holds another model than YuE2"):
         shoehorn.plan(ask(files={"transformer": str(folder.parent / "YuE2-Vae/model.safetensors")}))
+
+
+def test_the_one_file_is_recognised_and_replaces_both_downloads(shoehorn, ask, one_file, tmp_path, monkeypatch):
+    path = Path(files.save(tmp_path / "yue2_3b_int8_convrot.safetensors", one_file))
+    assert examine(path).kinds == ("checkpoint", "transformer", "vae")
+    monkeypatch.setattr(hub_cache, "find", {ONE_FILE_INT8: path}.get)
+    job = shoehorn.plan(ask(checkpoint=None))
+    assert (job.task.downloads, job.task.components.vae.file.path) == ((), path)
+    assert any(f"{path.name} is on this machine" in notice for notice in job.notices)
+    assert Catalogue(shoehorn.home, "auto").entry(job.task.request.model).downloads == (ONE_FILE_INT8,)
+    assert len(shoehorn.plan(ask(checkpoint=None), quantization="none").task.downloads) == 2
 
 
 def test_its_int8_convrot_edition_equals_its_dequantized_weights(sing, one_file, state, tmp_path):
