@@ -9,7 +9,7 @@ from diffusers import CosmosActionCondition
 from diffusers.pipelines.cosmos import pipeline_cosmos3_omni as stock
 from PIL import Image
 
-from backends.adapters.cosmos3 import sizes
+from backends.adapters.cosmos3 import reference, sizes
 from backends.adapters.cosmos3.actions.domains import ALIASES, DOMAINS
 from backends.adapters.cosmos3.components import ACTION_HEADS, NF4
 from backends.errors import BadInput, Cancelled
@@ -95,6 +95,12 @@ def test_nano_with_sound_from_a_small_picture_under_nvidias_recipe(shoehorn, act
     assert error(actions_of(job), expected.action[0]) < 1e-4
 
 
+def test_compare_gives_stock_the_same_actions(shoehorn, act):
+    task = shoehorn.plan(act(steps=1)).task
+    made = reference.generate(task, reference.load(task, torch.float32))
+    assert error(shoehorn.run(act(steps=1)).latents, made.latents) < 1e-4
+
+
 def test_every_domain_of_diffusers_has_its_head_and_width():
     for name, width in stock._EMBODIMENT_TO_RAW_ACTION_DIM.items():
         domain = DOMAINS[ALIASES.get(name, name)]
@@ -127,14 +133,14 @@ def test_a_filled_in_request_is_the_same_job(shoehorn, act):
 
 
 def test_missing_heads_are_fetched_or_named_but_never_made_up(shoehorn, act, cosmos, tmp_path):
-    reference = as_published_nf4(cosmos, tmp_path / "nf4")
+    pipeline = as_published_nf4(cosmos, tmp_path / "nf4")
     request = act("policy", {"domain": "pusht"}, model="cosmos3-nano", checkpoint=str(tmp_path / "nf4"))
     with pytest.raises(BadInput, match="has no action heads"):
         shoehorn.plan(request)
     assert ACTION_HEADS in shoehorn.plan(request | {"checkpoint": None}).task.downloads
     assert ACTION_HEADS not in shoehorn.plan(request | {"checkpoint": None}, quantization="none").task.downloads
     job = shoehorn.run(request | {"actions": request["actions"] | {"heads": str(cosmos / "transformer")}})
-    assert error(actions_of(job), from_stock(reference, request).action[0]) < 1e-4
+    assert error(actions_of(job), from_stock(pipeline, request).action[0]) < 1e-4
 
 
 def test_the_nf4_edition_gets_only_its_heads_from_nvidias_shards(shoehorn, act, cosmos, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from diffusers.models.transformers import transformer_cosmos3
 from PIL import Image
 
-from backends.adapters.cosmos3.reference import modular_pipeline
+from backends.adapters.cosmos3 import reference
 from backends.engine import video_attention
 from backends.errors import BadInput, Cancelled
 from tests.support.cosmos import EDGE, in_every_offload_mode, nvidias_scheduler, reference_cosmos
@@ -34,7 +34,7 @@ def exported(job, name):
 
 
 def from_stock(pipeline, request, controls, output="videos"):
-    modular = modular_pipeline(pipeline)
+    modular = reference.modular_pipeline(pipeline)
     modular.set_progress_bar_config(disable=True)
     return modular(
         prompt=request["prompt"],
@@ -77,6 +77,16 @@ def test_several_controls_over_several_chunks(shoehorn, restyle, edge, tmp_path,
     assert job.result["chunks"] > 1
     assert expected.std() > 10
     assert np.abs(job.frames - expected).max() < 0.6
+
+
+def test_compare_runs_the_same_chunks_through_stock(shoehorn, restyle):
+    request = restyle(max_frames=7, steps=1, control_guidance=1.5)
+    job = shoehorn.run(request)
+    task = shoehorn.plan(request).task
+    reference.check(task)
+    assert error(job.latents, reference.generate(task, reference.load(task, torch.float32)).latents) < 1e-4
+    with pytest.raises(BadInput, match='nothing like "crossfade"'):
+        reference.check(shoehorn.plan(request | {"crossfade": True}).task)
 
 
 def test_nvidias_recipe_weighs_the_controls_and_tells_the_model_of_them(shoehorn, restyle, cosmos, monkeypatch):
