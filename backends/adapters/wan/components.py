@@ -110,6 +110,8 @@ class _Finder:
                 self.notices += identify.transformer_notices(experts[name], self.variant)
         if len(self.variant.experts) == 2:
             self.notices += check_experts(experts)
+        elif file := experts["transformer"].file:
+            self._note_half_a_model(file.path)
         return experts
 
     def vae(self) -> Component[VaeConfig]:
@@ -183,6 +185,16 @@ class _Finder:
                     f'The {" and ".join(unused)} in {path.name} would be used only if it were the "checkpoint".'
                 )
 
+    def _note_half_a_model(self, path: Path) -> None:
+        """Wan 2.1's 14B has the shapes of an expert of A14B."""
+        parts = self.checkpoint.parts if self.checkpoint else {}
+        named = named_expert(path)
+        if ("transformer_2" in parts and path in parts.values()) or (named and not named.is_guess):
+            self.notices.append(
+                f"{path} is one of A14B's two experts, and runs every step as {self.variant.name}. "
+                'To use both, change "model".'
+            )
+
     def _source(self, name: str) -> _Source:
         checkpoint = self.checkpoint
         if name in self.own:
@@ -193,6 +205,8 @@ class _Finder:
             return _Source(checkpoint.parts[name], self._config(name))
         if name in EXPERTS and not checkpoint.lacks_an_expert:
             for only in checkpoint.parts.keys() & EXPERTS:
+                if len(self.running) == 1 or only in self.own:  # Otherwise `check_experts` says it.
+                    self.notices.append(f"{checkpoint.path.name} holds one transformer, which serves as {name}.")
                 return _Source(checkpoint.parts[only], self._config(only))
         if name in EXPERTS and checkpoint.path.is_file():
             return _Source(checkpoint.path)  # Opening it says what it is instead.

@@ -8,7 +8,7 @@ import filelock
 
 from backends.adapters.cosmos3.config import LABELS as COSMOS_MODELS
 from backends.adapters.transfer.request import MODEL as TRANSFER
-from backends.adapters.wan.variants import STARTER, VARIANTS, WAN21_1_3B, WAN21_14B
+from backends.adapters.wan.variants import STARTER, VARIANTS
 from backends.adapters.yue2.request import MODEL as YUE2
 from backends.errors import BadInput
 from backends.files import flush_file, rename
@@ -18,8 +18,7 @@ from backends.store.home import Home
 
 FORMAT_VERSION = 2
 NOTICE = "Demo weights are random: they show how a job runs, and give only noise."
-WAN_FOLDERS = {model: model for model in VARIANTS if model != STARTER.name}
-WAN_FOLDERS |= dict.fromkeys((WAN21_14B.name, WAN21_1_3B.name), "wan22-t2v-a14b")  # An expert has their layout.
+WAN_MODELS = [model for model in VARIANTS if model != STARTER.name]
 TRANSCRIBER = f"{YUE2}/sheetsage2.safetensors"
 _CLIP = {"width": 96, "height": 64, "frames": 9, "steps": 4, "negative_prompt": ""}
 _SONG = {"max_minutes": 0.05, "config": {"abc": {"min_tokens": 16, "max_tokens": 32}, "ode_steps": 4}}
@@ -40,7 +39,7 @@ def demo_fields(home: Home) -> dict[str, dict[str, Any]]:
     except OSError as error:
         raise BadInput(f"Cannot write to {root}: {error.strerror}. Free some disk, or use another --home.") from error
     song = {"checkpoint": str(root / YUE2 / checkpoints.YUE2_MODEL), "files": {"transcriber": str(root / TRANSCRIBER)}}
-    clips = {model: {"checkpoint": str(root / folder)} | _CLIP for model, folder in WAN_FOLDERS.items()}
+    clips = {model: {"checkpoint": str(root / model)} | _CLIP for model in WAN_MODELS}
     clips |= {model: {"checkpoint": str(root / model), "guardrail": False} | _CLIP for model in COSMOS_MODELS}
     return clips | {
         YUE2: song | _SONG,
@@ -54,7 +53,7 @@ def demo_fields(home: Home) -> dict[str, dict[str, Any]]:
 def _build(root: Path) -> None:
     partial = root.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
-    for model in set(WAN_FOLDERS.values()):
+    for model in WAN_MODELS:
         checkpoints.write_wan(partial / model, VARIANTS[model])
     for model in COSMOS_MODELS:
         checkpoints.write_cosmos(partial / model, model)

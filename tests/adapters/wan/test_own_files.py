@@ -177,6 +177,8 @@ def test_a_wan_21_folder_as_its_own_model_and_in_place_of_a14b(shoehorn, ask, st
     expected = run_reference(stock, request)
     for model in (T2V, WAN_21):
         assert error(shoehorn.run(request | {"model": model}).latents, expected) < 1e-4
+    assert any("one of A14B's two experts" in each for each in shoehorn.plan(ask(T2V) | {"model": WAN_21}).notices)
+    assert any("holds one transformer" in each for each in shoehorn.plan(request | {"boundary": 1}).notices)
     with pytest.raises(BadInput, match='takes no "image"'):
         shoehorn.plan(request | {"model": WAN_21, "image": "a.png"})
 
