@@ -56,7 +56,7 @@ class Shot(Fields):
     cut: Annotated[
         bool, Shown("Start a new scene", "main", help="Otherwise it goes on from the end of the shot before.")
     ] = False
-    frames: Frames = None
+    frames: Annotated[Frames, Shown("Frames", "size", unit="frames")] = None
     seed: Annotated[
         Whole | None, Shown("Seed", "main", "seed", help="Another seed retakes this shot, and keeps those before it.")
     ] = Field(default=None, ge=0, le=MAX_SEED)

@@ -1,6 +1,7 @@
 """From a Wan request to its task: one clip, or a film in which A14B's text and image models take turns."""
 
 from dataclasses import replace
+from typing import Any
 
 from backends.adapters.contract import Context, Task
 from backends.adapters.request import Request, nearest
@@ -55,9 +56,10 @@ def _for_the_shots_model(request: WanRequest, shot: WanShot, continues: bool) ->
     own = request.files
     has_same_vae = VARIANTS[model].vae_name == VARIANTS[request.model].vae_name
     files = Files.model_construct(text_encoder=own.text_encoder, vae=own.vae if has_same_vae else None)
-    changes = {"model": model, "checkpoint": None, "files": files}
+    changes: dict[str, Any] = {"model": model, "checkpoint": None, "files": files}
     if request.checkpoint or own.transformer or own.transformer_2:
-        changes |= {"lightning_loras": None, "boundary": None}  # They were set for those weights.
+        changes["lightning_loras"] = None  # Those weights may have them merged in, and the default ones do not.
+        changes["boundary"] = None if request.boundary in (0, 1) else request.boundary
     return request.model_copy(update=changes)
 
 

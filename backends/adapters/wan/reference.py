@@ -22,10 +22,16 @@ def check(task: WanTask | Chain) -> None:
     files = request.files
     official = task.variant.hub_id
     single = [expert for name, expert in task.components.experts.items() if getattr(files, name)]
+    vae = task.components.vae.file
+    is_other_layout = vae and not files.vae and not (vae.path.parent / "model_index.json").is_file()
+    paths = [expert.file.path for expert in task.components.experts.values() if expert.file]
     problems = (
         (not request.checkpoint and not task.variant.folder,
          f'It cannot read the default files. Set "checkpoint" to "{official}" or to a copy of that folder; a GGUF '
          'or 16-bit transformer that you have can stay in "files".'),
+        (request.checkpoint and is_other_layout,
+         f'It reads only diffusers folders. Set "checkpoint" to "{official}" or to a copy of that folder.'),
+        (len(set(paths)) < len(paths), 'It takes a transformer for each expert. Name both in "files".'),
         (files.text_encoder or files.vae,
          'It takes the text encoder and the VAE from the checkpoint. Leave out "files.text_encoder" and "files.vae".'),
         (any(weight.scale or weight.nf4 for expert in single for weight in expert.weights.values()),
