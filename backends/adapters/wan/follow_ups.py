@@ -6,13 +6,14 @@ from typing import Any
 
 from backends.adapters.contract import FollowUp, Result
 from backends.adapters.wan.film import IMAGE_A14B, TEXT_A14B
-from backends.adapters.wan.settings import can_continue, side_multiple, usual_motion_frames
+from backends.adapters.wan.request import WanRequest
+from backends.adapters.wan.settings import can_continue, recipe_of, side_multiple, usual_motion_frames
 from backends.adapters.wan.variants import VARIANTS
 
 FIVE_B = "wan22-ti2v-5b"
 CONTINUES_ITSELF = "cosmos3"
 """The models whose names start so have their own "Continue"."""
-WEIGHTS = ("model", "recipe", "checkpoint", "files", "loras", "lightning_loras", "svi_loras", "boundary")
+WEIGHTS = ("model", "recipe", "checkpoint", "files", "loras", "svi_loras", "boundary")
 SAMPLING = ("negative_prompt", "steps", "guidance", "guidance_2", "shift", "sampler", "motion_frames")
 REFINING = 0.25
 FEW_STEP_REFINING = 0.35
@@ -25,7 +26,7 @@ def _animate(result: Result) -> dict[str, Any] | None:
     if result.kind != "image":
         return None
     variant = VARIANTS.get(result.request.get("model", ""))
-    own = _taken(result.request, *WEIGHTS, "speed", "width", "height") if variant and variant.takes_image else None
+    own = _settings(result.request, "speed", "width", "height") if variant and variant.takes_image else None
     return (own or _presets_model(result)) | {"image": str(result.path), "prompt": result.prompt}
 
 
@@ -37,8 +38,7 @@ def _continue(result: Result) -> dict[str, Any] | None:
     variant = VARIANTS.get(made.get("model", ""))
     fields = _presets_model(result)
     if variant and can_continue(variant):
-        fields = _taken(made, *WEIGHTS, "speed", "width", "height", "fps", "finish")
-        fields |= _taken(made, *SAMPLING) if variant.takes_image else {}
+        fields = _settings(made, "speed", "width", "height", "fps", "finish")
     last_shot = (made.get("shots") or [{}])[-1]
     return fields | {"video": str(result.path), "join": True, "prompt": last_shot.get("prompt") or result.prompt}
 
@@ -50,7 +50,7 @@ def _refine(result: Result) -> dict[str, Any] | None:
         return None
     fields: dict[str, Any] = {"model": FIVE_B, "prompt": result.prompt}
     if made.get("model") in VARIANTS:
-        fields |= _taken(made, *WEIGHTS, *SAMPLING, "fps", "finish")
+        fields |= _settings(made, "fps", "finish")
         # A result that starts with other footage, or loops, no longer lines up with its shots and pictures.
         if not (made.get("video") and made.get("strength") is None) and not (made.get("finish") or {}).get("loop"):
             fields |= _taken(made, "prompt", "image", "last_image", "frames", "shots")
@@ -61,8 +61,23 @@ def _refine(result: Result) -> dict[str, Any] | None:
 
 
 def _presets_model(result: Result) -> dict[str, Any]:
+    variant = VARIANTS.get(result.preset.get("model", ""))
+    if variant and variant.takes_image:
+        return _taken(result.preset, "model", "recipe")
     is_quick = result.preset.get("recipe") == "lightning"
     return {"model": IMAGE_A14B, "recipe": "lightning"} if is_quick else {"model": FIVE_B}
+
+
+def _settings(made: Mapping[str, Any], *more: str) -> dict[str, Any]:
+    """A Wan result's weights and sampling. What its recipe filled in is left to it, since it may yet be changed."""
+    request = WanRequest.model_construct(**_taken(made, "model", "recipe", "sampler", "lightning_loras"))
+    files = made.get("files") or {}
+    has_own = made.get("checkpoint") or files.get("transformer") or files.get("transformer_2")
+    usual = {"guidance_2": made.get("guidance")} | recipe_of(request)
+    if not (request.is_few_step and made.get("loras")):  # With LoRAs it follows their names.
+        usual["lightning_loras"] = request.is_few_step and not has_own
+    changed = [name for name in (*SAMPLING, "lightning_loras") if made.get(name) != usual.get(name)]
+    return _taken(made, *WEIGHTS, *changed, *more)
 
 
 def _taken(request: Mapping[str, Any], *names: str) -> dict[str, Any]:

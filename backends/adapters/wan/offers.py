@@ -55,6 +55,7 @@ def _restyling(variant: Variant) -> Offer:
         start={"strength": RESTYLING},
         leaves_out=("join",),
         needs=("video", "prompt"),
+        examples=[{"prompt": prompt} for prompt in variant.example_prompts],
     )
 
 

@@ -164,6 +164,8 @@ def test_a_draft_film_is_refined_shot_for_shot_and_continued(shoehorn, tmp_path,
     assert continued.media.frames == draft.media.frames + (76 if recipe == "svi" else 80)
     assert (continued.request.prompt, continued.media.size) == ("a hen", (64, 32))
     assert continued.links[0].step.clip.request.lightning_loras
+    carried = follow_up("Continue", made | {"steps": 6}, tmp_path / "draft")
+    assert carried.keys() & {"steps", "shift", "guidance", "guidance_2", "lightning_loras"} == {"steps"}
 
 
 def test_an_image_is_restyled_to_an_image_and_animated_by_its_own_model(shoehorn, tmp_path):
