@@ -52,7 +52,7 @@ def _places(download: HubTensors, index: Path, read: ReadRange) -> dict[str, _Pl
     shards = weight_map if isinstance(weight_map, dict) else {}
     if missing := [name for name in download.tensors if name not in shards]:
         raise BadInput(f'{download.repo} has no {", ".join(missing[:3])}. Set "checkpoint" to an edition that has.')
-    places = {}
+    places: dict[str, _Place] = {}
     for shard in dict.fromkeys(str(shards[name]) for name in download.tensors):
         names = [name for name in download.tensors if str(shards[name]) == shard]
         beside_index = posixpath.join(posixpath.dirname(download.index), posixpath.basename(shard))

@@ -1,11 +1,10 @@
 """The step that brings a clip to another frame rate."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
-from backends.adapters.contract import Download
 from backends.adapters.steps import MadeClip, Media
 from backends.adapters.video.finishing.methods import Method, network_dtype
 from backends.adapters.video.finishing.rife_config import RifeConfig, rife_setup
@@ -43,18 +42,6 @@ class Interpolate(FinishingStep):
     def made(self) -> Media:
         cuts = tuple(map(self.timeline.first_from, self.source.cuts))
         return replace(self.source, frames=self.timeline.frames, fps=self.timeline.fps, cuts=cuts)
-
-    @property
-    def notices(self) -> Sequence[str]:
-        return self.method.notices
-
-    @property
-    def downloads(self) -> Sequence[Download]:
-        return self.method.downloads
-
-    def weights_key(self) -> str:
-        """Identifies RIFE's file."""
-        return self.method.weights_key()
 
     def estimate(self, dtype: str) -> PhaseDemand:
         """RIFE's on the device, or optical flow's on the host's threads."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from backends.adapters.contract import Download, Output
 from backends.adapters.phases import PhaseSpec
 from backends.adapters.steps import Media, StepRun
+from backends.adapters.video.finishing.methods import Method
 from backends.engine.planning.demand import PhaseDemand, Setup
 from backends.engine.planning.work import Work
 from backends.media.frame_store import READING_THREADS
@@ -25,6 +26,7 @@ ENCODING_COST = 0.6
 """Each for one pixel, in the unit of `Work.saved_pixels`."""
 ENCODER_BYTES = 250
 """For each pixel of a frame: x264's reference frames and its look ahead."""
+NO_METHOD: Method[Any] = Method("")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class FinishingStep:
 
     name: ClassVar[str] = "export"
     source: Media
+    method: Method[Any] = NO_METHOD
     soundtrack: Sound | None = None
     """It takes the place of the clip's own sound."""
     encodes: str | None = None
@@ -61,18 +64,18 @@ class FinishingStep:
 
     @property
     def notices(self) -> Sequence[str]:
-        return ()
+        return self.method.notices
 
     @property
     def downloads(self) -> Sequence[Download]:
-        return ()
+        return self.method.downloads
 
     def require_tools(self) -> None:
         """ffmpeg is asked for when the request is checked."""
 
     def weights_key(self) -> str:
         """Identifies its network, if it has one."""
-        return ""
+        return self.method.weights_key()
 
     def lossy(self, quantization: str) -> Sequence[str]:
         """Its networks are too small to be quantized."""

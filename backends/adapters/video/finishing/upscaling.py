@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from backends.adapters.contract import Download
 from backends.adapters.steps import Media
 from backends.adapters.video.finishing.methods import Method, network_dtype
 from backends.adapters.video.finishing.step import FinishingStep, Frames, Turn, pixels_of
@@ -41,14 +40,6 @@ class Upscale(FinishingStep):
         if reached < self.size[1]:
             return [f"The upscaler reaches {reached} pixels. The rest of the way to {self.size[1]} adds no detail."]
         return self.method.notices
-
-    @property
-    def downloads(self) -> Sequence[Download]:
-        return self.method.downloads
-
-    def weights_key(self) -> str:
-        """Identifies the network's file."""
-        return self.method.weights_key()
 
     def estimate(self, dtype: str) -> PhaseDemand:
         """A network's in each height of tile, or Lanczos's on the host's threads."""
