@@ -81,6 +81,12 @@ def test_adapters_at_any_strength_and_by_rows(tmp_path, base, case):
         assert error(rows, wanted["first.weight"][3:10]) < 1e-5
 
 
+def test_bitsandbytes_fp4(tmp_path):
+    stored, expected = files.as_nf4({"a.weight": torch.randn(16, 64)}, kind="fp4")
+    found = values_of(open_weights(Path(files.save(tmp_path / "a.safetensors", stored))).weights)
+    assert error(found["a.weight"], expected["a.weight"]) < 1e-5
+
+
 @pytest.mark.parametrize(("scale_name", "shape"), [("weight_scale_inv", (256, 384)), ("weight_scale", (200, 300))])
 def test_fp8_with_a_scale_for_each_block(tmp_path, scale_name, shape):
     codes = torch.randn(shape).to(torch.float8_e4m3fn)

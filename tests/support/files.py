@@ -63,14 +63,14 @@ def as_fp8(tensors, spelling="scale_weight", dtype=torch.float8_e4m3fn, input_sc
     return stored, values
 
 
-def as_nf4(tensors, nested=True):
+def as_nf4(tensors, nested=True, kind="nf4"):
     """Packed and expanded by bitsandbytes itself."""
     import bitsandbytes.functional as bnb
 
     stored, values = dict(tensors), dict(tensors)
     for name, tensor in tensors.items():
         if is_linear(name, tensor):
-            stored[name], state = bnb.quantize_4bit(tensor, blocksize=64, quant_type="nf4", compress_statistics=nested)
+            stored[name], state = bnb.quantize_4bit(tensor, blocksize=64, quant_type=kind, compress_statistics=nested)
             stored |= {f"{name}.{key}": part for key, part in state.as_dict(packed=True).items()}
             values[name] = bnb.dequantize_4bit(stored[name], state)
     return stored, values
