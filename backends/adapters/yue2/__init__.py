@@ -9,7 +9,7 @@ from backends.adapters.offer import Offer
 from backends.adapters.reductions import Reduction
 from backends.adapters.yue2.components import LICENCE, MODEL_REPO
 from backends.adapters.yue2.config import LABEL
-from backends.adapters.yue2.follow_ups import FOLLOW_UPS
+from backends.adapters.yue2.follow_ups import FOLLOW_UPS, longest_length
 from backends.adapters.yue2.protocol import FRAMES_PER_SECOND
 from backends.adapters.yue2.recognition import recognise
 from backends.adapters.yue2.request import MODEL, SongRequest
@@ -21,11 +21,6 @@ def _shorter_songs(request: Mapping[str, Any]) -> Iterator[Reduction]:
     minutes = request["config"]["semantic"]["max_tokens"] / FRAMES_PER_SECOND / 60
     for halves in range(round(2 * minutes) - 1, 1, -1):
         yield Reduction({"max_minutes": halves / 2}, f"at most {halves / 2:g} minutes", halves / 2 / minutes)
-
-
-def _longest_length(request: Mapping[str, Any]) -> dict[str, float]:
-    tokens = ((request.get("config") or {}).get("semantic") or {}).get("max_tokens")
-    return {"max_minutes": round(tokens / FRAMES_PER_SECOND / 60, 4)} if tokens else {}
 
 
 ADAPTER = Adapter(
@@ -60,7 +55,7 @@ ADAPTER = Adapter(
             needs=("style",),
             examples=tuple(presets.song_examples().values()),
             small_print=LICENCE,
-            as_asked=_longest_length,
+            as_asked=longest_length,
         ),
     ),
 )

@@ -30,7 +30,7 @@ SCORES = {
 }
 SPEEDS = {
     "exact": "Exact: the model as it was published",
-    "fast": "Fast: renders the same notes with 8-bit arithmetic",
+    "fast": "Fast: the same notes, in 8 bits",
     "fastest": "Fastest: also 8-bit attention",
 }
 NO_SCORE = {"cot": ("off",)}

@@ -55,6 +55,8 @@ def prepare(request: Request, context: Context) -> "SongTask":
         notices += check_score(request, request.abc)
         if request.stage == "audio":
             notices += length_notices(read_abc(request.abc).score, given(task.sampling("semantic").max_tokens))
+    if recording and request.stage == "audio" and not (request.instrumental or given(request.lyrics).strip()):
+        notices.append('A recording\'s words are not written down. Give them as "lyrics", or set "instrumental".')
     if weighted := WEIGHTED_WORDS.search(given(request.style)):
         notices.append(f"YuE2 reads {weighted[0][-60:]} in the style as plain text: weights on words have no effect.")
     return replace(task, notices=(*notices, *found.notices, *_slow_weight_notices(task)))

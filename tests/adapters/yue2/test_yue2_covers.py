@@ -152,8 +152,9 @@ def test_another_models_file_is_no_transcriber(shoehorn, ask, recording, yue2):
 
 def test_a_six_minute_cover_is_planned_in_the_documented_budget(full_size, tmp_path):
     soundfile.write(tmp_path / "long.wav", np.ones(360_000) / 2, 1000)
-    job = full_size({"cover": "long.wav"}, quantization="none", budget_gib=4.5)
+    job = full_size({"cover": "long.wav", "lyrics": ""}, quantization="none", budget_gib=4.5)
     assert job.plan.vram_bytes <= 4.5 * GIB
     assert [phase.name for phase in job.plan.phases] == ["listen", "transcribe", "tokens", "solve", "sound"]
     assert job.plan.phase("tokens").placement.streamed == 0
     assert PUBLISHED in job.task.downloads
+    assert any("words are not written down" in notice for notice in job.notices)
