@@ -131,7 +131,7 @@ def test_an_upscalers_estimate_bounds_its_tensors_from_both_sides(config, size):
             meter.phase = "upscale"
             picture = torch.empty(1, 3, size[1], size[0], dtype=torch.float16, device="meta")
             in_8_bits(upscaler(picture, setup.settings["tile_rows"]), (3840, 2160))
-        assert 0.6 < meter.peaks["upscale"] / (setup.vram_bytes - setup.yielding_bytes) < 1
+        assert 0.6 < upscaler_config.LEAN_RESERVED * meter.peaks["upscale"] / setup.lean_bytes < 1
 
 
 def test_rifes_estimate_bounds_its_tensors_from_both_sides():
@@ -142,4 +142,4 @@ def test_rifes_estimate_bounds_its_tensors_from_both_sides():
         meter.phase = "interpolate"
         rife(*(rife.encode(torch.empty(1, 3, 1080, 1872, device="meta")) for _ in range(2)), 0.5, (1872, 1080))
     setup = rife_config.rife_setup(config, (1872, 1080), 1, "F16")
-    assert 0.7 < meter.peaks["interpolate"] / (setup.vram_bytes - setup.yielding_bytes) < 1
+    assert 0.7 < meter.peaks["interpolate"] / setup.lean_bytes < 1

@@ -19,6 +19,8 @@ LITE_CHANNELS = 24
 """In its last block. Only this tells 4.25.lite, which looks at coarser scales, from the others of five blocks."""
 FULL_SCALE_PIXELS = 2560 * 1440
 """Above this the flow is found at half the size, as RIFE's authors advise for 4K."""
+RESERVED = 1.2
+"""What an allocator without expandable segments holds for each byte in use, since each block has its own sizes."""
 TRAINING_ONLY = ("teacher.", "caltime.")
 RENAMINGS = (
     (r"^block(\d)\.", r"blocks.\1."),
@@ -151,5 +153,4 @@ def rife_setup(config: RifeConfig, size: tuple[int, int], frames: int, type_name
         spilled=6 * pixels,
     )
     working = pixels * (steady + max(gathering, convolving))
-    holes = working // 2  # Each block's tensors are of another size.
-    return Setup(working + holes, yielding_bytes=holes, slowdown=1.5, work=work * frames)
+    return Setup(int(RESERVED * working), lean_bytes=working, slowdown=1.5, work=work * frames)

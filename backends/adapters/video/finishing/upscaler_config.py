@@ -21,6 +21,12 @@ TAIL_HALO = 2
 SMALLEST_TILE_ROWS = 8
 LARGEST_TILE_PIXELS = 1 << 21
 """Larger tiles are no faster, and their tensors would outgrow some kernels' 32-bit indices."""
+RESERVED = 3.25
+LEAN_RESERVED = 1.25
+"""What the allocator holds for each byte in use, since a dense block's growing tensors never fit where the last were.
+
+An H100 showed 2.9, and 1.1 with expandable segments.
+"""
 THIN_CONVOLUTIONS = 1.5
 """How much longer they take than the wide ones that a machine's speed is measured on."""
 
@@ -77,11 +83,11 @@ class RrdbConfig:
             self.channels + 4 * self.growth
         )
         enlarged_rows = rows * 4**self.doublings
-        traffic = value_bytes * (
-            block_rows * (19 * self.channels + 50 * self.growth) + enlarged_rows * 18 * self.channels
-        )
         products = block_rows * dense + enlarged_rows * 2.5 * self.channels**2
-        return Work(convolutions=18 * products, traffic=traffic, plain_traffic=traffic)
+        tail = enlarged_rows * 18 * self.channels
+        plain = value_bytes * (tail + block_rows * (19 * self.channels + 50 * self.growth))
+        fused = value_bytes * (tail + block_rows * (6 * self.channels + 14 * self.growth))
+        return Work(convolutions=18 * products, traffic=fused if value_bytes == 2 else plain, plain_traffic=plain)
 
     @property
     def launches(self) -> int:
@@ -203,11 +209,10 @@ def upscaler_setups(
         frame = config.work(rows, tile_rows, value_bytes) * columns
         frame += Work(launches=config.launches * math.ceil(rows / tile_rows), spilled=3 * target[0] * target[1])
         working = (15 + 6 * value_bytes) * pixels + max(forward + workspace, resizing)
-        holes = working // 2  # The tensors of one stage do not fit where those of another were.
         setups.append(
             Setup(
-                working + holes,
-                yielding_bytes=holes,
+                int(RESERVED * working),
+                lean_bytes=int(LEAN_RESERVED * working),
                 settings={"tile_rows": tile_rows},
                 slowdown=THIN_CONVOLUTIONS,
                 work=frame * frames,
