@@ -1,10 +1,10 @@
 """One A14B pass in 7 GiB from a plain file, beside the same from a ConvRot file and with adapters.
 
-python -m benchmarks.weight_files [--scratch DIR] [--speed SPEED] [--tiny]
+python -m benchmarks.weight_files FOLDER [--home DIR] [--write-only] [--all] [--speed SPEED] [--tiny]
 """
 
 import argparse
-import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +28,9 @@ from tests.support.files import encode_convrot
 from tests.support.spellings import original_transformer
 
 SUITE = SUITES["a14b"]
+CASES = (("plain", ""), ("convrot", ""), ("plain", "lokr"))
+"""Each a file and an adapter. The others are compared with the first."""
+FURTHER_CASES = (("convrot", "lokr"), ("plain", "dora"))
 REPEATS = 2
 LOKR_FACTOR = 8
 DORA_RANK = 32
@@ -83,11 +86,22 @@ def write_adapter(path: Path, config: TransformerConfig, kind: str) -> None:
     save_file(tensors, path)
 
 
-def measure(folder: Path, clip: Clip, speed: str) -> None:
-    runner = Runner(Home(folder))
+def write_files(folder: Path, config: TransformerConfig) -> None:
+    if (folder / "written").exists():
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    write_safetensors(folder / "plain.safetensors", config.shapes(), original_transformer)
+    write_convrot(folder / "convrot.safetensors", config)
+    for kind in ("lokr", "dora"):
+        write_adapter(folder / f"{kind}.safetensors", config, kind)
+    (folder / "written").touch()
+
+
+def measure(folder: Path, home: Home, cases: Sequence[tuple[str, str]], clip: Clip, speed: str) -> None:
+    runner = Runner(home)
     options = MemoryOptions(offload="disk", quantization="none", budget_gib=CAP_GIB, dtype="bfloat16")
     plain: tuple[float, torch.Tensor] | None = None
-    for weights, adapter in (("plain", ""), ("convrot", ""), ("plain", "lokr"), ("convrot", "lokr"), ("plain", "dora")):
+    for weights, adapter in cases:
         path = folder / f"{weights}.safetensors"
         loras = [{"path": f"{adapter}.safetensors", "expert": "high"}] if adapter else []
         with (
@@ -104,7 +118,10 @@ def measure(folder: Path, clip: Clip, speed: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scratch", help="a folder with 45 GB free")
+    parser.add_argument("folder", type=Path, help="for 45 GB of weights, which are written once")
+    parser.add_argument("--home", type=Path, help="holds the calibration and the autotuning; FOLDER/home by default")
+    parser.add_argument("--write-only", action="store_true")
+    parser.add_argument("--all", action="store_true", help="also a LoKr on ConvRot, and a DoRA")
     parser.add_argument("--speed", default="exact")
     parser.add_argument("--tiny", action="store_true", help="a small model and clip, to try the benchmark itself")
     arguments = parser.parse_args()
@@ -113,13 +130,11 @@ def main() -> None:
     if arguments.tiny:
         config = replace(config, hidden_size=256, ffn_dim=512, layers=1)
         clip = Clip(32, 32, 1)
-    with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
-        folder = Path(name)
-        write_safetensors(folder / "plain.safetensors", config.shapes(), original_transformer)
-        write_convrot(folder / "convrot.safetensors", config)
-        for kind in ("lokr", "dora"):
-            write_adapter(folder / f"{kind}.safetensors", config, kind)
-        measure(folder, clip, arguments.speed)
+    folder = arguments.folder.resolve() / ("weight-files-tiny" if arguments.tiny else "weight-files")
+    write_files(folder, config)
+    if not arguments.write_only:
+        home = Home((arguments.home or arguments.folder / "home").resolve())
+        measure(folder, home, CASES + FURTHER_CASES if arguments.all else CASES, clip, arguments.speed)
 
 
 if __name__ == "__main__":

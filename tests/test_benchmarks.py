@@ -66,8 +66,8 @@ def test_passes(tmp_path, capsys, monkeypatch):
     assert [row["finite"] for row in rows_of(capsys)] == [True] * 3
 
 
-def test_weight_files(capsys, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["weight_files", "--tiny"])
+def test_weight_files(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["weight_files", str(tmp_path), "--tiny", "--all"])
     weight_files.main()
     _, convrot, *adapters = (row["change"] for row in rows_of(capsys))
     assert 0 < convrot < 0.02 < min(adapters)
