@@ -4,9 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import PrivateAttr
 
 from backends.adapters.paths import locate
+from backends.adapters.request import Request
 from backends.errors import BadInput
 from backends.files import parse_json, read_text
 from backends.units import MIB
@@ -19,6 +22,35 @@ RENAMED_IN_CONTROLS = {
     "preset_blur_strength": "strength",
     "control_prompt": "prompt",
 }
+
+
+Respelled = tuple[dict[str, Any], tuple[str, ...]]
+"""Our fields, and the names of NVIDIA's that were dropped."""
+
+
+class NvidiaRequest(Request):
+    """One that may also be written as NVIDIA's code takes it."""
+
+    _ignored: tuple[str, ...] = PrivateAttr(default=())
+
+    @staticmethod
+    def respelled(data: dict[str, Any], base: Path) -> Respelled:
+        """A request of our own comes back as it is."""
+        raise NotImplementedError
+
+    @classmethod
+    def parse(cls, data: dict[str, Any], base: Path) -> Self:
+        """Ours, or one of NVIDIA's request files."""
+        fields, ignored = cls.respelled(data, base)
+        request = super().parse(fields, base)
+        request._ignored = ignored
+        return request
+
+    @property
+    def ignored_notices(self) -> list[str]:
+        """For the fields of NVIDIA's that it had, and that change nothing."""
+        names = '", "'.join(self._ignored)
+        return [f'These fields have no effect here: "{names}".'] if names else []
 
 
 def lower_case(fields: object, name: str = "") -> dict[str, Any]:
@@ -68,10 +100,3 @@ def text_in(path: object, field: str, base: Path, compacts_json: bool = False) -
         raise BadInput(f'The field "{field}" {error}.') from error
     text = read_text(file, MIB).strip()
     return json.dumps(parse_json(text, file)) if compacts_json and file.suffix.lower() == ".json" else text
-
-
-def ignored_notices(names: tuple[str, ...]) -> list[str]:
-    """For the fields of NVIDIA's that a request had, and that change nothing."""
-    if not names:
-        return []
-    return [f"""These fields have no effect here: "{'", "'.join(names)}"."""]

@@ -81,7 +81,8 @@ def _pass(runner: Runner, root: Path, clip: Clip, speed: str, label: str) -> Non
 
 
 def job(root: Path, label: str, clip: Clip, fields: dict[str, Any]) -> None:
-    runner, request = Runner(Home(root / "home"), guardrail=GuardrailDouble), _request(root, clip, **fields)
+    runner = Runner(Home(root / "home"), guardrail=GuardrailDouble)
+    request = _request(root, clip, **fields)
     with recorded(timed=label, clip=f"{clip.width}x{clip.height}x{clip.frames}", budget=JOB_GIB) as row:
         result = runner.run(request, MemoryOptions(quantization="none", budget_gib=JOB_GIB), root / "out", Silent())
         row |= {"phases": result["seconds"], "torch_gib": result["peak_vram_gib"], "ram_gib": result["peak_ram_gib"]}

@@ -22,6 +22,7 @@ class ChatTokenizer:
     template: Template
 
     def encode(self, messages: Sequence[dict[str, Any]], opens_answer: bool) -> list[int]:
+        """The chat's ids. `opens_answer` adds the start of the assistant's turn."""
         try:
             chat = self.template.render(messages=messages, add_generation_prompt=opens_answer, add_vision_id=False)
             return list(self.tokenizer.encode(chat, add_special_tokens=False).ids)
@@ -29,6 +30,7 @@ class ChatTokenizer:
             raise _damaged(self.folder, error) from error
 
     def id_of(self, token: str) -> int:
+        """Of a special token, which differs between tokenizers."""
         found = self.tokenizer.token_to_id(token)
         if found is None:
             raise _damaged(self.folder, f"it has no {token}")
@@ -40,6 +42,7 @@ def _damaged(folder: Path, reason: object) -> BadInput:
 
 
 def open_chat_tokenizer(folder: Path) -> ChatTokenizer:
+    """Loaded once for each version of the folder."""
     try:
         return _load(folder, fingerprint([folder]))
     except Exception as error:

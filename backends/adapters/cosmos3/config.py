@@ -7,7 +7,8 @@ from backends.adapters.components.qwen_config import Layers, QwenConfig
 from backends.engine.audio_vae.config import AudioVaeConfig
 from backends.engine.weights.stored import Shape
 
-NANO, EDGE = "cosmos3-nano", "cosmos3-edge"
+NANO = "cosmos3-nano"
+EDGE = "cosmos3-edge"
 LABELS = {NANO: "Cosmos 3 Nano", EDGE: "Cosmos 3 Edge"}
 PATCH = 2
 FREQ_DIM = 256
@@ -29,7 +30,8 @@ ROLES = {
 HANDED_ON_NORM = "norm_k_handed_on"
 """Edge's text attends with bare keys, and norms them only for the generation tower."""
 KEY_VALUE_ROLES = ("norm1", "k", "v", "norm_k", HANDED_ON_NORM)
-TEXT, GENERATION = 0, 1
+TEXT = 0
+GENERATION = 1
 
 
 class _Rope(Config):

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from backends.adapters.cosmos3.config import EDGE
 from backends.adapters.cosmos3.sizes import SIZES, sizes_by_ratio
-from backends.adapters.nvidia_request import lower_case, refuse_addresses, renamed, take_controls, text_in
+from backends.adapters.nvidia_request import Respelled, lower_case, refuse_addresses, renamed, take_controls, text_in
 from backends.adapters.request import Whole, nearest
 from backends.adapters.video.controls.request import as_lines
 from backends.adapters.video.controls.settings import TIME_STRIDE
@@ -68,7 +68,7 @@ USUAL_FPS = 24
 USUAL_ACTIONS = 16
 
 
-def from_official(data: dict[str, Any], base: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
+def from_official(data: dict[str, Any], base: Path) -> Respelled:
     """Our fields, and the names of those that were dropped. A request of our own comes back as it is."""
     named = lower_case(data)
     if not named.keys() & MARKS:

@@ -2,14 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import BeforeValidator, Field
 
 from backends.adapters.cosmos3.actions.request import Actions
 from backends.adapters.cosmos3.config import NANO
 from backends.adapters.cosmos3.official import from_official
 from backends.adapters.description import GIVEN, Shown
+from backends.adapters.nvidia_request import Respelled
 from backends.adapters.request import AnyCase, Fields, FilePath, Number, Whole
 from backends.adapters.video.controls.request import ControlFields, as_lines
 from backends.adapters.video.request import MAX_SHOTS, SHOTS, Shot, VideoRequest
@@ -82,15 +83,10 @@ class CosmosRequest(VideoRequest, ControlFields):
     )
     files: Annotated[Files, Shown("Your own files", "weights")] = Files()
 
-    _ignored: tuple[str, ...] = PrivateAttr(default=())
-
-    @classmethod
-    def parse(cls, data: dict[str, Any], base: Path) -> Self:
-        """Ours, or one of NVIDIA's request files."""
-        fields, ignored = from_official(data, base)
-        request = super().parse(fields, base)
-        request._ignored = ignored
-        return request
+    @staticmethod
+    def respelled(data: dict[str, Any], base: Path) -> Respelled:
+        """From the request files of this model's own code."""
+        return from_official(data, base)
 
     @property
     def size_fields(self) -> str:  # type: ignore[override]
@@ -98,11 +94,6 @@ class CosmosRequest(VideoRequest, ControlFields):
         if self.actions:
             return '"actions.resolution" or "frames"'
         return ControlFields.size_fields if self.controls else VideoRequest.size_fields
-
-    @property
-    def ignored(self) -> tuple[str, ...]:
-        """The fields of NVIDIA's that were dropped."""
-        return self._ignored
 
 
 ONLY_WITH_CONTROLS = (

@@ -19,7 +19,6 @@ from backends.adapters.cosmos3.settings import (
     fill_in_actions,
     with_negative_prompt,
 )
-from backends.adapters.nvidia_request import ignored_notices
 from backends.adapters.phases import Phases, PhaseSpec, estimates_of
 from backends.adapters.request import given
 from backends.adapters.resolver import Resolver
@@ -66,7 +65,7 @@ def prepare_clip(request: CosmosRequest, context: Context, continues: bool = Fal
         is_guarded=request.guardrail,
         guardrail_double=context.guardrail,
         downloads=all_downloads(resolver, context, request.guardrail),
-        notices=[*notices, *prompt_notices, *ignored_notices(request.ignored)],
+        notices=[*notices, *prompt_notices, *request.ignored_notices],
         actions=actions,
         carried_frames=CONTINUED_FRAMES if continues else 0,
     )

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from backends.adapters.nvidia_request import lower_case, refuse_addresses, renamed, take_controls, text_in
+from backends.adapters.nvidia_request import Respelled, lower_case, refuse_addresses, renamed, take_controls, text_in
 from backends.errors import BadInput
 
 DEFAULTS = {"seed": 2025, "source_size": True}
@@ -28,7 +28,7 @@ REFUSED = {
 }
 
 
-def from_official(data: dict[str, Any], base: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
+def from_official(data: dict[str, Any], base: Path) -> Respelled:
     """Our fields, and the names of those that were dropped. A request of our own comes back as it is."""
     named = lower_case(data)
     for name in REFUSED.keys() & named.keys():

@@ -1,11 +1,12 @@
 """A Cosmos Transfer 2.5 request."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import BeforeValidator, Field
 
 from backends.adapters.description import Shown
+from backends.adapters.nvidia_request import Respelled
 from backends.adapters.request import AnyCase, Fields, FilePath, Whole
 from backends.adapters.transfer.official import from_official
 from backends.adapters.video.controls.request import ControlFields, Controls, Edge, Estimators, Prompt, as_lines
@@ -51,20 +52,10 @@ class TransferRequest(ControlFields):
     chunk_frames: Whole | None = Field(default=None, ge=1, le=MAX_CHUNK_FRAMES)
     files: Annotated[Files, Shown("Your own files", "weights")] = Files()
 
-    _ignored: tuple[str, ...] = PrivateAttr(default=())
-
-    @classmethod
-    def parse(cls, data: dict[str, Any], base: Path) -> Self:
-        """Ours, or one of NVIDIA's request files."""
-        fields, ignored = from_official(data, base)
-        request = super().parse(fields, base)
-        request._ignored = ignored
-        return request
-
-    @property
-    def ignored(self) -> tuple[str, ...]:
-        """The fields of NVIDIA's that were dropped."""
-        return self._ignored
+    @staticmethod
+    def respelled(data: dict[str, Any], base: Path) -> Respelled:
+        """From the request files of this model's own code."""
+        return from_official(data, base)
 
     @property
     def is_distilled(self) -> bool:

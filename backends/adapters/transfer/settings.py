@@ -3,7 +3,6 @@
 from typing import Any
 
 import presets
-from backends.adapters.nvidia_request import ignored_notices
 from backends.adapters.request import given
 from backends.adapters.transfer.request import TransferRequest
 from backends.adapters.video.controls.settings import check_fields, filled_values, refuse_first
@@ -83,7 +82,7 @@ def fill_in(
     filled = request.model_copy(update=values)
     if request.stage == "video":
         notices += _sampling_notices(filled, recipe)
-    return filled, notices + ignored_notices(request.ignored)
+    return filled, notices + request.ignored_notices
 
 
 def _sampling_notices(request: TransferRequest, recipe: dict[str, Any]) -> list[str]:

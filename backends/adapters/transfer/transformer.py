@@ -25,7 +25,8 @@ from backends.engine.weights.stored import Weights
 
 EPS = 1e-6
 ROPE_THETA = 10000.0
-GIVEN, NOISY = 0, 1
+GIVEN = 0
+NOISY = 1
 """The rows of a step's times."""
 Branch = Callable[[Operand, slice], Operand]
 """From a part's normed tokens to the input of the layer whose result is added to them."""

@@ -25,6 +25,7 @@ _SONG = {"max_minutes": 0.05, "config": {"abc": {"min_tokens": 16, "max_tokens":
 
 
 def demo_folder(home: Home) -> Path:
+    """Where this version's checkpoints lie."""
     return home.cache / "demo" / f"v{FORMAT_VERSION}"
 
 

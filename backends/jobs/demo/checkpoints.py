@@ -15,24 +15,36 @@ from backends.engine.sampling.schedule import UNIPC
 from backends.engine.vae.config import VaeConfig
 from backends.jobs.demo.parts import VOCABULARY, write_byte_tokenizer, write_config, write_network, write_tiktoken
 
-TRANSFER_MODEL, YUE2_MODEL, YUE2_VAE = "general", "YuE2-3B", "YuE2-Vae"
-WIDTH, HEAD_DIM, LAYERS = 64, 32, 4
+TRANSFER_MODEL = "general"
+YUE2_MODEL = "YuE2-3B"
+YUE2_VAE = "YuE2-Vae"
+HIDDEN_SIZE = 64
+HEAD_DIM = 32
+LAYERS = 4
 QWEN: dict[str, Any] = {
-    "hidden_size": WIDTH, "intermediate_size": 2 * WIDTH, "num_hidden_layers": LAYERS, "num_attention_heads": 4,
-    "num_key_value_heads": 2, "head_dim": HEAD_DIM,
-}  # fmt: skip
+    "hidden_size": HIDDEN_SIZE,
+    "intermediate_size": 2 * HIDDEN_SIZE,
+    "num_hidden_layers": LAYERS,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": HEAD_DIM,
+}
 
 
 def write_wan(folder: Path, variant: Variant) -> None:
+    """A diffusers folder with each of the variant's experts."""
     _write_video_parts(folder, variant.vae, "tokenizer")
-    text = TextConfig(WIDTH, 2 * WIDTH, layers=2, heads=2, head_dim=HEAD_DIM, vocabulary=VOCABULARY)
+    text = TextConfig(HIDDEN_SIZE, 2 * HIDDEN_SIZE, layers=2, heads=2, head_dim=HEAD_DIM, vocabulary=VOCABULARY)
     write_network(folder / "text_encoder", text.shapes(), {})
-    config = replace(variant.transformer, hidden_size=WIDTH, ffn_dim=2 * WIDTH, layers=LAYERS, text_dim=WIDTH)
+    config = replace(
+        variant.transformer, hidden_size=HIDDEN_SIZE, ffn_dim=2 * HIDDEN_SIZE, layers=LAYERS, text_dim=HIDDEN_SIZE
+    )
     for expert in variant.experts:
         write_network(folder / expert, config.shapes(), {"attention_head_dim": HEAD_DIM})
 
 
 def write_cosmos(folder: Path, model: str) -> None:
+    """With action heads, and for Nano with sound."""
     _write_video_parts(folder, VAE_22, "text_tokenizer")
     sizes = QWEN | {"vocab_size": VOCABULARY, "rope_axes_dim": (6, 5, 5)}
     config = cosmos.PUBLISHED[model].model_copy(update=sizes)
@@ -43,12 +55,13 @@ def write_cosmos(folder: Path, model: str) -> None:
 
 
 def write_transfer(root: Path) -> None:
+    """The model, and every controlnet beside it."""
     folder = root / TRANSFER_MODEL
     _write_video_parts(folder, VAE_21, "tokenizer")
     text = transfer.TextConfig(**QWEN, vocab_size=VOCABULARY)
     write_network(folder / "text_encoder", text.shapes(), text.model_dump())
     sizes: dict[str, Any] = {"num_attention_heads": 2, "attention_head_dim": HEAD_DIM, "adaln_lora_dim": 8}
-    sizes |= {"text_embed_dim": WIDTH, "crossattn_proj_in_channels": WIDTH * LAYERS}
+    sizes |= {"text_embed_dim": HIDDEN_SIZE, "crossattn_proj_in_channels": HIDDEN_SIZE * LAYERS}
     main = transfer.TransformerConfig(**sizes, num_layers=LAYERS, controlnet_block_every_n=2)
     write_network(folder / "transformer", main.shapes(), main.model_dump(by_alias=True))
     control = transfer.ControlConfig(**sizes, n_controlnet_blocks=LAYERS // 2)
@@ -57,6 +70,7 @@ def write_transfer(root: Path) -> None:
 
 
 def write_yue2(root: Path) -> None:
+    """The model, and its VAE beside it."""
     model = yue2.TransformerConfig(**QWEN)
     write_network(root / YUE2_MODEL, model.shapes(), model.model_dump())
     write_tiktoken(root / YUE2_MODEL / "qwen.tiktoken")

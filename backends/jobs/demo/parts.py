@@ -26,6 +26,7 @@ CHAT_TEMPLATE = (
 
 
 def write_config(path: Path, config: Mapping[str, Any]) -> None:
+    """Makes its folder too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(config), "utf-8")
 
@@ -50,6 +51,7 @@ def _random(name: str, shape: Shape, generator: np.random.Generator) -> NDArray[
 
 
 def write_byte_tokenizer(folder: Path) -> None:
+    """One token for each byte, so that any text can be read."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({piece: index for index, piece in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -100,9 +100,10 @@ def find_actions(request: CosmosRequest, usual_fps: float) -> tuple[ActionClip, 
     clip = ActionClip(domain, count, width, rows, footage, count + 1 if is_inverse else 1, read_size, canvas)
     values = {"width": clip.size[0], "height": clip.size[1], "frames": count + 1, "fps": float(fps)}
 
+    read = f"first {clip.given_frames}" if is_inverse else "first"
     notices = (
         (len(footage) > clip.given_frames,
-         f'{actions.mode} reads the first {clip.given_frames} of the {len(footage)} frames of the "{field}".'),
+         f'The "{field}" has {len(footage)} frames, and {actions.mode} reads only the {read}.'),
         (own_fps and abs(own_fps / fps - 1) > 0.01,
          f'The "video" has {own_fps or 0:g} frames a second, but its frames are read as if at the "fps" of {fps:g}.'),
         (any(getattr(request, side) not in (None, values[side]) for side in ("width", "height")),

@@ -11,7 +11,6 @@ from backends.adapters.cosmos3.controlled.settings import check_controls, fill_i
 from backends.adapters.cosmos3.request import CosmosRequest
 from backends.adapters.cosmos3.settings import with_negative_prompt
 from backends.adapters.cosmos3.task import TowerTask, all_downloads
-from backends.adapters.nvidia_request import ignored_notices
 from backends.adapters.request import given
 from backends.adapters.resolver import Resolver
 from backends.adapters.steps import StepRun
@@ -54,7 +53,7 @@ def prepare_controlled(request: CosmosRequest, context: Context) -> "ControlledC
         is_guarded=is_guarded,
         guardrail_double=context.guardrail,
         downloads=all_downloads(resolver, context, is_guarded),
-        notices=[*notices, *control_notices, *ignored_notices(request.ignored)],
+        notices=[*notices, *control_notices, *request.ignored_notices],
     )
 
 

@@ -34,7 +34,9 @@ class Placement:
         for source, working, scaled in zip(framing.source, framing.size, framing.scaled, strict=True):
             margin = abs(scaled - working) // 2
             if at_source_scale and framing.pads:
-                size, scale, offset = source, 1.0, 0.0
+                size = source
+                scale = 1.0
+                offset = 0.0
             else:
                 size = max(1, round(working * source / scaled)) if at_source_scale else working
                 scale = scaled / source * size / working

@@ -5,7 +5,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from backends.adapters.description import GIVEN, Shown
-from backends.adapters.request import AnyCase, Fields, FilePath, FolderOrHubId, Number, Request, Speed, Whole
+from backends.adapters.nvidia_request import NvidiaRequest
+from backends.adapters.request import AnyCase, Fields, FilePath, FolderOrHubId, Number, Speed, Whole
 from backends.adapters.video.finishing.request import FinishField
 from backends.adapters.video.request import MAX_PROMPT_CHARACTERS
 from backends.media.footage import MAX_FPS
@@ -104,7 +105,7 @@ class Estimators(Fields):
     style: Annotated[FolderOrHubId, Shown("Style encoder", when=TRANSFER_ONLY)] = "google/siglip2-so400m-patch16-naflex"
 
 
-class ControlFields(Request):
+class ControlFields(NvidiaRequest):
     """A source, how it is prepared, its controls, the chunks, and what is written. A family adds its sampling."""
 
     size_fields: ClassVar[str] = '"resolution" or "chunk_frames"'
