@@ -1,6 +1,6 @@
 """Step times, whole jobs under their caps, and the time from process start to file.
 
-python -m benchmarks.cosmos3 [steps start torch bf16] [--clips NAME ...] [--scratch DIR]
+python -m benchmarks.cosmos3 [steps start torch bf16] [--clips NAME ...] [--scratch DIR | --folder DIR] [--write-only]
 """
 
 import argparse
@@ -33,14 +33,19 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=PARTS, type=one_of(PARTS))
     parser.add_argument("--scratch", help="a folder with 55 GB free, or 20 without bf16")
     parser.add_argument("--clips", nargs="+", default=list(CASES), choices=list(CASES), help="for the steps")
+    parser.add_argument("--folder", type=Path, help="keeps the weights and the home there, for later runs")
+    parser.add_argument("--write-only", action="store_true", help="stops once the weights are written")
     arguments = parser.parse_args()
     cases = [CASES[name] for name in arguments.clips] if "steps" in arguments.parts else []
     weights = {case.weights for case in cases} | {
         "bf16" if part == "bf16" else "nf4" for part in arguments.parts if part != "steps"
     }
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
-        root = Path(name)
-        call_in_own_process(f"{HERE}.folder:write_folders", root, sorted(weights))
+        root = (arguments.folder or Path(name)).absolute()
+        if missing := sorted(name for name in weights if not (root / name).exists()):
+            call_in_own_process(f"{HERE}.folder:write_folders", root, missing)
+        if arguments.write_only:
+            return
         if cases:
             for contender in ("shoehorn", "reference"):
                 call_in_own_process(f"{HERE}.{contender}:time_cases", root, cases)

@@ -71,8 +71,8 @@ SMALL = Case(512, 512, 9, steps=20, guidance=4, budget_gib=5)
 MEDIUM = Case(832, 480, 121, steps=4, guidance=6, budget_gib=6)
 QUICK = tuple(replace(MEDIUM, budget_gib=7, speed=speed) for speed in ("fast", "fastest"))
 """Their steps are too few for any pass to be skipped."""
-LARGE = Case(1280, 720, 189, steps=3, guidance=6, budget_gib=7, tokens=NVIDIAS_TOKENS)
-DRAFT = replace(LARGE, speed="draft-forced")
+LARGE = Case(1280, 720, 189, steps=4, guidance=6, budget_gib=7, tokens=NVIDIAS_TOKENS)
+DRAFT = replace(LARGE, steps=2, speed="draft-forced")
 WORLD_MODEL = (
     Case(640, 480, 17, steps=30, guidance=1, budget_gib=7, mode="actions", ram_budget_gib=6),
     Case(1280, 720, 121, steps=2, guidance=3, budget_gib=7, tokens=NVIDIAS_TOKENS, mode="controls", ram_budget_gib=6),

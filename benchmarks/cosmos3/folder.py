@@ -1,6 +1,7 @@
 """Full-size checkpoint folders of random weights: bfloat16, or NF4 packed by bitsandbytes as the published one is."""
 
 import json
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -27,7 +28,10 @@ NF4 = {
 def write_folders(root: Path, names: Iterable[str]) -> None:
     """Of "nf4" and "bf16", which are Nano, and "edge"."""
     for name in names:
-        write_folder(root / name, PUBLISHED[EDGE if name == "edge" else NANO], VAE_22, is_nf4=name == "nf4")
+        partial = root / f"{name}.partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        write_folder(partial, PUBLISHED[EDGE if name == "edge" else NANO], VAE_22, is_nf4=name == "nf4")
+        partial.rename(root / name)
 
 
 def write_folder(folder: Path, config: TransformerConfig, vae: VaeConfig, is_nf4: bool) -> None:

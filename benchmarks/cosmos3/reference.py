@@ -5,6 +5,7 @@ import json
 import statistics
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,16 @@ from benchmarks.cosmos3.cases import Case
 from benchmarks.measure import HAS_GPU, recorded, relative_error
 
 
+class _Denoised(BaseException):
+    """Ends a pipeline before its decode, which is not timed. It would log an `Exception` as a failure."""
+
+
 class ClockedScheduler(UniPCMultistepScheduler):  # type: ignore[misc]
     """Notes the end of each of the video's steps. The modular pipeline has no callback for that."""
 
     ends: list[float]
     latents: torch.Tensor
+    stops_pipeline: bool
 
     def step(self, *arguments: Any, **named: Any) -> Any:
         stepped = super().step(*arguments, **named)
@@ -36,6 +42,8 @@ class ClockedScheduler(UniPCMultistepScheduler):  # type: ignore[misc]
             torch.get_device_module().synchronize()
             self.ends.append(time.perf_counter())
             self.latents = stepped[0].squeeze(0)
+            if self.stops_pipeline and len(self.ends) == len(self.timesteps):
+                raise _Denoised
         return stepped
 
 
@@ -52,14 +60,18 @@ def _load(folder: Path) -> Any:
 
 
 def time_cases(root: Path, cases: Sequence[Case]) -> None:
-    """Each job once, whichever speeds Shoehorn ran it at."""
-    for weights in dict.fromkeys(case.weights for case in cases):
-        pipeline = _load(root / weights).to("cuda" if HAS_GPU else "cpu")
-        for case in dict.fromkeys(replace(case, speed="exact", budget_gib=0) for case in cases):
-            if case.weights == weights:
-                with recorded(weights=weights, clip=case.label, contender="stock, resident") as row:
-                    row |= _timed(pipeline, root, case)
-        del pipeline
+    """Each of Nano's jobs once, whichever speeds Shoehorn ran it at. Edge's is there for its memory alone."""
+    jobs: dict[str, Case] = {}
+    for case in sorted(cases, key=lambda case: case.speed != "exact"):
+        if case.mode != "edge":
+            exact = replace(case, speed="exact")
+            jobs.setdefault(exact.label, exact)
+    if not jobs:
+        return
+    pipeline = _load(root / "nf4").to("cuda" if HAS_GPU else "cpu")
+    for label, case in jobs.items():
+        with recorded(weights=case.weights, clip=label, contender="stock, resident") as row:
+            row |= _timed(pipeline, root, case)
 
 
 def _timed(pipeline: Any, root: Path, case: Case) -> dict[str, float]:
@@ -67,11 +79,13 @@ def _timed(pipeline: Any, root: Path, case: Case) -> dict[str, float]:
     task: Any = prepare(request, MemoryOptions(), Home(root / "home"))
     scheduler = ClockedScheduler.from_config(pipeline.scheduler.config)
     scheduler.ends = []
+    scheduler.stops_pipeline = case.mode == "controls"
     pipeline.scheduler = scheduler
     ours = root / f"shoehorn-{case.label}"
     row = {}
     if case.mode == "controls":
-        modular_pipeline(pipeline)(**control_arguments(task), output_type="pt")
+        with suppress(_Denoised):
+            modular_pipeline(pipeline)(**control_arguments(task))
     elif found := pipeline(**clip_arguments(task), output_type="latent").action:
         actions = torch.tensor(json.loads((ours / "actions.json").read_text())["actions"])
         row["actions_differ_by"] = relative_error(actions, found[0])

@@ -1,6 +1,6 @@
 """One pass beside stock, a whole job with four controls, ten chunks against one, and the estimators' memory.
 
-python -m benchmarks.transfer [pass draft job chunks estimators torch] [--scratch DIR]
+python -m benchmarks.transfer [pass draft job chunks estimators torch] [--scratch DIR | --folder DIR] [--write-only]
 """
 
 import argparse
@@ -20,10 +20,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[part for part in PARTS if part != "draft"], type=one_of(PARTS))
     parser.add_argument("--scratch", help="a folder with 30 GB free")
+    parser.add_argument("--folder", type=Path, help="keeps the weights and the home there, for later runs")
+    parser.add_argument("--write-only", action="store_true", help="stops once the weights are written")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
-        root = Path(name)
-        in_own_process(folder.write_folders, root)
+        root = (arguments.folder or Path(name)).absolute()
+        if not (root / "general/tokenizer/chat_template.jinja").exists():  # It is written last.
+            in_own_process(folder.write_folders, root)
+        if arguments.write_only:
+            return
         if "draft" in arguments.parts:  # Only that row of "pass".
             in_own_process(shoehorn.passes, root, [(FULL, "draft-forced")])
             call_in_own_process("benchmarks.transfer.reference:passes", root, False)

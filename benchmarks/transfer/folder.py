@@ -20,7 +20,7 @@ WEIGHTS = "diffusion_pytorch_model.safetensors"
 
 
 def _write(folder: Path, config: dict[str, Any], shapes: dict[str, Any], seed: int = 0) -> None:
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     write_safetensors(folder / WEIGHTS, shapes, str, seed)
 
@@ -39,7 +39,7 @@ def write_folders(root: Path) -> None:
         _write(root / "controlnet/general" / branch, config, control.shapes(), seed)
     tokenizer = Tokenizer(models.WordLevel({"<|endoftext|>": 0, "?": 1}, "?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    (general / "tokenizer").mkdir()
+    (general / "tokenizer").mkdir(exist_ok=True)
     tokenizer.save(str(general / "tokenizer/tokenizer.json"))
     (general / "tokenizer/chat_template.jinja").write_text("{{ messages[-1].content[0].text }}")
 

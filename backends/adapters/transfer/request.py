@@ -9,10 +9,8 @@ from backends.adapters.description import Shown
 from backends.adapters.nvidia_request import Respelled
 from backends.adapters.request import AnyCase, Fields, FilePath, Whole
 from backends.adapters.transfer.official import from_official
-from backends.adapters.video.controls.request import ControlFields, Controls, Edge, Estimators, Prompt, as_lines
+from backends.adapters.video.controls.request import ControlFields, Controls, Edge, Prompt, as_lines
 from backends.media.footage import MAX_FPS
-
-__all__ = ["MODEL", "Edge", "Estimators", "TransferRequest"]
 
 MODEL = "cosmos-transfer25"
 MAX_CHUNK_FRAMES = 125

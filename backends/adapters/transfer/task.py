@@ -19,9 +19,8 @@ from backends.adapters.transfer.request import TransferRequest
 from backends.adapters.transfer.settings import check_mode, fill_in, is_guided
 from backends.adapters.video.controls.clip import find_controls, find_estimator
 from backends.adapters.video.controls.estimates import estimator_estimate
-from backends.adapters.video.controls.signals import Signals
 from backends.adapters.video.controls.task import ControlledTask, Spec, with_finishing
-from backends.adapters.video.controls.timeline import Track, open_source
+from backends.adapters.video.controls.timeline import open_source
 from backends.engine.planning.demand import PhaseDemand
 from backends.engine.weights import quantized
 from backends.engine.weights.stored import TYPE_OF_DTYPE, Weights, paths_of
@@ -100,14 +99,6 @@ def _tokenize(request: TransferRequest, found: Components) -> tuple[list[list[in
 @dataclass(frozen=True, kw_only=True)
 class TransferTask(TransferJob, ControlledTask):
     """Both a `Task` and a `Step`."""
-
-    @property
-    def source(self) -> Track:
-        return self.controls.source
-
-    @property
-    def signals(self) -> Signals:
-        return self.controls.signals
 
     def require_tools(self) -> None:
         """Refuses a job on NVIDIA's weights without the guardrail."""

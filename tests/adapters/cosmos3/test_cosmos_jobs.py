@@ -7,13 +7,16 @@ import subprocess
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from backends.adapters.components import guardrail
 from backends.adapters.cosmos3.config import GENERATION, SoundConfig, TransformerConfig
+from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.files import trim_folder
+from backends.jobs.nearest_fit import nearest_fit
 from backends.media.video import ffmpeg_path, write_frames
-from tests.support.cosmos import reference_cosmos, rewrite_transformer
+from tests.support.cosmos import COSMOS, reference_cosmos, rewrite_transformer
 from tests.support.guardrail import GuardrailDouble
 from tests.support.jobs import FIVE_B, Recorder, Shoehorn
 
@@ -167,3 +170,25 @@ def test_a_long_prompt_that_is_blocked_is_told_which_word(ending, words):
     double.fault = "text"  # The language model is not asked.
     with pytest.raises(BadInput, match=words):
         guardrail.check_text("a fox " * 200 + ending, lambda: double)
+
+
+@pytest.mark.parametrize(
+    ("fields", "changed"),
+    [
+        ({"controls": {"edge": {}, "vis": {}}, "chunk_frames": 201}, {"chunk_frames", "resolution"}),
+        ({"actions": {"mode": "policy", "resolution": 720}, "frames": 17}, {"actions"}),
+    ],
+)
+def test_a_job_that_does_not_fit_is_offered_what_its_mode_can_lower(shoehorn, tmp_path, fields, changed):
+    def plan(request, options):
+        return shoehorn.plan(request, budget_gib=options.budget_gib, dtype="bfloat16")
+
+    Image.new("RGB", (1280, 720)).save(tmp_path / "still.png")
+    request = {"model": COSMOS, "prompt": "-", "video": "still.png", "guardrail": False} | fields
+    least = plan(request, MemoryOptions(budget_gib=1e-9)).plan.vram_bytes / 2**30
+    options = MemoryOptions(budget_gib=0.9 * least)
+    job = plan(request, options)
+    assert not job.plan.fits
+    fix = nearest_fit(job, request, options, lambda *asked: plan(*asked).plan)
+    assert fix.fields.keys() & changed
+    assert plan(request | fix.fields, options).plan.fits
