@@ -71,7 +71,7 @@ def compare(grid: Grid, heads: int, tiles: Sequence[int], profile: bool = False)
     reference_seconds = seconds_of(reference, 5)
 
     def sparse(sparse_backend: SparseBackend, tally: SparsityTally) -> VideoAttention:
-        return SparseVideoAttention(usual, sparse_backend, [grid], device.torch, tally)
+        return SparseVideoAttention(usual, sparse_backend, [grid], device, tally)
 
     contenders: dict[str, Callable[[SparsityTally], VideoAttention]] = {}
     for tile in tiles:

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -27,7 +28,17 @@ LAYERS = (
 )
 """Each may import only those above it, and not its neighbours in the row."""
 BELOW_THE_RUNTIME = ("devices", "weights", "planning", "kernels", "streaming", "decoding")
-ABOVE_THEM = ("runtime", "sampling", "autotune", "calibration", "prompt_cache", "vae", "audio_vae")
+ABOVE_THEM = (
+    "runtime",
+    "sampling",
+    "autotune",
+    "calibration",
+    "prompt_cache",
+    "vae",
+    "audio_vae",
+    "rehearsal",
+    "precompile",
+)
 
 
 def within(name, *packages):
@@ -54,8 +65,8 @@ def is_wrong_way(module, name):
     ))  # fmt: skip
 
 
-def wrong_imports(module, source):
-    """Also those inside functions, and relative ones."""
+def imports_of(module, source):
+    """Also those inside functions, those for type checking, and relative ones."""
     names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
@@ -63,17 +74,49 @@ def wrong_imports(module, source):
         elif isinstance(node, ast.ImportFrom):
             origin = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
             names += [f"{origin}.{alias.name}" for alias in node.names]
-    return [f"{module} imports {name}" for name in names if is_wrong_way(module, name)]
+    return names
 
 
-def test_imports_point_one_way():
-    paths = [
-        path
-        for package in ("presets", "backends", "shoehorn", "ui", "training")
-        for path in (ROOT / package).rglob("*.py")
-    ]
-    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_bytes() for path in paths}
-    assert [wrong for module, source in modules.items() for wrong in wrong_imports(module, source)] == []
+def wrong_imports(module, source):
+    return [f"{module} imports {name}" for name in imports_of(module, source) if is_wrong_way(module, name)]
+
+
+def circle_in(sources):
+    """Modules that import each other in a ring, or None."""
+
+    def module_of(name):
+        candidates = (name, f"{name}.__init__", name.rpartition(".")[0], f"{name.rpartition('.')[0]}.__init__")
+        return next((candidate for candidate in candidates if candidate in sources), None)
+
+    graph = {
+        module: {module_of(name) for name in imports_of(module, source)} - {None, module}
+        for module, source in sources.items()
+    }
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return None
+
+
+@pytest.fixture(scope="module")
+def sources():
+    packages = ("presets", "backends", "shoehorn", "ui", "training")
+    paths = [path for package in packages for path in (ROOT / package).rglob("*.py")]
+    return {".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_bytes() for path in paths}
+
+
+def test_imports_point_one_way(sources):
+    assert [wrong for module, source in sources.items() for wrong in wrong_imports(module, source)] == []
+
+
+def test_no_modules_import_each_other_in_a_circle(sources):
+    assert circle_in(sources) is None
+
+
+def test_a_circle_through_a_function_is_noticed():
+    sources = {"p.task": "def run():\n  from p.pipeline import Pipeline", "p.pipeline": "from . import task"}
+    assert set(circle_in(sources)) == set(sources)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,23 @@
 """What only a GPU exercises: streams, pinned memory and the fused kernels in 16 bits."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
+from backends.adapters.video.clip import Clip
+from backends.adapters.wan.variants import VARIANTS
 from backends.engine.kernels.attention import sdpa
+from backends.engine.kernels.launch import Launch
+from backends.engine.planning.options import MemoryOptions
 from backends.engine.sampling import solver
+from backends.jobs.runner import Runner
+from backends.store.home import Home
+from benchmarks import passes
+from benchmarks.cases import SUITES
+from benchmarks.weights import write_transformer
 from tests.support.cosmos import COSMOS
-from tests.support.jobs import FIVE_B, I2V, SMALL, Recorder, Shoehorn, error
+from tests.support.jobs import FIVE_B, I2V, SMALL, T2V, Recorder, Shoehorn, error
 from tests.support.transfer import moving_blocks, save_frames, transfer_request
 from tests.support.yue2 import song_request
 
@@ -131,3 +142,37 @@ def test_the_fastest_speed_stays_near_the_cpus(shoehorn, on_gpu, samples, monkey
         job = on_gpu.run(request, quantization="none", dtype="float32", offload="phase")
         assert "matrix products in int8" in job.result["lossy"]
         assert error(job.latents, shoehorn.run(request).latents) < 0.1, family
+
+
+@pytest.fixture(scope="module")
+def two_full_blocks(tmp_path_factory):
+    variant = VARIANTS[T2V]
+    shortened = replace(variant, transformer=replace(variant.transformer, layers=2))
+    return write_transformer(tmp_path_factory.mktemp("full") / "transformer.safetensors", shortened)
+
+
+@pytest.mark.parametrize("speed", ["exact", "fastest", "draft"])
+def test_a_720p_pass_peaks_just_below_its_plan(two_full_blocks, speed):
+    """One more activation would be 0.72 GiB."""
+    runner = Runner(Home(two_full_blocks.parent))
+    options = MemoryOptions(offload="phase", quantization="none", budget_gib=9)
+    row = {}
+    with passes.loaded(runner, SUITES["a14b"], two_full_blocks, Clip(1280, 720, 81), speed, options, row) as forward:
+        assert forward().isfinite().all()
+    runner.engine.close()
+    assert row["torch_gib"] <= row["planned_gib"] < row["torch_gib"] + 0.6
+
+
+def test_a_first_draft_job_compiles_ahead_and_repeats(on_gpu, monkeypatch):
+    ahead = []
+    compile_ahead = Launch.compile
+    monkeypatch.setattr(Launch, "compile", lambda launch: ahead.append(compile_ahead(launch)) or ahead[-1])
+    monkeypatch.setenv("SHOEHORN_DRAFT_SHARE", "0.25")
+    request = {"model": "starter", "prompt": "a red circle", "width": 512, "height": 512, "frames": 33, "steps": 2}
+    request |= {"speed": "draft", "format": "png", "seed": 1}
+    first = on_gpu.run(request)
+    assert "attend_sparsely" in {kernel.name for kernel in ahead}
+    assert first.result["plan"]["attention"]["denoise"] == "sparse"
+    ahead.clear()
+    assert torch.equal(on_gpu.run(request, offload="disk").latents, first.latents)
+    assert not ahead

@@ -216,7 +216,7 @@ class Phase:
             return VideoAttention(dense)
         backend = self._engine.sparse_backend(self._low_precision, self.dtype, head_dim, sum(map(math.prod, grids)))
         self._run.attention[self._plan.name] = backend.name
-        return SparseVideoAttention(dense, backend, grids, self.device.torch, self._run.sparsity)
+        return SparseVideoAttention(dense, backend, grids, self.device, self._run.sparsity)
 
     def load(self, weights: Weights) -> Block:
         """Brings a few weights to the device for as long as the result is referred to."""

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from backends.engine.devices.device import Device
 from backends.engine.kernels.attention.sparse import Centroids, SparseBackend, SparseKeys
 from backends.engine.kernels.attention.token_order import Grid, token_order
 from backends.engine.kernels.low_precision import AttentionOver
@@ -100,15 +102,16 @@ class SparseVideoAttention(VideoAttention):
         dense: AttentionOver,
         backend: SparseBackend,
         grids: Sequence[Grid],
-        device: torch.device,
+        device: Device,
         tally: SparsityTally,
     ) -> None:
         super().__init__(dense)
         self._backend = backend
+        self._device = device
         self._block = backend.blocks.queries
         self._tally = tally
         self._forced_share = SparseOverrides.from_environment().share
-        self._order = torch.from_numpy(token_order(tuple(grids), backend.blocks.group)).to(device)
+        self._order = torch.from_numpy(token_order(tuple(grids), backend.blocks.group)).to(device.torch)
         self._tokens = len(self._order)
         first = self._tokens - math.prod(grids[-1])
         self._sampled_blocks = range(-(-first // self._block), self._tokens // self._block)
@@ -132,32 +135,40 @@ class SparseVideoAttention(VideoAttention):
             return super().over(key, value, key_heads, site)
         centroids = Centroids(key, value, key_heads, self._backend.blocks, self._tokens)
         keys = self._backend.over(key, value, centroids)
-        counts = self._checked_counts(keys, centroids, site)
+        checked_counts = cache(self._start_check(keys, centroids, site))
 
         def attend(query: Tensor, part: slice) -> Tensor:
+            counts = checked_counts()
             if min(counts) == centroids.choosable or part.start >= self._tokens:
                 return keys.attend(query)
             return keys.attend_sparsely(query, self._block, centroids.rank(query, self._block), [counts])[0]
 
         return attend
 
-    def _checked_counts(self, keys: SparseKeys, centroids: Centroids, site: Site) -> list[int]:
-        """How many blocks each head keeps."""
+    def _start_check(self, keys: SparseKeys, centroids: Centroids, site: Site) -> Callable[[], list[int]]:
+        """Returns what waits for each head's count of blocks. Meanwhile the card can compute the first queries."""
         forced = [self._forced_share] if self._forced_share else []
         shares = sorted({*self._backend.shares, *forced})
         ladder = [math.ceil(share * centroids.choosable) for share in shares] + [centroids.choosable]
         errors = self._sampled_errors(keys, centroids, site, ladder)
         if errors.is_meta:  # A rehearsal, which takes the way that needs most.
-            return [ladder[-2]] * len(errors)
+            return lambda: [ladder[-2]] * len(errors)
+        on_host = self._device.start_to_host(errors)
+        arrival = self._device.mark()
         is_careful = site.layer == 0 or site.noise > CAREFUL_NOISE
         bound = ERROR_BOUND / 2 if is_careful else ERROR_BOUND
-        counts = []
-        for of_head in errors.tolist():
-            passing = (rung for rung, error in enumerate(of_head) if error <= bound)
-            rung = shares.index(forced[0]) if forced else next(passing, len(shares))
-            counts.append(ladder[rung])
-            self._tally.add(ladder[rung] / centroids.choosable, [*of_head, 0.0][rung])
-        return counts
+
+        def choose_counts() -> list[int]:
+            self._device.wait_on_host(arrival)
+            counts = []
+            for of_head in on_host.tolist():
+                passing = (rung for rung, error in enumerate(of_head) if error <= bound)
+                rung = shares.index(forced[0]) if forced else next(passing, len(shares))
+                counts.append(ladder[rung])
+                self._tally.add(ladder[rung] / centroids.choosable, [*of_head, 0.0][rung])
+            return counts
+
+        return choose_counts
 
     def _sampled_errors(self, keys: SparseKeys, centroids: Centroids, site: Site, ladder: Sequence[int]) -> Tensor:
         """[heads, rungs but the last], against the last.
@@ -173,9 +184,10 @@ class SparseVideoAttention(VideoAttention):
 
         ranking = centroids.rank(query, len(within_block))
         heads = len(ranking)
-        results = keys.attend_sparsely(query, len(within_block), ranking, [[count] * heads for count in ladder])
+        longest_first = [[count] * heads for count in reversed(ladder)]  # The short ones then fill the gaps.
+        results = keys.attend_sparsely(query, len(within_block), ranking, longest_first)
         results = results.unflatten(2, (heads, -1))  # [rungs, rows, heads, head_dim]
         mean_value = centroids.value.mean(0).view(centroids.key_heads, -1)
-        signal = results[-1] - mean_value.repeat_interleave(heads // centroids.key_heads, dim=0)
-        errors = torch.linalg.vector_norm(results[:-1] - results[-1], dim=(1, 3), dtype=torch.float32)
+        signal = results[0] - mean_value.repeat_interleave(heads // centroids.key_heads, dim=0)
+        errors = torch.linalg.vector_norm(results[1:] - results[0], dim=(1, 3), dtype=torch.float32).flip(0)
         return torch.div(errors, torch.linalg.vector_norm(signal, dim=(0, 2), dtype=torch.float32).add_(1e-30)).T

@@ -2,6 +2,7 @@
 
 python -m benchmarks.quality.starter --samples 1000 --workers 16 --settings none:fast nf4:exact
 
+The starter's clips are too short for `draft` to skip anything, unless SHOEHORN_DRAFT_BLOCK sets small blocks.
 Finished samples stay in the scratch folder, so the same command goes on after an interruption. Empty it after changing
 the code. Clips are made seed by seed, so a run that is cut short has measured every setting.
 """
@@ -72,7 +73,7 @@ class Study:
         with tempfile.TemporaryDirectory() as out:
             clip, result = generate(_runner(self.scratch / "home", self.device), fields, options, Path(out))
         facts = {"version": 1, "is_right": read_clip(clip) == scene}
-        return clip, facts | {name: result[name] for name in ("passes", "lossy")}
+        return clip, facts | {name: result[name] for name in ("passes", "lossy", "sparse_attention") if name in result}
 
     def summary(self, setting: str, samples: int) -> dict[str, Any]:
         paths = ([self.record(each, seed) for each in (setting, REFERENCE)] for seed in range(samples))
@@ -84,6 +85,8 @@ class Study:
         ours, exact = zip(*pairs, strict=True)
         psnr = [10 * math.log10(255**2 / each["squared_error"]) for each in ours if each["squared_error"]]
         run, skipped = (sum(each["passes"][name] for each in ours) for name in ("run", "skipped"))
+        if sparse := [each["sparse_attention"] for each in ours if "sparse_attention" in each]:
+            row |= {name: round(statistics.mean(each[name] for each in sparse), 3) for name in sparse[0]}
         return row | {
             "score": round(100 * statistics.mean(each["is_right"] for each in ours), 1),
             "exact_score": round(100 * statistics.mean(each["is_right"] for each in exact), 1),

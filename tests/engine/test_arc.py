@@ -101,6 +101,19 @@ def test_the_trial_and_int8_products(samples, unbroken, request, monkeypatch):
     assert 1e-5 < error(job.latents, expected) < 0.05
 
 
+def test_sparse_attention_equals_the_cpus(shoehorn, request, monkeypatch):
+    monkeypatch.setenv("SHOEHORN_DRAFT_BLOCK", "16")
+    monkeypatch.setenv("SHOEHORN_DRAFT_SHARE", "0.5")
+    monkeypatch.setenv("SHOEHORN_PRODUCTS", "none")
+    fields = {"model": "starter", "prompt": "a red circle", "steps": 1, "guidance": 1, "seed": 1, "speed": "draft"}
+    expected, generator = shoehorn.run(fields).latents, torch.Generator
+    monkeypatch.setattr(autotune.autotune_kernels, "__defaults__", (64,))
+    monkeypatch.setattr(torch, "Generator", lambda device=None: generator(CPU))
+    job = request.getfixturevalue("on_arc").run(fields, dtype="float32")
+    assert job.result["plan"]["attention"]["denoise"] == "plain sparse"
+    assert error(job.latents, expected) < 1e-3
+
+
 @pytest.mark.parametrize("answer", [RuntimeError("The device doesn't support querying the free memory."), 10 * GIB, 0])
 def test_a_free_memory_figure_that_fails_or_lies_gives_a_cautious_budget(arc, answer):
     arc.others_bytes = 4 * GIB + 1

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from backends.engine.devices.device import open_device
+from backends.engine.devices.device import Device, open_device
 from backends.engine.kernels.attention import sparse
 from backends.engine.kernels.attention.sdpa import SLICED
 from backends.engine.kernels.attention.sparse import Centroids, PlainSparse, disagreement
@@ -90,7 +90,7 @@ def test_cudnns_two_parts_equal_one_softmax():
 def attended(query, key, value, chunk=512, noise=0.5):
     """The grid's tokens, then the others. Returns the result, dense attention's, and the result's facts."""
     tally, dense = SparsityTally(), usual_attention("flash")
-    attention = SparseVideoAttention(dense, PlainSparse("flash", len(key), 16), [GRID], torch.device("cpu"), tally)
+    attention = SparseVideoAttention(dense, PlainSparse("flash", len(key), 16), [GRID], Device(), tally)
     q, k, v = map(attention.arranged, (query, key, value))
     attend = attention.over(k, v, 2, Site(1, noise, lambda rows: q[rows]))
     found = torch.cat([attend(q[part], part) for part in attention.chunks(0, len(q), chunk)])
