@@ -102,7 +102,7 @@ def test_the_trial_and_int8_products(samples, unbroken, request, monkeypatch):
 
 
 def test_sparse_attention_equals_the_cpus(shoehorn, request, monkeypatch):
-    monkeypatch.setenv("SHOEHORN_DRAFT_BLOCK", "16")
+    monkeypatch.setenv("SHOEHORN_DRAFT_BLOCK", "8")
     monkeypatch.setenv("SHOEHORN_DRAFT_SHARE", "0.5")
     monkeypatch.setenv("SHOEHORN_PRODUCTS", "none")
     fields = {"model": "starter", "prompt": "a red circle", "steps": 1, "guidance": 1, "seed": 1, "speed": "draft"}
