@@ -1,19 +1,22 @@
-"""Six A14B `lightning` shots from a picture to 30 s of 1080p at 32 fps under 7 GiB, beside one shot. Linux only.
+"""Six A14B `lightning` shots from a picture to 30 s of 1080p at 32 fps under 7 GiB. Linux only.
 
-python -m benchmarks.whole_job.film FOLDER [--jobs shot finished-shot film killed] [--offload MODE] [--tiny]
+python -m benchmarks.whole_job.film FOLDER [--jobs shot film killed] [--offload MODE] [--write-only] [--tiny]
 
-FOLDER needs 45 GB. `killed` is the film again with a SIGKILL in each of its steps, and must give `film`'s frames.
+FOLDER needs 65 GB. RAM is sampled from outside, step by step, so the film's first shot gives that of one shot; `shot`
+runs one as a job of its own. `killed` is the film again with a SIGKILL in each step, and must give `film`'s frames.
 `--tiny` runs the starter instead, on any device.
 """
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
 import time
 import zlib
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -22,36 +25,35 @@ from PIL import Image
 
 from backends.adapters.wan.variants import VARIANTS
 from backends.jobs.output_folder import HIDDEN_FOLDER
+from backends.units import gib
 from benchmarks import weights
 from benchmarks.finishing.weights import random_networks
 from benchmarks.measure import recorded
-from benchmarks.whole_job.__main__ import in_new_interpreter
+from benchmarks.predictions.cases import A14B, WHOLE_JOBS
+from benchmarks.predictions.files import request_fields, write_weights
+from benchmarks.whole_job.__main__ import process_bytes
 
 MODEL = "wan22-i2v-a14b"
-JOBS = ("shot", "finished-shot", "film", "killed")
+JOBS = ("shot", "film", "killed")
 SHOTS = 6
 FINISHING = ("upscale", "interpolate", "loop", "export")
 
 
 def full_size_request(root: Path) -> dict[str, Any]:
     """Writes the weights, unless an earlier run has."""
-    variant = VARIANTS[MODEL]
-    files = {"transformer": "i2v-high.gguf", "transformer_2": "i2v-low.gguf"}
-    files |= {"text_encoder": "i2v-umt5.gguf", "vae": "i2v-vae.safetensors"}
-    loras = [f"i2v_lightning_{noise}_noise.safetensors" for noise in ("high", "low")]
-    if not (mark := root / f"{MODEL}.written").exists():
-        with ProcessPoolExecutor(6, get_context("spawn")) as pool:
-            writing = [
-                pool.submit(weights.write_transformer, root / files["transformer"], variant, 0),
-                pool.submit(weights.write_transformer, root / files["transformer_2"], variant, 1),
-                pool.submit(weights.write_text_encoder, root / files["text_encoder"]),
-                pool.submit(weights.write_vae, root / files["vae"], variant),
-                *(pool.submit(weights.write_lightning_lora, root / name, variant) for name in loras),
-            ]
-            for each in writing:
-                each.result()
-        mark.touch()
-    return {"model": MODEL, "files": files, "loras": [{"path": name} for name in loras], "width": 832, "height": 480}
+    experts = {"transformer": "i2v-high.gguf", "transformer_2": "i2v-low.gguf"}
+    is_written = (root / f"{MODEL}.written").exists()
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        writing = [
+            pool.submit(weights.write_transformer, root / name, VARIANTS[MODEL], seed)
+            for seed, name in enumerate(() if is_written else experts.values())
+        ]
+        write_weights(root, [A14B])
+        for each in writing:
+            each.result()
+    (root / f"{MODEL}.written").touch()
+    shared = request_fields(WHOLE_JOBS["a14b"], root, 1)
+    return shared | {"model": MODEL, "files": shared["files"] | experts}
 
 
 def requests(root: Path, is_tiny: bool) -> dict[str, dict[str, Any]]:
@@ -64,17 +66,37 @@ def requests(root: Path, is_tiny: bool) -> dict[str, dict[str, Any]]:
         {"prompt": f"A red fox runs through deep snow. Shot {number}."} for number in range(2 if is_tiny else SHOTS)
     ]
     film = shot | {"finish": finish, "shots": shots}
-    return {"shot": shot, "finished-shot": shot | {"finish": finish}, "film": film, "killed": film}
+    return {"shot": shot, "film": film, "killed": film}
+
+
+def started(home: Path, request: Path, offload: str) -> subprocess.Popen[bytes]:
+    """The job, in a new interpreter."""
+    command = [sys.executable, "-m", "benchmarks.whole_job.process", str(home), str(request), "--offload", offload]
+    return subprocess.Popen(command, env=os.environ | {"TRITON_CACHE_DIR": str(home / "triton")})
+
+
+def ram_of_steps(home: Path, process: subprocess.Popen[bytes]) -> list[float]:
+    """Waits for the job, and returns each step's peak in GiB."""
+    hidden = home / "outputs" / HIDDEN_FOLDER
+    peaks: dict[int, int] = {}
+    step = 0
+    while process.poll() is None:
+        with suppress(OSError):  # The job removes the folder as it ends.
+            step = max(step, len(list(hidden.glob("*/step-*"))) - 1)
+        peaks[step] = max(peaks.get(step, 0), process_bytes(process.pid))
+        time.sleep(0.05)
+    if process.returncode:
+        raise RuntimeError(f"status {process.returncode}")
+    return [gib(peak) for peak in peaks.values()]
 
 
 def kill_in_each_step(home: Path, request: Path, offload: str) -> list[str]:
     """Each time, as soon as a step that has not been hit has stored a frame. Returns the steps that were."""
-    command = [sys.executable, "-m", "benchmarks.whole_job.process", str(home), str(request), "--offload", offload]
     hidden = home / "outputs" / HIDDEN_FOLDER
     hit: list[str] = []
     finished: dict[Path, int] = {}
     while True:
-        process = subprocess.Popen(command)
+        process = started(home, request, offload)
         while process.poll() is None:
             begun = {path.parts[-3][:6] for path in hidden.glob("*/step-*/clip/00001.png")}
             begun |= {"last" for _ in hidden.glob("*/*/.frames/00001.png")}
@@ -119,16 +141,17 @@ def figures(out: Path) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--jobs", nargs="+", default=JOBS[:3], choices=JOBS)
+    parser.add_argument("--jobs", nargs="+", default=["film"], choices=JOBS)
     parser.add_argument("--offload", default="auto")
+    parser.add_argument("--write-only", action="store_true", help="write the weights, and stop")
     parser.add_argument("--tiny", action="store_true")
     arguments = parser.parse_args()
     root = arguments.folder.absolute()
     root.mkdir(parents=True, exist_ok=True)
     asked = requests(root, arguments.tiny)
-    home = root / "film-home"
+    home = root / "home"
     rows: dict[str, dict[str, Any]] = {}
-    for job in arguments.jobs:
+    for job in () if arguments.write_only else arguments.jobs:
         request = root / f"{job}.json"
         request.write_text(json.dumps(asked[job]))
         for made in ("outputs", "cache/prompts", "cache/shots"):
@@ -139,10 +162,9 @@ def main() -> None:
                 row["frames_crc"] = figures(home / "outputs")["frames_crc"]
                 row["same_as_film"] = row["frames_crc"] == rows["film"]["frames_crc"] if "film" in rows else None
             else:
-                in_new_interpreter(home, row, str(request), "--offload", arguments.offload)
+                ram = ram_of_steps(home, started(home, request, arguments.offload))
+                row |= {"ram_gib_of_steps": ram, "ram_over_first_shot": round(max(ram) / ram[0], 3)}
                 row |= figures(home / "outputs")
-                for other, earlier in rows.items():
-                    row[f"ram_over_{other}"] = round(row["sampled_ram_gib"] / earlier["sampled_ram_gib"], 3)
                 rows[job] = row
 
 
