@@ -21,9 +21,9 @@ PICTURE = {"model": "starter", "prompt": "a red circle", "width": 32, "height": 
 PICTURE |= {"guidance": 1, "seed": 1}
 CLIP = PICTURE | {"frames": 5, "format": "png"}
 OUR_NAMES = (
-    "image.png", "image-2.png", "IMAGE.PNG", "image.png/a.txt", "video.mp4", "video-2.mp4", "frames/00000.png",
+    "image.png", "image-2.png", "SCORE.ABC", "image.png/a.txt", "video.mp4", "video-2.mp4", "frames/00000.png",
     "frames", "frames/00099.png", "frames-2/00000.png", ".frames/00000.png", "control_edge.mp4",
-    "control_edge/00000.png", "sound.wav", "audio.wav", "score.abc", "latents.safetensors", "worst.png", ".lock",
+    "control_edge/00000.png", "sound.wav", "audio.wav", "latents.safetensors", "worst.png", ".lock",
     ".20240101.notes.txt", ".0123abcd.image.png", ".resume/notes.txt", ".resume/old/state.safetensors",
 )  # fmt: skip
 FIXED_NAMES = ("result.json", "manifest.jsonl", ".resume", ".resume/job.json")
@@ -223,8 +223,6 @@ def scatter(chance, folder, mine):
         is_record = path.name in FIXED_NAMES or path.name == "job.json"
         if not (path.is_dir() or any(map(Path.is_file, path.parents)) or (is_record and path.exists())):
             mine |= put(path, chance.randbytes(20))
-            for twin in [other for other in mine if other != path and other.samefile(path)]:
-                del mine[twin]  # Letter case does not tell files apart on Windows.
 
 
 @pytest.mark.parametrize("seed", range(5))
