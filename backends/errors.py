@@ -1,5 +1,16 @@
 """The ways a job can end early, other than a bug."""
 
+import errno
+
+WINDOWS_PAGE_FILE_TOO_SMALL = 1455
+
+
+def is_out_of_ram(error: BaseException) -> bool:
+    """By its type or its number. Libraries that say so only in words are left to the caller."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM or getattr(error, "winerror", None) == WINDOWS_PAGE_FILE_TOO_SMALL
+    return isinstance(error, MemoryError)
+
 
 class BadInput(Exception):
     """A request or a file is wrong. The message names the cause and the fix."""

@@ -2,22 +2,27 @@
 
 import errno
 import re
+import sys
 
-import psutil
+from backends.errors import is_out_of_ram
+from backends.units import MIB, gib
 
-from backends.units import gib
+if sys.platform != "win32":
+    import resource
 
-WINDOWS_PAGE_FILE_TOO_SMALL = 1455
 NO_ROOM = re.compile(
     r"failed to map segment|cannot map zero-fill|cannot allocate memory|can't start new thread|bad_alloc"
     r"|paging file is too small",
     re.IGNORECASE,
 )
 """How the loader, the threads and C++ say that they got no memory. Only these words tell it."""
+_reserve = [bytes(4 * MIB)]
+"""Given up when memory runs out, so that there is room to say so."""
 
 
 def explained(error: BaseException) -> str | None:
     """The cause and the cure. None for what is neither an `OSError` nor a lack of memory, and so is a bug."""
+    _reserve.clear()
     if _lacks_memory(error):
         return _memory_advice()
     if not isinstance(error, OSError):
@@ -33,15 +38,12 @@ def explained(error: BaseException) -> str | None:
 def _lacks_memory(error: BaseException | None) -> bool:
     if error is None:
         return False
-    codes = getattr(error, "errno", None), getattr(error, "winerror", None)
-    if isinstance(error, MemoryError) or codes[0] == errno.ENOMEM or codes[1] == WINDOWS_PAGE_FILE_TOO_SMALL:
-        return True
     says_so = isinstance(error, ImportError | OSError | RuntimeError) and NO_ROOM.search(str(error))
-    return bool(says_so) or _lacks_memory(error.__cause__)
+    return is_out_of_ram(error) or bool(says_so) or _lacks_memory(error.__cause__)
 
 
 def _memory_advice() -> str:
-    if hasattr(psutil, "RLIMIT_AS") and (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+    if sys.platform != "win32" and (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         return (
             f"This process may use only {gib(limit):.1f} GiB of address space, which is too little. "
             "Lift the limit, as with `ulimit -v unlimited`."

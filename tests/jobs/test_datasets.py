@@ -102,6 +102,13 @@ def test_too_many_combinations_are_refused_before_any_is_made(tmp_path):
         items_of(tmp_path, WAN | {"vary": {name: list(range(1000)) for name in ("seed", "steps", "fps", "frames")}})
 
 
+def test_a_picture_is_the_clip_of_a_model_that_takes_no_first_frame(tmp_path):
+    picture = random_picture(tmp_path / "a.png")
+    for template, field in ((WAN, "image"), ({"model": TRANSFER}, "video"), ({"model": "finish"}, "video")):
+        [item] = folder_items(tmp_path, template, tmp_path)
+        assert (item.problem, item.request[field]) == (None, picture)
+
+
 def test_a_visitors_folder_leads_nowhere_else(tmp_path):
     (tmp_path / "open").mkdir()
     random_picture(tmp_path / "open/a.png")

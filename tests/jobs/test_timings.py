@@ -20,7 +20,8 @@ from backends.engine.planning.work import Work
 from backends.engine.weights.page_cache import cached_share
 from backends.jobs.planning import machine_to_plan_for, plan_task, prepare
 from backends.store.timings import Timings
-from backends.units import GIB
+from backends.units import GIB, duration_range
+from ui.wording import plan_text
 
 CARD = nominal_machine(MemoryOptions(preset="24gb"))
 
@@ -165,6 +166,7 @@ def test_a_draft_has_a_range_until_this_machine_has_timed_that_model(shoehorn):
     first = planned("wan22-t2v-a14b")
     least, most = first.to_json()["seconds_range"]
     assert least < 0.9 * most
+    assert duration_range(least, most) in plan_text(first)
     assert planned("wan22-t2v-a14b", "fastest").plan.seconds_range is None
     took = {name: 0.7 * seconds for name, seconds in first.counted_seconds.items()}
     timings.learn(CARD, first.task.request, first.counted_seconds, took)

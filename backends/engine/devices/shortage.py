@@ -1,13 +1,13 @@
 """Tells running out of memory from every other error. Most libraries say so only in a RuntimeError's words."""
 
-import errno
 import re
 from typing import Literal
 
 import torch
 
+from backends.errors import is_out_of_ram
+
 Memory = Literal["card", "ram"]
-WINDOWS_PAGE_FILE_TOO_SMALL = 1455
 WORDS: dict[Memory, re.Pattern[str]] = {
     "ram": re.compile(
         r"DefaultCPUAllocator: (can't allocate|not enough) memory|^std::bad_alloc|^bad allocation"
@@ -25,11 +25,8 @@ def short_of(error: BaseException | None) -> Memory | None:
     """The memory that ran out, if that is what this error or its stated cause means."""
     if error is None:
         return None
-    if isinstance(error, OSError):
-        is_ram = error.errno == errno.ENOMEM or getattr(error, "winerror", None) == WINDOWS_PAGE_FILE_TOO_SMALL
-        return "ram" if is_ram else None
-    if isinstance(error, MemoryError):
-        return "ram"
+    if isinstance(error, OSError | MemoryError):
+        return "ram" if is_out_of_ram(error) else None
     if isinstance(error, RuntimeError) or type(error).__module__ == "cv2":
         for memory, words in WORDS.items():
             if words.search(str(error)):

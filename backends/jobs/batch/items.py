@@ -159,14 +159,15 @@ def _requests_in(text: str, path: Path) -> Iterator[tuple[int, str, str]]:
 
 
 def _from_folder(folder: Path, template: dict[str, Any], base: Path) -> Iterator[_Draft | Item]:
-    """A picture is a first frame. A text file of a clip's name holds that clip's prompt."""
+    """A picture is a first frame where the model takes one. A text file of a clip's name holds that clip's prompt."""
     entries = _within_limit((path for path in folder.iterdir() if path.suffix.lower() != ".txt"), folder)
     prompts = {folded(path.stem): path for path in files_in(folder, [".txt"])}
     video_field = next((key for key in template if normal(key) == "video_path"), "video")
+    picture_field = video_field if _lacks_field(template, "image") else "image"
     for clip in sorted(filter(_is_clip, entries), key=natural_order):
         name = clip.name if clip.is_dir() else clip.stem
         try:
-            fields = {"image" if _is_still(clip) else video_field: str(clip)}
+            fields = {picture_field if _is_still(clip) else video_field: str(clip)}
             if prompt_file := prompts.get(folded(name)):
                 fields["prompt"] = _prompt_in(prompt_file)
         except (BadInput, OSError) as error:
@@ -221,15 +222,20 @@ def _expanded(draft: _Draft, fingerprinter: Fingerprinter) -> list[Item]:
     return items
 
 
-def _without_foreign_labels(fields: dict[str, Any]) -> dict[str, Any]:
-    """A name or an id that the model has no field for only names the folder."""
+def _lacks_field(fields: Mapping[str, Any], name: str) -> bool:
+    """Whether the request's model is known, and has no such field."""
     model = next((normal(str(value)) for key, value in fields.items() if normal(key) == "model"), None)
     names = set(map(normal, fields))
     for adapter in ADAPTERS:
         if model in adapter.models or (model is None and adapter.own_field in names):
-            foreign = set(LABELS) - adapter.request_type.model_fields.keys()
-            return {key: value for key, value in fields.items() if normal(key) not in foreign}
-    return fields
+            return name not in adapter.request_type.model_fields
+    return False
+
+
+def _without_foreign_labels(fields: dict[str, Any]) -> dict[str, Any]:
+    """A name or an id that the model has no field for only names the folder."""
+    foreign = [key for key in fields if normal(key) in LABELS and _lacks_field(fields, normal(key))]
+    return {key: value for key, value in fields.items() if key not in foreign}
 
 
 def _parsed(item: Item, base: Path, fingerprinter: Fingerprinter) -> Item:
