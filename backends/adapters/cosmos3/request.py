@@ -1,6 +1,7 @@
 """A Cosmos 3 request."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -64,7 +65,9 @@ class CosmosRequest(VideoRequest, ControlFields):
         ),
     ] = None
     sound: Annotated[bool, Shown("With sound", "main", when={"model": (NANO,)}, unless={"frames": (1,)})] = False
-    shots: Annotated[tuple[CosmosShot, ...], SHOTS] = Field(default=(), max_length=MAX_SHOTS)
+    shots: Annotated[tuple[CosmosShot, ...], replace(SHOTS, unless={**SHOTS.unless, "actions": GIVEN})] = Field(
+        default=(), max_length=MAX_SHOTS
+    )
     actions: Annotated[Actions | None, Shown("Camera path or actions", "controls", unless={"frames": (1,)})] = None
 
     resolution: Annotated[

@@ -108,7 +108,7 @@ class VideoRequest(Request):
             "source",
             help="The result starts with the whole video.",
             when={"video": GIVEN},
-            unless={"strength": GIVEN, "controls": GIVEN},
+            unless={"strength": GIVEN, "controls": GIVEN, "actions": GIVEN},
         ),
     ] = False
     shots: Annotated[tuple[Shot, ...], SHOTS] = Field(default=(), max_length=MAX_SHOTS)
