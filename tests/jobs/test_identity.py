@@ -9,9 +9,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from backends.adapters import parse_request
+from backends.engine.planning.options import MemoryOptions
 from backends.errors import Cancelled, SourceChanged
+from backends.jobs.batch.items import read_items
+from backends.jobs.sources import prepare_with_sources
 from tests.support import files
-from tests.support.batches import lines_of, run_batch
+from tests.support.batches import lines_of, run_batch, write_lines
 from tests.support.checkpoints import WIDTH, random_picture
 from tests.support.jobs import Recorder
 from tests.support.samples import FAMILIES
@@ -133,6 +137,20 @@ def test_a_batch_without_stamps_is_finished_until_its_lora_is_newer(shoehorn, sm
     later = (out / "0001/result.json").stat().st_mtime + 1
     os.utime(tmp_path / "style.safetensors", (later, later))
     assert run_batch(shoehorn, [small], out) == {"done": 1}
+
+
+def test_files_inside_a_requests_lists_are_in_a_batchs_key_and_a_jobs_sources(shoehorn, small, tmp_path):
+    lora = save_lora(tmp_path / "shot.safetensors", 1)
+    picture = random_picture(tmp_path / "shot.png")
+    film = small | {"frames": 5, "shots": [{}, {"image": picture, "loras": [{"path": lora}]}]}
+    source = write_lines(tmp_path / "a.jsonl", [film])
+    [before] = read_items(source, None)
+    _, sources = prepare_with_sources(parse_request(film, tmp_path), MemoryOptions(), shoehorn.home)
+    for path, replace in ((picture, random_picture), (lora, save_lora)):
+        replace(Path(path), seed=2)
+        assert sources.first_replaced() == path
+        sources = sources.without([path])
+    assert read_items(source, None)[0].key != before.key
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -37,6 +37,7 @@ def say(message: str) -> None:
 
 
 def warn(warning: str) -> None:
+    """Says it, marked as a warning."""
     say(f"warning: {warning}")
 
 

@@ -33,7 +33,8 @@ Entry = Mapping[str, Any]
 
 def worst_of(entries: Iterable[Entry]) -> list[Entry]:
     """Those for the sheet, the worst first. Only a job with controls has a score."""
-    scored = (entry for entry in entries if isinstance(entry.get("structure"), dict))
+    controlled = (entry for entry in entries if isinstance(entry.get("structure"), dict))
+    scored = (entry for entry in controlled if isinstance(entry["structure"].get("score"), int | float))
     return sorted(scored, key=lambda entry: entry["structure"]["score"])[:SHOWN]
 
 

@@ -111,12 +111,13 @@ class Manifest:
             self.path.open("ab").close()
 
     def _take(self, entry: dict[str, Any]) -> None:
-        key, name, status = entry["key"], entry["name"], entry["status"]
+        key = entry["key"]
+        status = entry["status"]
         if entry["version"] > FORMAT_VERSION:
             raise BadInput(f"{self.path} was written by a newer Shoehorn. Update, or choose another --out.")
         if status not in STATUSES:
             return
-        name = folder_name(name, 2 * MAX_NAME_CHARACTERS)  # A number may follow a name of the greatest length.
+        name = folder_name(entry["name"], 2 * MAX_NAME_CHARACTERS)  # A number may follow the longest name.
         self.entries[key] = entry | {"name": name, "outputs": list(map(str, entry.get("outputs", ())))}
         if status == "done":
             self._owners[folded(name)] = key

@@ -30,12 +30,14 @@ class Worker(Protocol):
 
     name: str
 
-    def start(self) -> None: ...
+    def start(self) -> None:
+        """Returns before it is ready."""
 
     def call(self, method: Method, item: Item) -> Any:
         """Waits for the answer. Raises `WorkerLost`."""
 
-    def stop(self) -> None: ...
+    def stop(self) -> None:
+        """Ends it at once. It may be started again."""
 
 
 def local_workers(assignment: Assignment) -> list[Worker]:
