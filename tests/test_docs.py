@@ -57,6 +57,7 @@ def test_example_commands_and_requests_are_accepted(tmp_path):
 def test_troubleshooting_quotes_real_messages():
     trees = (ast.parse(path.read_bytes()) for package in ("backends", "ui") for path in (ROOT / package).rglob("*.py"))
     said = "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    said += "\n".join(path.read_text("utf-8") for path in (ROOT / "ui/web/static/js").rglob("*.js"))
     quoted = re.findall(r"\*\*(.+?)\*\*", PAGES[ROOT / "docs/reference/troubleshooting.md"])
     assert len(quoted) > 20
     assert [words for words in quoted if words not in said] == []

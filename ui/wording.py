@@ -13,23 +13,12 @@ from backends.units import GIB, duration, duration_range
 
 PHASES = {
     "start": "Starting",
-    "trial": "Trying this card's 8-bit kernels, once",
+    "trial": "Tuning for this card, once",
     "download": "Downloading",
     "quantize": "Quantizing",
     "text": "Reading the prompt",
     "encode": "Encoding pictures",
     "denoise": "Denoising",
-    "denoise_high": "Denoising, high noise",
-    "denoise_low": "Denoising, low noise",
-    "score": "Writing the score",
-    "tokens": "Writing the song",
-    "condition": "Reading the song",
-    "solve": "Rendering",
-    "controls": "Making the controls",
-    "depth": "Estimating depth",
-    "detect": "Finding objects",
-    "track": "Following objects",
-    "style": "Reading the style image",
     "finish": "Saving",
     "sound": "Decoding the sound",
     "decode": "Decoding",
@@ -68,11 +57,13 @@ def media_text(request: Mapping[str, Any]) -> list[str]:
 
 
 def progress_text(progress: Progress) -> str:
+    """The phase, its detail and the time left, on one line."""
     left = "" if progress.seconds_left is None else f"about {time_text(progress.seconds_left)} left"
     return " - ".join(filter(None, (phase_text(progress.phase), progress.detail, left)))
 
 
 def on_disk_text(entry: Entry) -> str:
+    """How much of an edition is there."""
     if not entry.downloads:
         return "comes with Shoehorn"
     if not entry.missing:
@@ -81,6 +72,7 @@ def on_disk_text(entry: Entry) -> str:
 
 
 def plan_headline(job: PlannedJob) -> str:
+    """That it fits, with its figures, or why it does not."""
     plan = job.plan
     return job.problem or (
         f"Fits: {plan.vram_bytes / GIB:.1f} of {plan.budget_bytes / GIB:.1f} GiB, {plan.ram_bytes / GIB:.1f} GiB of "
@@ -89,6 +81,7 @@ def plan_headline(job: PlannedJob) -> str:
 
 
 def plan_notes(job: PlannedJob) -> list[str]:
+    """Its notices, its download, and what makes it lossy."""
     notes = list(job.notices)
     if job.task.downloads:
         notes.append(
@@ -100,6 +93,7 @@ def plan_notes(job: PlannedJob) -> list[str]:
 
 
 def plan_text(job: PlannedJob) -> str:
+    """The whole plan, with a row for each phase."""
     lines = [f"{job.plan.device}: {plan_headline(job)}", "", f"{'phase':<24}{'VRAM':>6}{'RAM':>7}{'time':>9}  blocks"]
     for phase in job.plan.phases:
         place = phase.placement

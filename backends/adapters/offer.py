@@ -18,7 +18,7 @@ class Offer:
     start: Mapping[str, Any] = field(default_factory=dict)
     """Fields that are sent under whatever the user sets."""
     leaves_out: Collection[str] = ()
-    """Fields that have no control in this tab, by their path, such as "files.transformer_2"."""
+    """Fields that have no control in this tab, by their path, such as "files.vae". "recipe=svi" names one choice."""
     needs: Collection[str | tuple[str, ...]] = ("prompt",)
     """Fields that the user must fill before the button works. Of those in a tuple, any one will do."""
     sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)

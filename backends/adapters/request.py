@@ -145,7 +145,9 @@ class Request(Fields):
     model: Annotated[str, AnyCase, Shown("Model", "main")]
     checkpoint: Annotated[
         FolderOrHubId | None,
-        Shown("Checkpoint", "weights", "weights", help="A model's folder or its Hugging Face name."),
+        Shown(
+            "Checkpoint", "weights", "weights", help="A model's folder, its all-in-one file or its Hugging Face name."
+        ),
     ] = None
     seed: Annotated[Whole | None, Shown("Seed", "main", "seed")] = Field(default=None, ge=0, le=MAX_SEED)
     speed: Annotated[Speed, AnyCase, Shown("Speed", "main", choices=SPEEDS)] = "exact"

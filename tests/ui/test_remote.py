@@ -32,30 +32,51 @@ def login(shared_server):
     ).groups()
 
 
-def test_nothing_is_served_without_the_generated_login(shared_server, login, browser):
+def test_nothing_is_served_without_the_generated_login(shared_server, login, visit):
+    address = shared_server.address
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for route, body in (("config", None), ("gradio_api/call/status", b'{"data": [1]}'), ("gradio_api/file=log", None)):
+    asked = {"gradio_api/call/status": b'{"data": [1]}', "studio/call/opening": b"{}"}
+    asked |= dict.fromkeys(("config", "gradio_api/file=log", "studio/job/1/play/0", "studio/export/csv"))
+    for route, body in asked.items():
         with pytest.raises(urllib.error.HTTPError, match="401"):
-            direct.open(
-                urllib.request.Request(shared_server.address + route, body, {"Content-Type": "application/json"})
-            )
-    page = browser.new_page()
-    page.goto(shared_server.address)
+            direct.open(urllib.request.Request(address + route, body, {"Content-Type": "application/json"}))
+    assert httpx.put(f"{address}studio/upload?name=a.png", content=b"a", trust_env=False).status_code == 401
+
+    app = visit(address, is_opened=False)
+    page = app.page
+    page.goto(address)
+    expect(page.get_by_role("heading", name="Shoehorn")).to_be_visible()
     for password, then in (("guess", "Incorrect Credentials"), (login[1], "Log out")):
         page.locator("input[type=text]").fill(login[0])
         page.locator("input[type=password]").fill(password)
-        page.get_by_role("button", name="Login").click()
+        app.click("Login")
         expect(page.get_by_text(then)).to_be_visible()
-    page.get_by_text("Your own weights").click()
-    page.get_by_label("Checkpoint", exact=True).fill(str(shared_server.home))
-    expect(page.locator("#verdict")).to_contain_text("not open to a shared page")
-    assert (
-        page.request.get(f"{shared_server.address}gradio_api/file={shared_server.home / 'queue.sqlite'}").status == 403
-    )
-    page.get_by_role("tab", name="Models").click()
+    app.fill("Your own weights", checkpoint=shared_server.home)
+    expect(app.verdict).to_contain_text("not open to a shared page")
+    database = shared_server.home / "queue.sqlite"
+    assert page.request.get(f"{address}gradio_api/file={database}").status == 403
+    assert page.request.get(f"{address}studio/input", params={"path": str(database)}).status == 400
+    assert "cannot install" in page.request.post(f"{address}studio/call/install_guardrail", data={}).text()
+    app.tab("Models")
     expect(page.locator("#catalogue")).to_contain_text("The disk for downloads")
-    expect(page.get_by_label("Folder of weights")).to_be_hidden()
-    page.close()
+    expect(app.field("Folder of weights")).to_have_count(0)
+    expect(app.button("Install the guardrail")).to_have_count(0)
+
+    page.request.get(page.get_by_role("link", name="Log out").get_attribute("href"))
+    expect(page.get_by_role("alert")).to_contain_text("Your login has ended")
+
+
+def test_the_local_page_answers_no_other_site_and_shows_no_other_file(studio, serve, pictures):
+    with httpx.Client(base_url=f"{serve(studio)}studio/", trust_env=False) as client:
+        for headers in ({"Sec-Fetch-Site": "cross-site"}, {"Origin": "https://example.org"}):
+            assert client.post("call/pause", json={"is_paused": True}, headers=headers).status_code == 403
+        assert not studio.queue.switch("paused")
+        assert client.get("input", params={"path": pictures["image"]}).status_code == 400
+        assert client.get("static/..%2Froutes.py").status_code == 404
+        for name, body in (("nothing", "{}"), ("cancel", '{"job": "a"}'), ("cancel", f'{{"job": {2**70}}}')):
+            assert client.post(f"call/{name}", content=body).json()["error"]
+        kept = Path(client.put("upload", params={"name": "../..\\CON?.png"}, content=b"a").json()["path"])
+        assert (kept.parents[1], kept.name, kept.read_bytes()) == (studio.home.inputs / "forms", "_.._CON_.png", b"a")
 
 
 def test_the_api_plans_submits_follows_cancels_and_fetches(shared_server, login, ask, pictures, tmp_path):

@@ -51,7 +51,7 @@ def card(studio: Studio, job: Job) -> Json:
         "groupSize": job.memo.group_size,
         "finished": job.finished,
         "isFavourite": job.is_favourite,
-        "length": clock_time(seconds) if seconds else "",
+        "length": clock_time(round(seconds)) if seconds else "",
         "time": time_text(job.memo.seconds) if job.memo.seconds else "",
         "thumbnail": f"job/{job.id}/thumbnail?{job.finished}" if has_picture else None,
         "error": Words(model, studio.home.root).of(job.error) if job.error else None,
@@ -132,7 +132,7 @@ def _output(job: Job, index: int, path: Path, words: Words) -> Json:
     kind = "image" if is_still else "video" if is_clip else "sound" if path.suffix in SOUND_SUFFIXES else "file"
     return {
         "index": index,
-        "label": words.output(path.stem) if index else "Result",
+        "label": words.output(path.stem) if index or kind_of(job) == "controls" else "Result",
         "kind": kind,
         "format": "PNG frames" if path.is_dir() else path.suffix[1:].upper(),
         "play": f"job/{job.id}/play/{index}?{job.finished}",
@@ -148,7 +148,7 @@ def _facts(job: Job) -> list[str]:
         made["frames"] = shots[-1]["first_frame"] + shots[-1]["frames"]
     facts = media_text(request | made | (result.get("finished") or {}))
     if seconds := result.get("audio_seconds"):
-        facts.append(clock_time(seconds))
+        facts.append(clock_time(round(seconds)))
     if _takes_seed(job):
         facts.append(f"seed {request['seed']}")
     plan = result["plan"]

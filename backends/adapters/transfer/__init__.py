@@ -55,5 +55,5 @@ ADAPTER = Adapter(
     ),
     sizes=partial(lower_resolutions, sizes=SIZES),
     lengths=shorter_chunks,
-    follow_ups=(FollowUp("Send to Video to Video", "transfer", _restyle),),
+    follow_ups=(FollowUp("Restyle", "transfer", _restyle),),
 )

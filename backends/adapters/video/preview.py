@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-SHOWN_FRAMES = 3
+SHOWN_FRAMES = 8
 # By channel count: the bias, then an R, G, B factor for each channel.
 FACTORS = {
     16: (
@@ -33,9 +33,11 @@ FACTORS = {
 
 
 def preview(latents: Tensor) -> Image.Image:
-    """The first, middle and last frames side by side."""
+    """Frames from all through the clip, side by side. Its `info["frames"]` says how many."""
     channels, frames = latents.shape[:2]
     factors = torch.tensor(FACTORS[channels]).view(-1, 3)
     shown = torch.linspace(0, frames - 1, min(frames, SHOWN_FRAMES)).round().long()
     strip = latents[:, shown].permute(2, 1, 3, 0).flatten(1, 2) @ factors[1:] + factors[0]
-    return Image.fromarray(((strip.clamp(-1, 1) + 1) * 127.5).to(torch.uint8).numpy())
+    picture = Image.fromarray(((strip.clamp(-1, 1) + 1) * 127.5).to(torch.uint8).numpy())
+    picture.info["frames"] = len(shown)
+    return picture

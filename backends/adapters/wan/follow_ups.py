@@ -97,7 +97,7 @@ def _larger(request: Mapping[str, Any], model: str) -> dict[str, int]:
 
 
 FOLLOW_UPS = (
-    FollowUp("Send to Image / Video", "video", _animate),
+    FollowUp("Animate", "video", _animate),
     FollowUp("Continue", "video", _continue),
     FollowUp("Refine", "transfer", _refine),
 )

@@ -20,6 +20,7 @@ EXAMPLE_PROMPTS = (
     "An old potter shapes a bowl on a wheel in a sunlit workshop. Close-up of wet hands, dust in the light.",
 )
 RESTYLING = 0.6
+CONTINUING_FIELDS = ("video", "join", "hold_colour")
 RESTYLING_FIELDS = ("strength", "shots.strength")
 
 
@@ -30,6 +31,10 @@ def _sizes(variant: Variant) -> dict[str, tuple[int, int]]:
     return {name: (width, min(height, tallest)) for name, (width, height) in SIZES.items() if width <= widest}
 
 
+def _lacking(variant: Variant) -> tuple[str, ...]:
+    return ("recipe=svi", "shots.recipe=svi") if variant.boundary is None else ()
+
+
 def _generating(variant: Variant) -> Offer:
     seconds = variant.trained_frames / presets.recipe("wan", "official", variant.name)["fps"]
     examples = [{"prompt": prompt} for prompt in variant.example_prompts or EXAMPLE_PROMPTS]
@@ -37,7 +42,7 @@ def _generating(variant: Variant) -> Offer:
         "video",
         variant.name,
         PURPOSES[variant.name],
-        leaves_out=RESTYLING_FIELDS if can_continue(variant) else (*RESTYLING_FIELDS, "video", "join", "hold_colour"),
+        leaves_out=(*RESTYLING_FIELDS, *_lacking(variant), *(() if can_continue(variant) else CONTINUING_FIELDS)),
         needs=("prompt", ("image", "video")) if variant.needs_image else ("prompt",),
         sizes=_sizes(variant),
         longest_seconds=seconds if can_continue(variant) else None,
@@ -53,7 +58,7 @@ def _restyling(variant: Variant) -> Offer:
         "Restyle a clip, or refine a draft" if variant.folder is None else PURPOSES[variant.name],
         button="Restyle",
         start={"strength": RESTYLING},
-        leaves_out=("join",),
+        leaves_out=("join", *_lacking(variant)),
         needs=("video", "prompt"),
         examples=[{"prompt": prompt} for prompt in variant.example_prompts],
     )

@@ -11,6 +11,7 @@ from backends.errors import BadInput
 from backends.jobs import results
 from backends.jobs.queue.database import Job, Queue
 from backends.jobs.queue.inputs import Inputs
+from backends.jobs.queue.search import tab_of
 from backends.media.sound import SOUND_SUFFIXES
 from backends.media.tags import read_comment
 from backends.store.home import Home
@@ -68,7 +69,7 @@ def kind_of(job: Job) -> Kind:
     if request.get("stage") == "controls":
         return "controls"
     if job.result is None:
-        if "lyrics" in request:
+        if tab_of(request) == "music":
             return "score" if request.get("stage") == "plan" else "sound"
         return "image" if request.get("frames") == 1 else "video"
     suffix = Path(job.result["outputs"][0]).suffix

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any
 
-from backends.adapters import MODELS
+from backends.adapters import ADAPTERS, MODELS
 
 SEARCHED_TEXTS = ("prompt", "style", "tags", "lyrics", "name")
 MAX_SEARCH_WORDS = 20
@@ -35,11 +35,10 @@ def plain(text: str) -> str:
 
 
 def tab_of(request: Mapping[str, Any]) -> str:
-    """The tab that makes such a job: "music", "transfer" for whatever reworks a whole clip, or "video"."""
-    if "lyrics" in request:
-        return "music"
-    reworks_a_clip = request.get("controls") or request.get("strength") is not None or "prompt" not in request
-    return "transfer" if reworks_a_clip else "video"
+    """The tab that makes such a job. Of several that offer its model, the one whose own fields it has."""
+    offers = [offer for adapter in ADAPTERS for offer in adapter.offers if offer.model == request.get("model")]
+    fitting = [offer for offer in offers if all(request.get(name) for name in offer.start)]
+    return max(fitting or offers, key=lambda offer: len(offer.start)).tab if offers else "video"
 
 
 def words_of(request: Mapping[str, Any]) -> str:

@@ -43,7 +43,7 @@ def copy(checkpoints, tmp_path):
         (FIVE_B, {"prompt": " "}, ['"prompt" is empty']),
         (FIVE_B, {"prompt": "a" * 20001}, ['"prompt"', "20000"]),
         (FIVE_B, {"prompt": "a \ud83d"}, ['"prompt"']),
-        (FIVE_B, {"steps": 2.5}, ['"steps"', "integer"]),
+        (FIVE_B, {"steps": 2.5}, ['"steps"', "whole number"]),
         (FIVE_B, {"steps": True}, ['"steps"', "number"]),
         (FIVE_B, {"frames": 0}, ['"frames"', "1"]),
         (FIVE_B, {"guidance": float("nan")}, ['"guidance"']),

@@ -3,7 +3,8 @@
 import base64
 import io
 import secrets
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from PIL import Image
@@ -13,7 +14,8 @@ from backends.adapters.request import MAX_SEED
 from backends.adapters.video.controls.task import instant_previews
 from backends.engine.planning.options import OFFLOAD_MODES, QUANTIZATIONS
 from backends.errors import BadInput
-from backends.jobs.batch.items import folder_items
+from backends.jobs.batch.items import folder_items, summarized
+from backends.jobs.planning import PlannedJob
 from backends.jobs.queue.job import Memo
 from backends.jobs.queue.showing import THUMBNAIL_SIDE
 from backends.jobs.queue.studio import Studio
@@ -54,17 +56,29 @@ def effects(studio: Studio, draft: Draft, settings: Settings, name: str) -> Json
     if fields is None:
         return {}
     choices = {"speed": tuple(filled.speeds), "offload": OFFLOAD_MODES, "quantization": QUANTIZATIONS}
-    found = {}
+    jobs = {}
     for choice in choices.get(name, ()):
         other = settings.model_copy(update={name: choice})
-        try:
-            job = studio.alternative(fields | {"speed": choice} if name == "speed" else fields, other.options(studio))
-        except BadInput:
-            continue
-        plan = job.plan
-        found[choice] = {"fits": plan.fits, "gib": plan.vram_bytes / GIB, "time": plan_time(plan)}
-        found[choice] |= {"seconds": plan.seconds, "downloadBytes": job.download_bytes}
-    return found
+        with suppress(BadInput):
+            asked = fields | {"speed": choice} if name == "speed" else fields
+            jobs[choice] = studio.alternative(asked, other.options(studio))
+    if name == "speed" and filled.speed in jobs:
+        jobs = {speed: _at_the_pace_of(jobs[filled.speed], job) for speed, job in jobs.items()}
+    return {
+        choice: {"fits": job.plan.fits, "gib": job.plan.vram_bytes / GIB, "time": plan_time(job.plan)}
+        | {"seconds": job.plan.seconds, "downloadBytes": job.download_bytes}
+        for choice, job in jobs.items()
+    }
+
+
+def _at_the_pace_of(known: PlannedJob, job: PlannedJob) -> PlannedJob:
+    """Past jobs correct each speed apart, so one that has never run would seem far from one that has."""
+    pace = known.plan.seconds / (sum(known.counted_seconds.values()) or 1)
+    phases = tuple(
+        replace(phase, seconds=pace * job.counted_seconds[phase.name], hoped_saving=pace * phase.hoped_saving)
+        for phase in job.plan.phases
+    )
+    return replace(job, plan=replace(job.plan, phases=phases))
 
 
 def submit(studio: Studio, draft: Draft, settings: Settings, changes: Json | None = None) -> Json:
@@ -94,8 +108,10 @@ def compare(studio: Studio, draft: Draft, settings: Settings, path: str, typed: 
 
 def submit_folder(studio: Studio, draft: Draft, settings: Settings, folder: str) -> Json:
     """Queues the form's job for each clip in a folder. A text file of a clip's name holds that clip's prompt."""
-    filled = Form(studio, draft.model_copy(update={"fields": draft.fields | {"video": ""}}), settings)
-    template = filled.request() | ({"seed": filled.typed.get("seed", new_seed())} if filled.takes_seed else {})
+    filled = Form(studio, draft.model_copy(update={"fields": draft.fields | {"video": folder}}), settings)
+    template = {name: value for name, value in filled.request().items() if name != "video"}
+    if filled.takes_seed:
+        template.setdefault("seed", new_seed())
     with restricted_to(studio.allowlist()):
         items = folder_items(studio.locate(folder), template, Path.cwd())
     if refused := next((item for item in items if item.problem), None):
@@ -104,7 +120,7 @@ def submit_folder(studio: Studio, draft: Draft, settings: Settings, folder: str)
     first = {name: requests[0].get(name) or "" for name in ("video", "prompt")}
     _, request = _ready(studio, draft, settings, first)
     jobs = studio.submit_folder(requests, settings.options(studio), _group([item.name for item in items]))
-    return _queued(filled, request, jobs)
+    return _queued(filled, request, jobs) | {"notices": summarized(each for item in items for each in item.notices)}
 
 
 def preview_controls(studio: Studio, draft: Draft, settings: Settings, frame: str) -> Json:
@@ -112,7 +128,8 @@ def preview_controls(studio: Studio, draft: Draft, settings: Settings, frame: st
     fields = predicted_fields(Form(studio, draft, settings))
     if fields is None:
         raise BadInput("Add the source first.")
-    request = fields | {"stage": "controls", "frame": frame.strip() or 0, "format": "png", "finish": None}
+    request = fields | {"stage": "controls", "frame": frame.strip() or 0, "format": "png"}
+    request.pop("finish", None)
     options = settings.options(studio)
     pictures, is_complete = instant_previews(studio.plan(request, options).task)
     words = Words(fields["model"], studio.home.root)

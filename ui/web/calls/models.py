@@ -13,7 +13,7 @@ from ui.web.forms.offers import offers_of
 from ui.web.forms.state import Json
 from ui.web.forms.verdict import GUARDRAIL
 from ui.web.forms.words import Words
-from ui.wording import progress_text
+from ui.wording import on_disk_text, progress_text
 
 
 def catalogue(studio: Studio) -> Json:
@@ -126,15 +126,10 @@ def _model(studio: Studio, model: str) -> Json:
 
 
 def _edition(studio: Studio, entry: Entry, is_only_one: bool) -> Json:
-    where = "on disk"
-    if entry.missing:
-        where = (
-            "not on disk" if entry.missing_bytes == entry.total_bytes else f"{size_text(entry.missing_bytes)} missing"
-        )
     return {
         "name": entry.quantization,
         "label": "Its weights" if is_only_one else entry.edition,
-        "facts": f"{size_text(entry.total_bytes)} · {where}",
+        "facts": f"{size_text(entry.total_bytes)} · {on_disk_text(entry)}",
         "action": ("Resume" if entry.begun_bytes else "Download") if entry.missing else None,
         "canRemove": bool(entry.cached_bytes) and not studio.is_remote,
     }

@@ -12,6 +12,7 @@ from ui.web.forms.form import Form
 from ui.web.forms.layout import MADE
 from ui.web.forms.restoring import draft_of, restored
 from ui.web.forms.state import Draft, Json, Settings
+from ui.web.forms.values import by_path
 from ui.web.results import FOLLOW_UPS, card, found, sequel
 
 SEARCHED_JOBS = 500
@@ -51,7 +52,7 @@ def settings_in(studio: Studio, path: str, settings: Settings) -> Json:
 
 
 def follow_up(studio: Studio, job: int, index: int, drafts: dict[str, Draft], settings: Settings) -> Json:
-    """A whole new form, or only `fields` to lay over the present one."""
+    """A whole new form, or only `fields`, by their paths, to lay over the present one."""
     if not 0 <= index < len(FOLLOW_UPS):
         raise BadInput("Shoehorn has been updated. Reload the page.")
     chosen = FOLLOW_UPS[index]
@@ -60,7 +61,7 @@ def follow_up(studio: Studio, job: int, index: int, drafts: dict[str, Draft], se
     if fields is None:
         raise BadInput("This result's file has been moved or deleted.")
     if "model" not in fields:
-        return {"tab": chosen.tab, "fields": fields}
+        return {"tab": chosen.tab, "fields": by_path(fields)}
     return {"draft": draft_of(fields, chosen.tab).model_dump(), "settings": {}}
 
 

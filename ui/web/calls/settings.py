@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
 
 from pydantic import ValidationError
 
@@ -16,7 +17,7 @@ from backends.jobs.queue.studio import Studio
 from backends.store.user_presets import NO_PRESET, TABS, Preset
 from ui.web.forms.form import Form
 from ui.web.forms.layout import choices
-from ui.web.forms.offers import offers_of
+from ui.web.forms.offers import all_fields, offers_of
 from ui.web.forms.restoring import draft_of
 from ui.web.forms.state import MAX_TAKES, Draft, Json, Settings, as_typed
 
@@ -34,8 +35,6 @@ QUANTIZATIONS = {
     "int8": "Int8: half size, near exact",
     "nf4": "NF4: quarter size, rougher",
 }
-NOT_IN_A_PRESET = ("prompt", "source")
-"""Groups of fields that say what to make, and not how."""
 UPLOAD_GRACE_SECONDS = 3600
 """Another browser tab may hold an upload that it has not yet said anything of."""
 
@@ -49,14 +48,19 @@ def opening(studio: Studio) -> Json:
         | {"preset": studio.detected_preset(device)}
         for number, (device, card) in enumerate(studio.gpus.items())
     ]
-    return presets(studio) | {
+    settings = _opening_settings(studio, remembered.get("memory", {}))
+    listing = presets(studio)
+    drafts = {tab: _sound_draft(tab, remembered.get(tab, {})) for tab in TABS}
+    return listing | {
         "view": remembered.get("view", {}),
-        "drafts": {tab: _sound_draft(tab, remembered.get(tab, {})) for tab in TABS},
-        "settings": _opening_settings(studio, remembered.get("memory", {})),
+        "drafts": drafts,
+        "settings": settings,
+        "hasNewFlags": settings["flags"] not in ("", remembered.get("memory", {}).get("flags")),
         "usualSettings": _opening_settings(studio, {}),
         "offers": {tab: list(map(_offer, offers_of(tab))) for tab in TABS},
         "choices": {"offload": choices(OFFLOADS), "quantization": choices(QUANTIZATIONS)},
         "gpus": gpus,
+        "notInPresets": sorted(_not_in_presets()),
         "now": time.time(),
         "maxUploadBytes": MAX_UPLOAD_BYTES,
         "maxTakes": MAX_TAKES,
@@ -90,10 +94,16 @@ def delete_preset(studio: Studio, name: str) -> Json:
     return presets(studio)
 
 
+@cache
+def _not_in_presets() -> frozenset[str]:
+    """The fields that say what to make, and not how."""
+    fields = (field for model in MODELS for field in all_fields(model) if field.widget != "slider")
+    return frozenset({"seed", "guardrail"} | {field.name for field in fields if field.group in ("prompt", "source")})
+
+
 def _how_it_is_made(form: Form) -> Json:
     demos = form.studio.demo.get(form.model, {}).keys() - form.typed.keys() - {"width", "height", "frames"}
-    left_out = {each.name for each in form.descriptions if each.group in NOT_IN_A_PRESET} | demos
-    left_out |= {"seed", "speed", "shots", "abc", "guardrail"}
+    left_out = _not_in_presets() | demos | {"speed"}
     return {name: value for name, value in form.request().items() if name not in left_out}
 
 

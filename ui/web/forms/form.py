@@ -70,6 +70,8 @@ class Form:
             fields["recipe"] = recipe
         if self.typed.get("recipe", fields.get("recipe")) != fields.get("recipe") and not self.studio.demo:
             fields.pop("steps", None)  # Four steps suit one recipe only.
+        if fields.get("frames") == 1 or not self.offer.sizes:  # "Image" stands for the one, and a source has its own.
+            fields.pop("frames", None)
         if "resolution" in self.typed:
             fields = _without(fields, SIDES)
         if "checkpoint" in self.typed:  # The demo turns it off for its own random weights alone.

@@ -22,7 +22,8 @@ def layout(form: Form) -> Json:
     """Values are not part of it, since the browser holds them."""
     offer = form.offer
     has_prompt = any(each.group == "prompt" for each in form.descriptions)
-    nodes = _nodes(form.descriptions, "", form.values, overlaid(form.recipe_fields, form.usual), {})
+    awaited = {each.name: "…" for each in form.lacking()}  # What depends on these is shown before they are given.
+    nodes = _nodes(form.descriptions, "", form.values, overlaid(form.recipe_fields, form.usual), awaited)
     return {
         "model": form.model,
         "label": MODELS[form.model],
@@ -61,7 +62,7 @@ def _node(description: Description, path: str, value: Any, usual: Any, known: Js
         "path": path,
         "label": shown.label,
         "help": shown.help,
-        "unit": shown.unit,
+        "unit": "" if shown.unit in shown.label.lower() else shown.unit,
         "group": description.group,
         "widget": description.widget,
         "limits": description.limits,
@@ -104,16 +105,18 @@ _ADDITIONS = {"shots": _with_shot_pictures, "midi_track": _with_tracks}
 
 
 def _sizing(form: Form) -> Json:
-    has_own_sides = bool(form.typed.keys() & SIDES)
-    shapes = [*sizing.SHAPES, sizing.ITS_OWN] if form.source_size else list(sizing.SHAPES)
-    is_sized = form.usual.keys() >= set(SIDES) and not has_own_sides
+    shape = "" if form.typed.keys() & SIDES else form.shape
+    size = ""
+    match [form.values.get(side) for side in SIDES]:
+        case [int(width), int(height)] if min(width, height) > 0:
+            shape = shape or sizing.shape_of((width, height))
+            size = sizing.size_of(width * height, form.offer.sizes)
     frames = (form.recipe_fields | form.values).get("frames")
     return {
-        "shapes": shapes,
-        "shape": "" if has_own_sides else form.shape,
+        "shapes": [*sizing.SHAPES, sizing.ITS_OWN] if form.source_size else list(sizing.SHAPES),
+        "shape": shape,
         "sizes": list(form.offer.sizes),
-        "size": next((name for name, size in form.offer.sizes.items() if is_sized and size == form.usual_size), ""),
+        "size": size,
         "seconds": round((frames - 1) / form.fps, 1) if isinstance(frames, int) and form.fps else None,
         "makesImages": form.offer.makes_images,
-        "isStill": form.is_still,
     }

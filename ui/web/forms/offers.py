@@ -41,8 +41,10 @@ def form_fields(tab: str, model: str) -> Descriptions:
 
 
 def _without(descriptions: Descriptions, paths: Collection[str], prefix: str = "") -> Descriptions:
-    return tuple(
-        replace(each, children=_without(each.children, paths, f"{prefix}{each.name}."))
-        for each in descriptions
-        if prefix + each.name not in paths
-    )
+    kept = []
+    for each in descriptions:
+        path = prefix + each.name
+        choices = {value: label for value, label in each.choices.items() if f"{path}={value}" not in paths}
+        if path not in paths:
+            kept.append(replace(each, choices=choices, children=_without(each.children, paths, f"{path}.")))
+    return tuple(kept)

@@ -1,5 +1,6 @@
 """From a request back to a form that asks for the same."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -24,7 +25,8 @@ def draft_of(request: Json, tab: str | None = None) -> Draft:
     model = str(request.get("model"))
     adapter = adapter_for(model)
     tab = next(each for each in (tab, tab_of(request), adapter.tab) if each and offer_for(each, model))
-    fields = _stated(form_fields(tab, model), request | dict(given(offer_for(tab, model)).as_asked(request)))
+    offer = given(offer_for(tab, model))
+    fields = _stated(form_fields(tab, model), request | dict(offer.as_asked(request)), offer.start)
     is_still = fields.get("frames") == 1
     left_out = (*OF_ONE_JOB, "frames") if is_still else OF_ONE_JOB
     fields = {name: value for name, value in fields.items() if name not in left_out}
@@ -35,7 +37,9 @@ def restored(studio: Studio, request: Json, settings: Settings) -> Draft:
     """`request` has its defaults filled in. What the recipe would give anyway is left in grey, to follow a change."""
     whole = draft_of(request)
     descriptions = form_fields(whole.tab, whole.model)
-    grey = {each.name for each in descriptions if each.group in FOLLOWS_THE_RECIPE} - {"recipe", "guardrail"}
+    follows_its_source = any(each.name == "resolution" for each in descriptions)
+    groups = (*FOLLOWS_THE_RECIPE, "size") if follows_its_source else FOLLOWS_THE_RECIPE
+    grey = {each.name for each in descriptions if each.group in groups} - {"recipe", "guardrail"}
     fields = {name: value for name, value in whole.fields.items() if name not in grey}
     compared = [each.name for each in descriptions if each.name in request and each.name not in OF_ONE_JOB]
     with suppress(BadInput):  # Such as for a file that is gone, which the verdict will name.
@@ -59,18 +63,19 @@ def _unlike(wanted: Any, filled: Any) -> Any:
     return wanted
 
 
-def _stated(descriptions: Descriptions, values: Json) -> Json:
-    """Inside an object that has a default of its own, null stays, since it switches a part off."""
-    stated: dict[str, Any] = {}
+def _stated(descriptions: Descriptions, values: Json, start: Mapping[str, Any]) -> Json:
+    """Those that differ from what an empty form sends. Null stays where it switches off a part that would be on."""
+    stated: Json = {}
     for each in descriptions:
         value = values.get(each.name)
+        usual = start.get(each.name, each.default)
         may_be_preset = each.widget == "choice" and each.name in ("recipe", "resolution")
-        if value in (None, [], ()) or (value == each.default and not may_be_preset):
+        if value in (None, [], ()) or (value == usual and not may_be_preset):
             continue
         if each.children and isinstance(value, list):
-            value = [_stated(each.children, item) for item in value]
+            value = [_stated(each.children, item, {}) for item in value]
         elif each.children and isinstance(value, dict):
-            off = {name: None for name, usual in (each.default or {}).items() if usual and value.get(name) is None}
-            value = _stated(each.children, value) | off
+            parts = (name for name, part in (usual or {}).items() if isinstance(part, dict))
+            value = _stated(each.children, value, {}) | {name: None for name in parts if value.get(name) is None}
         stated[each.name] = value
     return stated

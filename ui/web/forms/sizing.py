@@ -1,6 +1,7 @@
 """Shape, size and seconds, as pixels and frames."""
 
 import math
+from collections.abc import Mapping
 
 from backends.adapters.reductions import FRAMES_STEP, SIDE_STEP
 
@@ -9,12 +10,18 @@ ITS_OWN = "picture"
 """The shape of the picture or clip that the job starts from."""
 SAME_SHAPE = 0.06
 """Models call 832x480 and 1280x704 16:9."""
+SAME_AREA = 0.1
 MAX_SECONDS = 3600
 
 
 def shape_of(size: tuple[int, int]) -> str:
     """Empty if it is none of `SHAPES`."""
     return next((name for name, ratio in SHAPES.items() if _is_near(size[0] / size[1], ratio)), "")
+
+
+def size_of(area: int, sizes: Mapping[str, tuple[int, int]]) -> str:
+    """The name of the size that has about this area, if one does."""
+    return next((name for name, (width, height) in sizes.items() if _is_near(area, width * height, SAME_AREA)), "")
 
 
 def reshaped(size: tuple[int, int], ratio: float) -> tuple[int, int]:
@@ -33,5 +40,5 @@ def frames_for(seconds: float, fps: float) -> int:
     return max(1, round(seconds * fps / FRAMES_STEP)) * FRAMES_STEP + 1
 
 
-def _is_near(ratio: float, other: float) -> bool:
-    return abs(math.log(ratio / other)) < SAME_SHAPE
+def _is_near(value: float, other: float, tolerance: float = SAME_SHAPE) -> bool:
+    return abs(math.log(value) - math.log(other)) < tolerance

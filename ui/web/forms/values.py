@@ -66,6 +66,14 @@ def applied(descriptions: Descriptions, values: Json, outer: Json) -> Json:
     return kept
 
 
+def by_path(values: Json, prefix: str = "") -> Json:
+    """Nested objects as one, with names such as "finish.audio"."""
+    flat: Json = {}
+    for name, value in values.items():
+        flat |= by_path(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
+
+
 def with_value(values: Any, path: list[str], value: object) -> Any:
     """A copy with the field at a path, such as ["loras", "0", "strength"], set."""
     if not path:

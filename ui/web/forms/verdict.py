@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
+from huggingface_hub import constants
 from PIL import Image
 
 from backends.adapters.description import Description
@@ -112,6 +113,9 @@ def _obstacle(form: Form, prediction: Prediction, words: Words) -> Verdict | Non
     if job.download_bytes > (free := hub_cache.free_bytes()):
         text = f"It downloads {size_text(job.download_bytes)}, and the disk has {size_text(free)} free."
         return Verdict("bad", "The disk is too full", text, cures=[{"label": "Manage models", "open": "models"}])
+    if constants.HF_HUB_OFFLINE and not all(getattr(each, "is_optional", False) for each in job.task.downloads):
+        text = "Shoehorn was started offline, so it cannot download them."
+        return Verdict("bad", "Its weights are not on disk", text, cures=[{"label": "Add a folder", "open": "models"}])
     if form.field(GUARDRAIL) and form.values.get(GUARDRAIL) is None:
         answers = {"Use it": True, "Go without": False}
         cures = [{"label": label, "call": "answer_guardrail", "with": {"is_on": on}} for label, on in answers.items()]

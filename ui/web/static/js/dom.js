@@ -68,7 +68,8 @@ function bringUpToDate(element, id, node) {
 
 function setAttribute(element, name, value) {
   if (name === "mounted" || name === "updated") return;
-  if (name.startsWith("on")) element[name] = value;
+  // A handler that returned false would cancel its event.
+  if (name.startsWith("on")) element[name] = value ? (event) => void value(event) : null;
   else if (name.startsWith("aria-") && typeof value === "boolean") element.setAttribute(name, String(value));
   else if (value == null || value === false) element.removeAttribute(name);
   else element.setAttribute(name, value === true ? "" : value);

@@ -39,13 +39,17 @@ const refreshFailures = oneAtATime(async () => {
 export const beat = oneAtATime(async () => {
   const wasAway = state.link !== "up";
   const before = state.pulse;
-  const pulse = await call("pulse", { gpu: state.settings.gpu });
+  const pulse = await call("pulse", { gpu: state.settings.gpu }).catch((error) => {
+    update({ trouble: error.message });
+    throw error;
+  });
+  if (state.trouble) update({ trouble: null });
   if (JSON.stringify(pulse) !== JSON.stringify(before)) update({ pulse });
   judgedWith ??= pulse.usage;
   if (wasAway) save();
   if (wasAway || (before && pulse.modelsRevision !== before.modelsRevision)) return refreshAll();
   const hasJobNews = before && pulse.revision !== before.revision;
-  if (hasJobNews) refreshJobs();
+  if (hasJobNews || !before) refreshJobs();
   if (hasJobNews || (!pulse.running && freeMemoryMoved(pulse.usage))) {
     judgedWith = pulse.usage;
     judge();

@@ -4,6 +4,7 @@ import { h, patch } from "./dom.js";
 import { follow, refreshAll } from "./following.js";
 import { onDrop, onPaste } from "./form/files.js";
 import { press } from "./form/launch.js";
+import { fillForms } from "./panel/presets.js";
 import { remember } from "./remembering.js";
 import { address, call } from "./server.js";
 import { dialog } from "./shell/dialog.js";
@@ -26,6 +27,8 @@ export async function mount(host, { styles, hasLogin }) {
   drawWith(() => patch(container, [studio()]));
   update({ ...opening, view, hasLogin, root });
   remember("view"); // From now on, a job that fails while the page is closed is shown at the next visit.
+  if (opening.hasNewFlags) fillForms(state.settings.preset);
+  remember("memory");
   listen(root);
   refreshAll();
   follow();
@@ -39,7 +42,7 @@ function loadStyle(root, name) {
 function studio() {
   const { tab } = state.view;
   const props = { key: tab, role: "tabpanel", id: "tab", "aria-label": TAB_LABELS[tab] };
-  return h("div.studio", {}, header(), banners(), h("main", props, (TABS[tab] ?? makingTab)()), notices(), dialog());
+  return h("div.studio", {}, header(), banners(), h("div.tab", props, (TABS[tab] ?? makingTab)()), notices(), dialog());
 }
 
 function listen(root) {

@@ -11,6 +11,7 @@ export const TAB_LABELS = {
 
 export const state = {
   link: "up",
+  trouble: null, // Why the server cannot read its queue.
   view: {}, // Remembered: the open tab and folds, the job on each stage, the last failure seen.
   settings: {}, // Remembered.
   drafts: {}, // Remembered, by tab.

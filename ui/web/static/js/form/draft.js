@@ -48,7 +48,11 @@ export function changeSettings(changes) {
 /** What to make goes along to the other model. How to make it stays with each, for when it is chosen again. */
 export function changeModel(model) {
   const { fields, others } = draft();
-  const own = new Set(form().fields.filter((field) => !isShared(field)).map(({ name }) => name));
+  const own = new Set(
+    form()
+      .fields.filter((field) => !isShared(field))
+      .map(({ name }) => name),
+  );
   const only = (isOwn) => Object.fromEntries(Object.entries(fields).filter(([name]) => own.has(name) === isOwn));
   const left = { ...others, [form().model]: only(true) };
   changeDraft({ model, fields: { ...only(false), ...left[model] }, others: left });

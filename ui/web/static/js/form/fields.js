@@ -55,7 +55,13 @@ export function box(field, props = {}, tag = "input") {
   const isProse = tag === "textarea";
   const oninput = (event) => setFields({ [field.path]: event.target.value }, { isTyping: isProse });
   const text = Array.isArray(value) ? value.join(", ") : value;
-  const shown = { id: idOf(field), value: text, placeholder: inGrey(field), autocomplete: "off", spellcheck: String(isProse) };
+  const shown = {
+    id: idOf(field),
+    value: text,
+    placeholder: inGrey(field),
+    autocomplete: "off",
+    spellcheck: String(isProse),
+  };
   return h(tag, { ...shown, "aria-invalid": Boolean(problemAt(field.path)), oninput, ...props });
 }
 
@@ -96,7 +102,7 @@ function onOff(field) {
 
 export function choice(field) {
   const choices = field.usual == null ? [AUTOMATIC, ...field.choices] : field.choices;
-  const chosen = String(typed(field.path) ?? field.usual ?? "");
+  const chosen = String(typed(field.path) ?? (field.usual == null ? "" : inGrey(field)));
   const beaten = field.name === "resolution" ? { width: "", height: "" } : {};
   const onchange = (value) => setFields({ ...beaten, [field.path]: value });
   const isShort = choices.length <= 5 && choices.map(({ label }) => label).join("").length <= MOST_SEGMENT_LETTERS;
@@ -131,7 +137,12 @@ function list(field) {
   const items = typed(field.path) ?? [];
   const set = (next) => setFields({ [field.path]: next.length ? next : "" });
   const item = (fields, index) =>
-    h("div.item", {}, fieldsView(fields), button("Remove", () => set(items.toSpliced(index, 1)), { look: "quiet" }));
+    h(
+      "div.item",
+      {},
+      fieldsView(fields),
+      button("Remove", () => set(items.toSpliced(index, 1)), { look: "quiet" }),
+    );
   const add = button("Add", () => set([...items, {}]), { icon: "plus" });
   return labelled(field, [field.items.slice(0, items.length).map(item), add], { look: "wide" });
 }

@@ -34,7 +34,7 @@ export function fileField(field) {
     ondragover: (event) => event.currentTarget.classList.add("over"),
     ondragleave: (event) => event.currentTarget.classList.remove("over"),
   };
-  const hint = state.uploads[field.path]?.isUnderWay ? "Uploading…" : path ? fileName(path) : emptyHint(field);
+  const hint = state.uploads[field.path]?.isUnderWay ? "Uploading…" : path ? shownName(path) : emptyHint(field);
   const words = h("span.words", {}, h("b", {}, field.label), h("small", {}, hint));
   const corner = path
     ? button(`Remove ${field.label}`, () => put(field.path, ""), { icon: "close", isBare: true })
@@ -43,9 +43,15 @@ export function fileField(field) {
   const target = h("label", { title: path ?? field.help }, chooser, picture(path, kind), words);
   const tile = h("div.drop", { class: path ? "filled" : "", ...dragging }, target, corner);
   const isInFront = field.group === "source";
-  return labelled(field, tile, { hasLabel: false, look: isInFront ? "source" : "wide", help: !isInFront && field.help });
+  return labelled(field, tile, {
+    hasLabel: false,
+    look: isInFront ? "source" : "wide",
+    help: !isInFront && field.help,
+  });
 }
 
+/** A job's own copy of a file is named by its hash. */
+const shownName = (path) => fileName(path).replace(/^[0-9a-f]{32}\..*/, "As in that job");
 const emptyHint = ({ widget }) => (widget === "folder" ? "Give its path" : "Drop or choose");
 
 function fileChooser(field, { accept }) {
@@ -85,16 +91,18 @@ async function take(path, file) {
 
 async function findDialog(field, kind) {
   const results = kind.results ? await act("results", { kind: kind.results }) : [];
-  const before = state.dialog;
   const use = (path) => {
     closeDialog();
-    update({ dialog: before }); // A shot's own dialog comes back.
     put(field.path, path.trim());
   };
   const result = (job) =>
     h("button.card", { key: job.id, onclick: () => use(job.path) }, thumbnail(job), h("span.title", {}, job.title));
   openDialog(field.label, () => [
-    h("p.help", {}, "A path on the machine that runs Shoehorn. Use it for a folder, or for a file too large to upload."),
+    h(
+      "p.help",
+      {},
+      "A path on the machine that runs Shoehorn. Use it for a folder, or for a file too large to upload.",
+    ),
     entry("Path", "Use", use, { autofocus: true, placeholder: "Its path" }),
     results?.length > 0 && [h("h3", {}, "Or one of your results"), h("div.gallery", {}, results.map(result))],
   ]);
@@ -104,7 +112,9 @@ async function findDialog(field, kind) {
 function place(file) {
   if (state.view.tab === "history") return restoreFile(file);
   if (!hasForm() || !form()) return null;
-  const takers = form().fields.filter(({ widget, group }) => group === "source" && file.type.startsWith(KINDS[widget]?.type));
+  const takers = form().fields.filter(
+    ({ widget, group }) => group === "source" && file.type.startsWith(KINDS[widget]?.type),
+  );
   const soundtrack = file.type.startsWith("audio/") && fieldAt("finish.audio");
   const field = takers[0] ?? soundtrack;
   return field ? take(field.path, file) : notify(`${form().label} has no place for ${file.name}.`, { tone: "bad" });
@@ -119,7 +129,8 @@ export function onDrop(event) {
 
 export function onPaste(event) {
   const [file] = event.clipboardData.files;
-  const isText = event.clipboardData.types.includes("text/plain") && state.root.activeElement?.matches("textarea, input");
+  const isText =
+    event.clipboardData.types.includes("text/plain") && state.root.activeElement?.matches("textarea, input");
   if (!file || isText) return;
   event.preventDefault();
   place(file);

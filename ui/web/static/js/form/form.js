@@ -60,7 +60,11 @@ function foldOf(place, label, fields) {
   const note = hasProblem ? "needs a change" : count && `${count} set`;
   const isWhole = (field) => field.name === place && field.children;
   const content = () => [
-    h("div.field-grid", {}, fields.map((field) => (isWhole(field) ? field.children.map(fieldView) : fieldView(field)))),
+    h(
+      "div.field-grid",
+      {},
+      fields.map((field) => (isWhole(field) ? field.children.map(fieldView) : fieldView(field))),
+    ),
     place === "controls" && controlsTool(),
   ];
   return fold(foldId(place), label, content, { usually: place === "controls", note, look: hasProblem ? "bad" : "" });

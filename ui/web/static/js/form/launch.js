@@ -26,19 +26,31 @@ export function launch() {
     {},
     verdict() && verdictView(verdict()),
     h("p.answer", { id: "answer", role: "status", class: state.answer?.tone }, state.answer?.text),
-    h("div.buttons", {}, button(label + takes, () => press(), props), scoreButton()),
+    h(
+      "div.buttons",
+      {},
+      button(label + takes, () => press(), props),
+      scoreButton(),
+    ),
   );
 }
 
 function verdictView({ tone, headline, text, at, time, facts = [], elsewhere, cures, fix }) {
-  const all = [...(fix ? [fix] : []), ...cures].map((cure) => button(cure.label, () => apply(cure), { key: cure.label }));
+  const all = [...(fix ? [fix] : []), ...cures].map((cure) =>
+    button(cure.label, () => apply(cure), { key: cure.label }),
+  );
   const install = state.pulse?.downloads.find(({ name }) => name === "guardrail");
   if (at && tone === "bad") all.push(button("Show me", () => reveal(at)));
   return h(
     "div.verdict",
     { id: "verdict", class: tone, "aria-live": "polite" },
     h("p.headline", {}, icon(ICONS[tone]), h("b", {}, headline), time && h("span", {}, time)),
-    facts.length > 0 && h("p.facts", {}, facts.map((fact) => h("span", {}, fact))),
+    facts.length > 0 &&
+      h(
+        "p.facts",
+        {},
+        facts.map((fact) => h("span", {}, fact)),
+      ),
     text && h("p.reason", {}, text),
     tone === "waiting" && install && h("p.help", {}, install.text),
     elsewhere && h("p.help", {}, elsewhere),
@@ -81,9 +93,9 @@ export async function press(name = "submit", values = {}) {
   }
 }
 
-export function queuedText({ jobs, ahead }) {
+export function queuedText({ jobs, ahead, notices = [] }) {
   const what = jobs.length > 1 ? `Queued ${jobs.length} jobs` : `Queued as job ${jobs[0]}`;
-  return ahead ? `${what}, behind ${counted(ahead, "other")}.` : `${what}.`;
+  return [ahead ? `${what}, behind ${counted(ahead, "other")}.` : `${what}.`, ...notices].join(" ");
 }
 
 function say(answer) {

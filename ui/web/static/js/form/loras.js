@@ -14,7 +14,11 @@ const library = () => state.catalogue?.loras ?? [];
 const inUse = (field) => typed(field.path) ?? [];
 const holds = (lora, path) => lora.items.some((item) => item.path === path);
 const setItems = (field, items) => setFields({ [field.path]: items.length ? items : "" });
-const remove = (field, lora) => setItems(field, inUse(field).filter(({ path }) => !holds(lora, path)));
+const remove = (field, lora) =>
+  setItems(
+    field,
+    inUse(field).filter(({ path }) => !holds(lora, path)),
+  );
 const add = (field, items) => setItems(field, [...inUse(field), ...items]);
 
 export function lorasField(field) {
@@ -29,15 +33,23 @@ function used(field, lora) {
   const isPair = indices.length > 1;
   const controlsOf = (index) => {
     const fields = (field.items[index] ?? []).filter(({ name }) => (isPair ? name === "strength" : name !== "path"));
-    const expert = inUse(field)[index].expert;
-    return fields.map((each) => ({ ...each, help: "", label: isPair && expert ? `Strength, ${expert} noise` : each.label }));
+    const expert = lora.items[0].path === inUse(field)[index].path ? "high" : "low"; // The high half is first.
+    return fields.map((each) => ({ ...each, help: "", label: isPair ? `Strength, ${expert} noise` : each.label }));
   };
-  const problem = indices.map((index) => problemAt(`${field.path}.${index}.path`) ?? problemAt(`${field.path}.${index}`)).find(Boolean);
+  const problem = indices
+    .map((index) => problemAt(`${field.path}.${index}.path`) ?? problemAt(`${field.path}.${index}`))
+    .find(Boolean);
   const drop = button(`Remove ${lora.name}`, () => remove(field, lora), { icon: "close", isBare: true });
   return h(
     "div.item",
     { "data-path": `${field.path}.${indices[0]}` },
-    h("div.lora", {}, picture(lora), h("span.words", {}, h("b", { title: lora.name }, lora.name), triggers(lora)), drop),
+    h(
+      "div.lora",
+      {},
+      picture(lora),
+      h("span.words", {}, h("b", { title: lora.name }, lora.name), triggers(lora)),
+      drop,
+    ),
     fieldsView(indices.flatMap(controlsOf)),
     problem && h("p.problem", {}, problem),
   );
@@ -59,14 +71,21 @@ function libraryDialog(field) {
   const fits = (lora) => lora.models.includes(form().model);
   const row = (lora) => {
     const isUsed = inUse(field).some(({ path }) => holds(lora, path));
+    const id = `lora-${library().indexOf(lora)}`;
     const toggle = () => (isUsed ? remove(field, lora) : add(field, lora.items));
     const words = [h("b", {}, lora.name), h("small", {}, lora.facts), lora.note && h("small.problem", {}, lora.note)];
     return h(
       "div.lora",
       { key: lora.items[0].path },
       picture(lora),
-      h("span.words", {}, words, triggers(lora)),
-      button(isUsed ? "In use" : "Use", toggle, { icon: isUsed && "check", "aria-pressed": isUsed, disabled: !fits(lora) }),
+      h("span.words", {}, h("label.words", { for: id }, words), triggers(lora)),
+      button(isUsed ? "In use" : "Use", toggle, {
+        id,
+        "aria-label": isUsed ? "In use" : "Use",
+        icon: isUsed && "check",
+        "aria-pressed": isUsed,
+        disabled: !fits(lora),
+      }),
     );
   };
   const usePath = (path) => {

@@ -33,7 +33,12 @@ export function modelChoice() {
   return h(
     "div.model-choice",
     leaving,
-    h("button.model.chosen", { ...toggle, onclick: () => update({ isChoosingModel: !isOpen }) }, described(chosen), icon("down")),
+    h(
+      "button.model.chosen",
+      { ...toggle, onclick: () => update({ isChoosingModel: !isOpen }) },
+      described(chosen),
+      icon("down"),
+    ),
     isOpen && h("div.model-list", { role: "group", "aria-label": "Models" }, offers.map(row)),
   );
 }

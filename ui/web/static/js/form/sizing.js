@@ -22,6 +22,9 @@ export function sizing(more) {
   };
   const part = (path, label, control, look) => labelled({ path, label }, control, { look });
   const sides = ["width", "height"];
+  const isSized = !sides.some(typed);
+  const chosen = (name) => (isSized && known[`${name}s`].includes(draft()[name]) ? draft()[name] : known[name]);
+  const isStill = known.makesImages && (draft().is_still || String(typed("frames")) === "1");
   const seconds = h("input", {
     id: "field-seconds",
     inputmode: "decimal",
@@ -33,10 +36,10 @@ export function sizing(more) {
   return h(
     "div.sizing",
     {},
-    known.makesImages && part("still", "Make", segments("Make", KINDS, known.isStill, choose("is_still", ["frames"]))),
-    part("shape", "Shape", segments("Shape", shapes, known.shape, choose("shape", sides))),
-    sizes.length > 1 && part("size", "Size", segments("Size", sizes, known.size, choose("size", sides))),
-    !known.isStill && part("seconds", typed("shots")?.length ? "Seconds a shot" : "Seconds", seconds, "short"),
+    known.makesImages && part("still", "Make", segments("Make", KINDS, isStill, choose("is_still", ["frames"]))),
+    part("shape", "Shape", segments("Shape", shapes, chosen("shape"), choose("shape", sides))),
+    sizes.length > 1 && part("size", "Size", segments("Size", sizes, chosen("size"), choose("size", sides))),
+    !isStill && part("seconds", typed("shots")?.length ? "Seconds a shot" : "Seconds", seconds, "short"),
     more,
   );
 }

@@ -1,6 +1,6 @@
 // A film's shots as cards, to write, reorder and retake.
 
-import { button } from "../controls.js";
+import { button, fold } from "../controls.js";
 import { h } from "../dom.js";
 import { icon } from "../icons.js";
 import { address } from "../server.js";
@@ -18,7 +18,9 @@ function addShot() {
   requestAnimationFrame(() => [...state.root.querySelectorAll(".shot textarea")].at(-1)?.focus());
 }
 
-export const addShotButton = () => !shots().length && button("Add shots", addShot, { icon: "film", title: "A longer film, with a prompt for each shot" });
+export const addShotButton = () =>
+  !shots().length &&
+  button("Add shots", addShot, { icon: "film", title: "A longer film, with a prompt for each shot" });
 
 export function storyboard() {
   const field = fieldAt("shots");
@@ -34,7 +36,12 @@ function card(shot, index, made) {
   const name = `shot ${index + 1}`;
   const source = made ?? (shot.image && `input?path=${encodeURIComponent(shot.image)}`);
   const joint = index === 0 ? "" : shot.cut || shot.image ? "cut" : "goes on";
-  const move = (step) => setShots(shots().with(index, shots()[index + step]).with(index + step, shot));
+  const move = (step) =>
+    setShots(
+      shots()
+        .with(index, shots()[index + step])
+        .with(index + step, shot),
+    );
   const retake = () => {
     setFields({ [`${path}.seed`]: randomSeed() });
     press("submit", { changes: {} });
@@ -65,11 +72,17 @@ function card(shot, index, made) {
 }
 
 export function shotDialog(index) {
-  openDialog(`Shot ${index + 1}`, () => [
-    h("p.help", {}, "What is left empty is as in the form."),
-    fieldsView(fieldAt("shots")?.items[index] ?? []),
-    h("div.buttons.at-end", {}, button("Done", closeDialog, { look: "primary" })),
-  ]);
+  const id = `${state.view.tab}.in.shots.${index}`;
+  openDialog(`Shot ${index + 1}`, () => {
+    const fields = fieldAt("shots")?.items[index] ?? [];
+    const isRare = ({ group, name }) => ["sampling", "weights", "more"].includes(group) && name !== "loras";
+    return [
+      h("p.help", {}, "What is left empty is as in the form."),
+      fieldsView(fields.filter((field) => !isRare(field))),
+      fold(id, "Sampling and weights", () => fieldsView(fields.filter(isRare))),
+      h("div.buttons.at-end", {}, button("Done", closeDialog, { look: "primary" })),
+    ];
+  });
 }
 
 /** A film keeps its seed from its first job on, so that changing one shot leaves those before it as they are. */

@@ -20,7 +20,9 @@ async function run(name, values) {
 }
 
 export function compareTool() {
-  const choices = allFields().filter(canVary).map((field) => ({ value: field.path, label: fullLabel(field) }));
+  const choices = allFields()
+    .filter(canVary)
+    .map((field) => ({ value: field.path, label: fullLabel(field) }));
   if (!choices.length) return null;
   const isOffered = (path) => choices.some(({ value }) => value === path);
   const path = [draft().varied, "guidance", choices[0].value].find(isOffered);

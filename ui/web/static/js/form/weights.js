@@ -16,8 +16,17 @@ export function weightsField(field) {
 
 function methodOrFile(field) {
   const isMethod = field.choices.some(({ value }) => value === typed(field.path));
-  const props = { id: null, "aria-label": `${field.label}: your own file`, placeholder: "Or the path of your own file" };
-  return h("div.field.wide", { key: field.path }, choice(field), box(field, { ...props, ...(isMethod && { value: "" }) }));
+  const props = {
+    id: null,
+    "aria-label": `${field.label}: your own file`,
+    placeholder: "Or the path of your own file",
+  };
+  return h(
+    "div.field.wide",
+    { key: field.path },
+    choice(field),
+    box(field, { ...props, ...(isMethod && { value: "" }) }),
+  );
 }
 
 async function browseDialog(field) {
@@ -29,7 +38,11 @@ async function browseDialog(field) {
     closeDialog();
   };
   const row = (file) =>
-    h("button.model", { key: file.path, onclick: () => use(file) }, h("span.words", {}, h("b", {}, file.name), h("small", {}, file.facts)));
+    h(
+      "button.model",
+      { key: file.path, onclick: () => use(file) },
+      h("span.words", {}, h("b", {}, file.name), h("small", {}, file.facts)),
+    );
   openDialog(field.label, (own) => [
     searchBox(own, "Search files"),
     h("div.rows", {}, matching(files, own, ({ name, facts }) => `${name} ${facts}`).map(row)),

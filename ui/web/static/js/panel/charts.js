@@ -21,7 +21,10 @@ export function usageChart({ length, ours, others, phases, plannedGib }, totalGi
     "svg.chart",
     { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": label },
     h("title", {}, label),
-    area("others", others.map((gib, index) => gib + ours[index])),
+    area(
+      "others",
+      others.map((gib, index) => gib + ours[index]),
+    ),
     area("ours", ours),
     phases.map(mark),
     plannedGib > 0 && h("path.limit", { d: `M0,${y(plannedGib)}H${WIDTH}` }),
@@ -38,5 +41,10 @@ export function phaseChart({ phases, gib, budgetGib }) {
     return h("i", { class: phase.gib > budgetGib ? "over" : "", style, title }, h("span", {}, phase.label));
   };
   const limit = h("hr", { style: `bottom: ${(100 * budgetGib) / top}%` });
-  return h("div.chart.phases", { role: "img", "aria-label": "Each step's VRAM against the budget" }, phases.map(column), limit);
+  return h(
+    "div.chart.phases",
+    { role: "img", "aria-label": "Each step's VRAM against the budget" },
+    phases.map(column),
+    limit,
+  );
 }

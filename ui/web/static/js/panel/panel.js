@@ -24,21 +24,36 @@ export function panel() {
     h(
       "div.folds",
       {},
-      notes.length > 0 && fold("notes", "Notes on this job", () => list(notes), { usually: true, note: String(notes.length) }),
+      notes.length > 0 &&
+        fold("notes", "Notes on this job", () => list(notes), { usually: true, note: String(notes.length) }),
       plan && fold("phases", "Step by step", () => phaseTable(plan)),
-      fold("memory", "Budget and your presets", () => [budget(), presetTools()], { note: state.presetProblems.length ? "needs a change" : "" }),
+      fold("memory", "Budget and your presets", () => [budget(), presetTools()], {
+        note: state.presetProblems.length ? "needs a change" : "",
+      }),
     ),
   );
 }
 
-const list = (notes) => h("ul.notes", {}, notes.map((note) => h("li", {}, note)));
+const list = (notes) =>
+  h(
+    "ul.notes",
+    {},
+    notes.map((note) => h("li", {}, note)),
+  );
 const figure = (gib) => gib.toFixed(1);
 
 function card(usage) {
   const ram = `RAM ${figure(usage.ramUsedGib)} of ${figure(usage.ramGib)} GiB`;
   if (usage.card !== "known") {
-    const [heading, text] = usage.card === "none" ? ["No GPU", "Jobs run on the CPU"] : ["VRAM unknown", "It shows once a job starts"];
-    return h("section", { id: "vram" }, heading2(heading, ram), meter("RAM", usage.ramUsedGib / usage.ramGib), h("p.help", {}, text));
+    const [heading, text] =
+      usage.card === "none" ? ["No GPU", "Jobs run on the CPU"] : ["VRAM unknown", "It shows once a job starts"];
+    return h(
+      "section",
+      { id: "vram" },
+      heading2(heading, ram),
+      meter("RAM", usage.ramUsedGib / usage.ramGib),
+      h("p.help", {}, text),
+    );
   }
   const { name, totalGib, oursGib, othersGib, busyPercent, celsius } = usage;
   const shares = [`Shoehorn ${figure(oursGib)}`, othersGib == null ? "others unknown" : `others ${figure(othersGib)}`];
@@ -72,9 +87,15 @@ function choices(name, label, plan) {
     return h(
       "label.choice",
       { key: value, title: effectTitle(help, effects[value]) },
-      h("input", { type: "radio", name, checked, "aria-label": label, onchange: () => changeSettings({ [name]: value }) }),
+      h("input", {
+        type: "radio",
+        name,
+        checked,
+        "aria-label": label,
+        onchange: () => changeSettings({ [name]: value }),
+      }),
       h("b", {}, label),
-      h("small", {}, picked ? `chose ${picked.label}` : help),
+      h("small", {}, picked ? (picked.value === "none" ? picked.help : `chose ${picked.label}`) : help),
       effect(name, effects[value], effects),
     );
   };
@@ -92,17 +113,25 @@ function effect(name, found, all) {
   if (!found) return h("span.figure", {});
   if (!found.fits) return h("span.figure.problem", {}, "no fit");
   const saving = name === "speed" && all.exact ? 1 - found.seconds / all.exact.seconds : 0;
-  const first = name !== "speed" ? `${figure(found.gib)} GiB` : saving > LEAST_SAVING && `−${Math.round(100 * saving)}%`;
+  const first =
+    name !== "speed" ? `${figure(found.gib)} GiB` : saving > LEAST_SAVING && `−${Math.round(100 * saving)}%`;
   return h("span.figure", {}, first && h("em", {}, first), found.time);
 }
 
 function phaseTable({ phases, ramGib }) {
-  const row = ({ label, gib, time }) => h("tr", {}, h("td", {}, label), h("td", {}, `${figure(gib)} GiB`), h("td", {}, time));
+  const row = ({ label, gib, time }) =>
+    h("tr", {}, h("td", {}, label), h("td", {}, `${figure(gib)} GiB`), h("td", {}, time));
   return [h("table", {}, phases.map(row)), h("p.help", {}, `It takes up to ${figure(ramGib)} GiB of RAM.`)];
 }
 
 function budget() {
   const oninput = ({ target }) => changeSettings({ budget: target.value });
-  const box = h("input", { id: "field-budget", inputmode: "decimal", placeholder: "The preset's", value: state.settings.budget, oninput });
+  const box = h("input", {
+    id: "field-budget",
+    inputmode: "decimal",
+    placeholder: "The preset's",
+    value: state.settings.budget,
+    oninput,
+  });
   return labelled({ path: "budget", label: "VRAM budget", unit: "GiB" }, box);
 }

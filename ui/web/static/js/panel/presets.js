@@ -3,29 +3,34 @@
 import { button, entry, segments } from "../controls.js";
 import { h } from "../dom.js";
 import { act, notify } from "../following.js";
-import { allFields, changeDraft, changeSettings } from "../form/draft.js";
+import { changeDraft, changeSettings } from "../form/draft.js";
 import { confirmed } from "../shell/dialog.js";
 import { state, update } from "../store.js";
 
-const ABOUT_WHAT = ["prompt", "style", "lyrics", "abc", "image", "last_image", "video", "cover", "shots", "seed"];
-
-const chosen = () => state.presets.find(({ name }) => name === state.settings.preset);
+const named = (name) => state.presets.find((each) => each.name === name);
+const chosen = () => named(state.settings.preset);
 
 export function presetChoice() {
   const choices = state.presets.map(({ name, label }) => ({ value: name, label }));
-  return h("div.presets", {}, h("span.help", {}, "Card"), segments("Preset", choices, state.settings.preset, pickPreset));
+  return h(
+    "div.presets",
+    {},
+    h("span.help", {}, "Card"),
+    segments("Preset", choices, state.settings.preset, pickPreset),
+  );
 }
 
-/** A card's class fills only what is empty. A user's own also sets how each form's job is made. */
 function pickPreset(name) {
-  const preset = state.presets.find((each) => each.name === name);
-  const inFront = allFields().filter(({ group }) => group === "source").map((field) => field.name);
-  for (const [tab, draft] of Object.entries(preset.drafts)) {
-    const what = Object.entries(state.drafts[tab].fields).filter(([key]) => [...ABOUT_WHAT, ...inFront].includes(key));
-    const { takes, ...how } = draft;
-    changeDraft({ ...how, fields: { ...Object.fromEntries(what), ...draft.fields } }, { tab });
+  fillForms(name);
+  changeSettings({ preset: name, ...named(name).settings });
+}
+
+/** A card's class only gives values to what is empty. A user's own preset sets how each form's job is made. */
+export function fillForms(name) {
+  for (const [tab, { takes, ...how }] of Object.entries(named(name).drafts)) {
+    const what = Object.entries(state.drafts[tab].fields).filter(([key]) => state.notInPresets.includes(key));
+    changeDraft({ ...how, fields: { ...Object.fromEntries(what), ...how.fields } }, { tab });
   }
-  changeSettings({ preset: name, ...preset.settings });
 }
 
 /** A class of card follows the card. */
@@ -62,5 +67,5 @@ async function remove() {
   if (!(await confirmed(`Delete the preset ${label}?`, "The forms stay as they are.", "Delete"))) return;
   update(await act("delete_preset", { name }));
   const card = state.gpus.find(({ value }) => value === state.settings.gpu)?.preset ?? state.usualSettings.preset;
-  pickPreset(state.presets.some((each) => each.name === card) ? card : state.presets.findLast(({ isOwn }) => !isOwn).name);
+  pickPreset(named(card) ? card : state.presets.findLast(({ isOwn }) => !isOwn).name);
 }

@@ -1,4 +1,4 @@
-// One modal dialog at a time.
+// One modal dialog at a time. One that is opened from another gives way to it again.
 
 import { button } from "../controls.js";
 import { h } from "../dom.js";
@@ -6,7 +6,7 @@ import { state, update } from "../store.js";
 
 /** `content` is a view, drawn again with the rest of the page. It gets an object to keep its own state in. */
 export function openDialog(title, content, { look = "", onclose = () => {} } = {}) {
-  update({ dialog: { title, content, look, onclose, own: {} } });
+  update({ dialog: { title, content, look, onclose, own: {}, under: state.dialog } });
 }
 
 export function closeDialog() {
@@ -16,7 +16,7 @@ export function closeDialog() {
 
 function forget(opened) {
   if (!opened || state.dialog !== opened) return;
-  update({ dialog: null });
+  update({ dialog: opened.under });
   opened.onclose();
 }
 

@@ -17,6 +17,7 @@ export function banners() {
     const text = "Shoehorn does not answer. If it was stopped, start it again: this page will carry on.";
     return h("div.banner.bad", { role: "alert" }, text);
   }
+  if (state.trouble) return h("div.banner.bad", { role: "alert" }, state.trouble);
   return state.demoNotice && h("div.banner", { id: "demo" }, `${state.demoNotice} Only the starter is trained.`);
 }
 

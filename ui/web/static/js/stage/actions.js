@@ -29,7 +29,12 @@ export function actions(job, more = null) {
     h(
       "div.spread",
       {},
-      h("div.words", {}, h("b", { title: job.title }, job.title || `Job ${job.id}`), h("small", { title: facts }, facts)),
+      h(
+        "div.words",
+        {},
+        h("b", { title: job.title }, job.title || `Job ${job.id}`),
+        h("small", { title: facts }, facts),
+      ),
       h("div.buttons", {}, isWhole && button(details, () => detailsDialog(job), { look: "quiet" }), marks),
     ),
     h(
@@ -49,16 +54,30 @@ export function actions(job, more = null) {
 function downloads({ kind, outputs: [{ download, format }] }) {
   const others = kind === "sound" ? SONG_FORMATS.filter((other) => other !== format) : [];
   const as = (other) =>
-    link(other, address(`${download}?as=${other.toLowerCase()}`), { download: true, "aria-label": `Download as ${other}` });
-  return h("span.joined", {}, link("Download", address(download), { icon: "download", download: true, title: format }), others.map(as));
+    link(other, address(`${download}?as=${other.toLowerCase()}`), {
+      download: true,
+      "aria-label": `Download as ${other}`,
+    });
+  return h(
+    "span.joined",
+    {},
+    link("Download", address(download), { icon: "download", download: true, title: format }),
+    others.map(as),
+  );
 }
 
 function detailsDialog(job) {
-  const file = ({ label, format, download }) => link(`${label} (${format})`, address(download), { icon: "download", download: true });
+  const file = ({ label, format, download }) =>
+    link(`${label} (${format})`, address(download), { icon: "download", download: true });
   openDialog(`Job ${job.id}`, () => [
     h("p.prose", {}, job.title),
     h("p.help", {}, [job.model, ...job.facts].join(" · ")),
-    job.notes.length > 0 && h("ul.notes", {}, job.notes.map((note) => h("li", {}, note))),
+    job.notes.length > 0 &&
+      h(
+        "ul.notes",
+        {},
+        job.notes.map((note) => h("li", {}, note)),
+      ),
     h("div.buttons", {}, job.outputs.map(file)),
     job.folder && h("p.help", {}, `Its files are in ${job.folder}`),
   ]);

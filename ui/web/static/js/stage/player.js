@@ -39,7 +39,14 @@ function video(job, { play }, isMuted) {
     if (!isMuted) wantsSound = !target.muted;
   };
   const ontimeupdate = job.actions && (({ target }) => update({ playedShare: target.currentTime / target.duration }));
-  const props = { key: play, src: address(play), "aria-label": job.title, controls: true, loop: true, playsinline: true };
+  const props = {
+    key: play,
+    src: address(play),
+    "aria-label": job.title,
+    controls: true,
+    loop: true,
+    playsinline: true,
+  };
   return h("video", { ...props, mounted, onvolumechange, ontimeupdate });
 }
 

@@ -3,6 +3,7 @@
 import { act, notify, openTab } from "../following.js";
 import { replaceDraft, setFields } from "../form/draft.js";
 import { reveal } from "../form/form.js";
+import { judge } from "../form/judging.js";
 import { queuedText } from "../form/launch.js";
 import { upload } from "../server.js";
 import { hasForm, state } from "../store.js";
@@ -26,12 +27,17 @@ export async function restoreFile(file) {
 }
 
 export async function followUp(job, { index, label }) {
-  const answer = await fill("follow_up", { job: job.id, index, drafts: state.drafts }, `${label}: the form is filled in.`);
+  const answer = await fill(
+    "follow_up",
+    { job: job.id, index, drafts: state.drafts },
+    `${label}: the form is filled in.`,
+  );
   if (!answer?.fields) return;
   setFields(answer.fields, { tab: answer.tab });
   openTab(answer.tab);
   notify(`${label}: it is in the form.`);
-  setTimeout(() => reveal(Object.keys(answer.fields)[0]), 300);
+  await judge();
+  reveal(Object.keys(answer.fields)[0]);
 }
 
 export async function runAgain(job, withNewSeed) {

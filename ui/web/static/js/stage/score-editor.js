@@ -71,7 +71,12 @@ export function scoreEditor() {
     h("div.buttons", {}, h("h2", {}, "Score"), h("span.help", {}, facts), hear, close),
     h("div.paper", {}, notation(text)),
     h("textarea", box),
-    h("ul", {}, faults.map((fault) => h("li.problem", {}, fault)), remarks.map((remark) => h("li.help", {}, remark))),
+    h(
+      "ul",
+      {},
+      faults.map((fault) => h("li.problem", {}, fault)),
+      remarks.map((remark) => h("li.help", {}, remark)),
+    ),
   );
 }
 

@@ -59,12 +59,21 @@ export function songPlayer(job) {
     { key: job.id },
     audio,
     job.lyrics && h("pre.lyrics", { tabindex: 0, "aria-label": "Its lyrics" }, job.lyrics),
-    h("div.waveform", {}, bars(song), h("input", { ...moment, "aria-label": "Moment", "aria-valuetext": clock(song.at) })),
+    h(
+      "div.waveform",
+      {},
+      bars(song),
+      h("input", { ...moment, "aria-label": "Moment", "aria-valuetext": clock(song.at) }),
+    ),
     h(
       "div.buttons",
       {},
-      button(song.isPlaying ? "Pause" : "Play", toggle, { icon: song.isPlaying ? "pause" : "play", isBare: true, look: "primary round" }),
-      h("span.time", {}, `${clock(song.at)} / ${clock(song.seconds)}`),
+      button(song.isPlaying ? "Pause" : "Play", toggle, {
+        icon: song.isPlaying ? "pause" : "play",
+        isBare: true,
+        look: "primary round",
+      }),
+      h("span.time", {}, `${clock(song.at)} / ${clock(Math.round(song.seconds))}`),
       canRedo && button(`Redo from ${clock(song.at)}`, () => redoFrom(job, song.at), { icon: "again" }),
     ),
   );

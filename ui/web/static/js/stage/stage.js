@@ -16,7 +16,10 @@ export function stage() {
   const { staged, controlsPreview } = state;
   if (isEditingScore()) return [screen(scoreEditor(), "plain")];
   if (controlsPreview) {
-    const close = button("Close the preview", () => update({ controlsPreview: null }), { icon: "close", look: "corner" });
+    const close = button("Close the preview", () => update({ controlsPreview: null }), {
+      icon: "close",
+      look: "corner",
+    });
     return [screen([tiles(controlsPreview), close])];
   }
   if (staged.length > 1) return [screen(sideBySide(staged))];
@@ -35,7 +38,11 @@ function examples() {
     {},
     icon(state.view.tab === "music" ? "music" : "film"),
     h("h2", {}, "Your result appears here"),
-    h("p.help", {}, all.length ? "Fill in the form, or start from an example." : "Fill in the form, and press its button."),
+    h(
+      "p.help",
+      {},
+      all.length ? "Fill in the form, or start from an example." : "Fill in the form, and press its button.",
+    ),
     h("div.examples", {}, all.map(example)),
   );
 }
@@ -58,7 +65,13 @@ export function jobView(job, { isMuted = false } = {}) {
     cancelled: [`Job ${job.id} was cancelled`, ""],
   }[job.status];
   const look = job.status === "cancelled" ? "" : "bad";
-  return h("div.empty", { key: job.id, class: look }, icon(look ? "alert" : "stop"), h("h2", {}, heading), h("p", {}, text));
+  return h(
+    "div.empty",
+    { key: job.id, class: look },
+    icon(look ? "alert" : "stop"),
+    h("h2", {}, heading),
+    h("p", {}, text),
+  );
 }
 
 function progress(job) {
@@ -81,7 +94,12 @@ function progress(job) {
         "div.spread",
         {},
         h("p", {}, detail.filter(Boolean).join(" · ")),
-        h("div.buttons", {}, resume, button("Cancel", () => act("cancel", { job: job.id }), { icon: "stop" })),
+        h(
+          "div.buttons",
+          {},
+          resume,
+          button("Cancel", () => act("cancel", { job: job.id }), { icon: "stop" }),
+        ),
       ),
     ),
   );

@@ -15,7 +15,10 @@ export function strip() {
     const props = { key: job.id, title: job.title, "aria-label": jobName(job), "aria-current": isShown };
     return h("button", { ...props, onclick: () => pick(job.id) }, thumbnail(job));
   };
-  return [group && groupProgress(group), jobs.length > 0 && h("nav.strip", { "aria-label": "Recent jobs" }, jobs.map(item))];
+  return [
+    group && groupProgress(group),
+    jobs.length > 0 && h("nav.strip", { "aria-label": "Recent jobs" }, jobs.map(item)),
+  ];
 }
 
 function groupProgress({ name, size, left }) {

@@ -13,7 +13,16 @@ import { FORM_TABS, TAB_LABELS, state, update } from "../store.js";
 import { queueList } from "./queue.js";
 
 const STATUSES = { "": "Any outcome", done: "Done", failed: "Failed", cancelled: "Cancelled" };
-const own = { queue: [], found: null, page: 0, chosen: null, kept: null, viewed: [], differences: [], ticked: new Set() };
+const own = {
+  queue: [],
+  found: null,
+  page: 0,
+  chosen: null,
+  kept: null,
+  viewed: [],
+  differences: [],
+  ticked: new Set(),
+};
 
 const wanted = () => state.view.wanted ?? {};
 
@@ -41,8 +50,19 @@ function narrow(changes) {
 }
 
 export function historyTab() {
-  const gallery = h("section.past", { "aria-label": "History" }, filters(), own.found && [toolbar(own.found), cards(own.found)]);
-  return h("div.history", { class: own.viewed.length ? "viewing" : "" }, queueList(own.queue), gallery, own.viewed.length > 0 && viewer());
+  const gallery = h(
+    "section.past",
+    { "aria-label": "History" },
+    filters(),
+    own.found && [toolbar(own.found), cards(own.found)],
+  );
+  return h(
+    "div.history",
+    { class: own.viewed.length ? "viewing" : "" },
+    queueList(own.queue),
+    gallery,
+    own.viewed.length > 0 && viewer(),
+  );
 }
 
 function filters() {
@@ -68,9 +88,22 @@ function toolbar({ jobs, count, page, pages }) {
   const numbers = [...own.ticked];
   const remove = async () => (await deleteJobs(numbers)) && change({ ticked: new Set() });
   const turn = (label, name, to) =>
-    button(label, () => change({ page: to }), { icon: name, isBare: true, repeats: true, disabled: to < 0 || to >= pages });
+    button(label, () => change({ page: to }), {
+      icon: name,
+      isBare: true,
+      repeats: true,
+      disabled: to < 0 || to >= pages,
+    });
   const jump = ({ target }) => change({ page: Math.max(0, Math.trunc(target.valueAsNumber || 1) - 1) });
-  const pageBox = h("input", { key: page, type: "number", min: 1, max: pages, placeholder: page + 1, "aria-label": "Page", onchange: jump });
+  const pageBox = h("input", {
+    key: page,
+    type: "number",
+    min: 1,
+    max: pages,
+    placeholder: page + 1,
+    "aria-label": "Page",
+    onchange: jump,
+  });
   const forTicked = [
     h("b", {}, `${numbers.length} chosen`),
     link("Download them", address(`archive?jobs=${numbers}`), { icon: "download", download: true }),
@@ -81,8 +114,14 @@ function toolbar({ jobs, count, page, pages }) {
   return h(
     "div.toolbar",
     {},
-    h("div.buttons", {}, numbers.length ? forTicked : h("b", {}, counted(count, "job")), count > 0 && button("Choose this page", tickAll, { look: "quiet" })),
-    pages > 1 && h("div.buttons", {}, turn("Newer", "left", page - 1), pageBox, `of ${pages}`, turn("Older", "right", page + 1)),
+    h(
+      "div.buttons",
+      {},
+      numbers.length ? forTicked : h("b", {}, counted(count, "job")),
+      count > 0 && button("Choose this page", tickAll, { look: "quiet" }),
+    ),
+    pages > 1 &&
+      h("div.buttons", {}, turn("Newer", "left", page - 1), pageBox, `of ${pages}`, turn("Older", "right", page + 1)),
   );
 }
 
@@ -92,18 +131,34 @@ function cards({ jobs }) {
       own.ticked[target.checked ? "add" : "delete"](job.id);
       update();
     };
-    const open = { "aria-label": jobName(job), "aria-current": job.id === own.chosen, onclick: () => change({ chosen: job.id }) };
-    const under = job.error ? h("small.problem", {}, job.error) : h("small", {}, `${job.id} · ${job.label || job.model}`);
+    const open = {
+      "aria-label": jobName(job),
+      "aria-current": job.id === own.chosen,
+      onclick: () => change({ chosen: job.id }),
+    };
+    const under = job.error
+      ? h("small.problem", {}, job.error)
+      : h("small", {}, `${job.id} · ${job.label || job.model}`);
     return h(
       "div.tile",
       { key: job.id },
       h("button.card", open, thumbnail(job), h("span.title", {}, job.title || job.model), under),
-      h("input", { type: "checkbox", "aria-label": `Choose job ${job.id}`, checked: own.ticked.has(job.id), onchange: tick }),
+      h("input", {
+        type: "checkbox",
+        "aria-label": `Choose job ${job.id}`,
+        checked: own.ticked.has(job.id),
+        onchange: tick,
+      }),
     );
   };
   const isNarrowed = Object.values(wanted()).some(Boolean);
   const none = h("div.empty", {}, icon("image"), h("h2", {}, isNarrowed ? "Nothing matches" : "No job has ended yet"));
-  return h("div.scrolling", {}, jobs.length ? h("div.gallery", { id: "gallery" }, jobs.map(card)) : none, bringAndTake());
+  return h(
+    "div.scrolling",
+    {},
+    jobs.length ? h("div.gallery", { id: "gallery" }, jobs.map(card)) : none,
+    bringAndTake(),
+  );
 }
 
 function bringAndTake() {
@@ -115,8 +170,16 @@ function bringAndTake() {
   return h(
     "div.buttons.at-foot",
     {},
-    h("label.button.quiet", { title }, h("input.unseen", { type: "file", onchange }), icon("upload"), "Take the settings from a result's file"),
-    ["csv", "jsonl"].map((kind) => link(`Export as ${kind.toUpperCase()}`, address(`export/${kind}`), { look: "quiet", download: true })),
+    h(
+      "label.button.quiet",
+      { title },
+      h("input.unseen", { type: "file", onchange }),
+      icon("upload"),
+      "Take the settings from a result's file",
+    ),
+    ["csv", "jsonl"].map((kind) =>
+      link(`Export as ${kind.toUpperCase()}`, address(`export/${kind}`), { look: "quiet", download: true }),
+    ),
   );
 }
 
@@ -124,17 +187,30 @@ function viewer() {
   const job = own.viewed.at(-1);
   const isComparing = own.viewed.length > 1;
   const isKept = own.viewed.some(({ id }) => id === own.kept);
-  const keep = button(isKept ? "Stop comparing" : "Keep to compare", () => change({ kept: isKept ? null : job.id }), { icon: "compare" });
-  const cell = (each) => h("figure", { key: each.id }, jobView(each, { isMuted: true }), h("figcaption", {}, `Job ${each.id}`));
+  const keep = button(isKept ? "Stop comparing" : "Keep to compare", () => change({ kept: isKept ? null : job.id }), {
+    icon: "compare",
+  });
+  const cell = (each) =>
+    h("figure", { key: each.id }, jobView(each, { isMuted: true }), h("figcaption", {}, `Job ${each.id}`));
   const shown = isComparing ? h("div.side-by-side", {}, own.viewed.map(cell)) : jobView(job);
-  const close = button("Close the viewer", () => change({ chosen: null, kept: null }), { icon: "close", isBare: true, look: "corner" });
-  const row = (cells) => h("tr", {}, cells.map((text) => h("td", {}, text)));
+  const close = button("Close the viewer", () => change({ chosen: null, kept: null }), {
+    icon: "close",
+    isBare: true,
+    look: "corner",
+  });
+  const row = (cells) =>
+    h(
+      "tr",
+      {},
+      cells.map((text) => h("td", {}, text)),
+    );
   return h(
     "section.viewer",
     { id: "viewer", "aria-label": "Viewer", mounted: (element) => element.scrollIntoView({ block: "nearest" }) },
     h("div.stage", {}, shown, close),
     actions(job, keep),
     isKept && !isComparing && h("p.help", {}, "Now choose another job to see beside it."),
-    isComparing && h("table.differences", {}, row(["", ...own.viewed.map(({ id }) => `Job ${id}`)]), own.differences.map(row)),
+    isComparing &&
+      h("table.differences", {}, row(["", ...own.viewed.map(({ id }) => `Job ${id}`)]), own.differences.map(row)),
   );
 }

@@ -51,7 +51,8 @@ function modelCard({ model, label, purpose, licence, editions, address, isOnDisk
 function edition(model, modelLabel, { name, label, facts, action, canRemove }) {
   const remove = async () => {
     const text = "Files that another model or edition needs stay, and so do those in your own folders.";
-    if (await confirmed(`Remove ${modelLabel}, ${label}?`, text, "Remove")) change("remove_model", { model, edition: name });
+    if (await confirmed(`Remove ${modelLabel}, ${label}?`, text, "Remove"))
+      change("remove_model", { model, edition: name });
   };
   const buttons = [
     action && button(action, () => change("download_model", { model, edition: name }), { icon: "download" }),
@@ -65,7 +66,10 @@ function edition(model, modelLabel, { name, label, facts, action, canRemove }) {
 function progress(name) {
   const live = state.pulse?.downloads.find((each) => each.name === name);
   const cancel = button("Cancel", () => change("cancel_download", { name }));
-  return live && h("div.download", {}, meter("Download", live.fraction), h("div.spread", {}, h("p.help", {}, live.text), cancel));
+  return (
+    live &&
+    h("div.download", {}, meter("Download", live.fraction), h("div.spread", {}, h("p.help", {}, live.text), cancel))
+  );
 }
 
 function folders({ folders: added, unusable }) {
@@ -77,16 +81,25 @@ function folders({ folders: added, unusable }) {
       !state.isRemote && button("Stop using", () => change("forget_folder", { folder: path })),
     );
   const reason = ({ name, reason }) => h("li", {}, h("b", {}, name), h("br", {}), reason);
-  const add = entry("Folder of weights", "Add", (path) => change("add_folder", { folder: path }), { placeholder: "Such as ComfyUI's folder" });
+  const add = entry("Folder of weights", "Add", (path) => change("add_folder", { folder: path }), {
+    placeholder: "Such as ComfyUI's folder",
+  });
   return h(
     "section.box",
     { id: "folders" },
-    h("div.spread", {}, h("h2", {}, "Your folders"), added.length > 0 && button("Rescan", () => change("rescan"), { icon: "again" })),
+    h(
+      "div.spread",
+      {},
+      h("h2", {}, "Your folders"),
+      added.length > 0 && button("Rescan", () => change("rescan"), { icon: "again" }),
+    ),
     h("p.help", {}, "Their weights are used where they lie, in place of downloads. Nothing in them is changed."),
     added.map(folder),
     state.isRemote ? h("p.help", {}, ON_THE_HOST) : add,
     unusable.length > 0 &&
-      fold("unusable", "Files that cannot be used", () => h("ul.reasons", {}, unusable.map(reason)), { note: String(unusable.length) }),
+      fold("unusable", "Files that cannot be used", () => h("ul.reasons", {}, unusable.map(reason)), {
+        note: String(unusable.length),
+      }),
   );
 }
 
@@ -96,8 +109,15 @@ function guardrail({ isReady, summary, terms, error }) {
     "section.box",
     { id: "guardrail" },
     h("div.spread", {}, h("h2", {}, "NVIDIA's guardrail"), h("span.badge", { class: isReady ? "good" : "" }, summary)),
-    h("p.help", {}, "Cosmos models check prompts and frames with it. It is gated: ", outside(terms, "accept its terms"), " first."),
-    progress("guardrail") ?? (!isReady && (state.isRemote ? h("p.help", {}, ON_THE_HOST) : h("div.buttons", {}, install))),
+    h(
+      "p.help",
+      {},
+      "Cosmos models check prompts and frames with it. It is gated: ",
+      outside(terms, "accept its terms"),
+      " first.",
+    ),
+    progress("guardrail") ??
+      (!isReady && (state.isRemote ? h("p.help", {}, ON_THE_HOST) : h("div.buttons", {}, install))),
     error && h("p.problem", {}, error),
   );
 }
@@ -107,13 +127,20 @@ function token({ hasToken, tokensAddress }) {
   return h(
     "section.box",
     { id: "token" },
-    h("div.spread", {}, h("h2", {}, "Gated models"), h("span.badge", { class: hasToken ? "good" : "" }, hasToken ? "Has a token" : "No token")),
+    h(
+      "div.spread",
+      {},
+      h("h2", {}, "Gated models"),
+      h("span.badge", { class: hasToken ? "good" : "" }, hasToken ? "Has a token" : "No token"),
+    ),
     h(
       "ol.notes",
       {},
       h("li", {}, "Open the link on the model's card, sign in, and accept its terms."),
       h("li", {}, outside(tokensAddress, "Make a token"), " that can read, and give it here."),
     ),
-    state.isRemote ? h("p.help", {}, ON_THE_HOST) : entry("Hugging Face token", "Save token", (text) => change("save_token", { token: text }), box),
+    state.isRemote
+      ? h("p.help", {}, ON_THE_HOST)
+      : entry("Hugging Face token", "Save token", (text) => change("save_token", { token: text }), box),
   );
 }

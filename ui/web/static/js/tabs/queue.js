@@ -17,10 +17,22 @@ export function queueList(jobs) {
     h(
       "div.spread",
       {},
-      h("div.words", {}, h("h2", {}, isPaused ? "Queue, paused" : "Queue"), h("small", {}, summary.filter(Boolean).join(" · "))),
-      button(isPaused ? "Resume" : "Pause", toggle, { icon: isPaused ? "play" : "pause", look: isPaused ? "primary" : "" }),
+      h(
+        "div.words",
+        {},
+        h("h2", {}, isPaused ? "Queue, paused" : "Queue"),
+        h("small", {}, summary.filter(Boolean).join(" · ")),
+      ),
+      button(isPaused ? "Resume" : "Pause", toggle, {
+        icon: isPaused ? "play" : "pause",
+        look: isPaused ? "primary" : "",
+      }),
     ),
-    h("ol", {}, jobs.map((job) => row(job, waiting))),
+    h(
+      "ol",
+      {},
+      jobs.map((job) => row(job, waiting)),
+    ),
   );
 }
 
@@ -37,7 +49,10 @@ function row(job, waiting) {
         ]
       : tool("Cancel", "stop", "cancel");
   const facts = live ? [live.phase, live.left] : [job.label, job.time, job.model];
-  const words = [h("b", { title: job.title }, job.title || job.model), h("small", {}, facts.filter(Boolean).join(" · "))];
+  const words = [
+    h("b", { title: job.title }, job.title || job.model),
+    h("small", {}, facts.filter(Boolean).join(" · ")),
+  ];
   return h(
     "li",
     { key: job.id },
