@@ -146,21 +146,22 @@ def test_the_fastest_speed_stays_near_the_cpus(shoehorn, on_gpu, samples, monkey
 
 @pytest.fixture(scope="module")
 def two_full_blocks(tmp_path_factory):
+    """A little narrower than A14B's, or the file would be taken for one that lacks 38 blocks."""
     variant = VARIANTS[T2V]
-    shortened = replace(variant, transformer=replace(variant.transformer, layers=2))
+    shortened = replace(variant, transformer=replace(variant.transformer, hidden_size=4096, layers=2))
     return write_transformer(tmp_path_factory.mktemp("full") / "transformer.safetensors", shortened)
 
 
 @pytest.mark.parametrize("speed", ["exact", "fastest", "draft"])
 def test_a_720p_pass_peaks_just_below_its_plan(two_full_blocks, speed):
-    """One more activation would be 0.72 GiB."""
+    """One more activation would be 0.58 GiB."""
     runner = Runner(Home(two_full_blocks.parent))
     options = MemoryOptions(offload="phase", quantization="none", budget_gib=9)
     row = {}
     with passes.loaded(runner, SUITES["a14b"], two_full_blocks, Clip(1280, 720, 81), speed, options, row) as forward:
         assert forward().isfinite().all()
     runner.engine.close()
-    assert row["torch_gib"] <= row["planned_gib"] < row["torch_gib"] + 0.6
+    assert row["torch_gib"] <= row["planned_gib"] < row["torch_gib"] + 0.55
 
 
 def test_a_first_draft_job_compiles_ahead_and_repeats(on_gpu, monkeypatch):

@@ -18,10 +18,11 @@ from backends.engine.planning.speeds import Speeds
 from backends.engine.planning.work import Work
 from backends.engine.progress import Tracker
 from backends.engine.vae.estimates import decode_estimate
-from backends.jobs.planning import plan_task, prepare
+from backends.jobs.planning import plan_task, plan_with, prepare
 from backends.store.home import Home
 from backends.units import GIB, MIB
-from tests.support.jobs import FIVE_B, T2V
+from tests.support.jobs import FIVE_B, I2V, T2V
+from tests.support.rehearsals import full_size_task
 
 
 def random_case(seed):
@@ -142,6 +143,17 @@ def test_a_720p_decode_takes_strips_before_it_spills(budget_gib, strips, is_fuse
 def test_16_bit_experts_stream_from_disk_in_16_gb_of_ram_and_from_ram_in_64(plan_for):
     assert plan_for(T2V, quantization="none").offload == "disk"
     assert plan_for(T2V, quantization="none", ram_budget_gib=50).offload == "stream"
+
+
+@pytest.mark.parametrize("shots", [1, 6, 20])
+def test_more_shots_are_no_reason_to_copy_weights_into_ram(tmp_path, shots):
+    """On a card so fast that pinning is a noticeable share of one shot, and gains nothing."""
+    fields = {"model": I2V, "recipe": "lightning", "image": True, "shots": [{"prompt": "-"}] * shots}
+    task = full_size_task(fields | {"width": 832, "height": 480}, tmp_path, "auto")
+    machine = nominal_machine(MemoryOptions(preset="8gb", ram_budget_gib=80))
+    speeds = Speeds(7e14, 6e14, 4e14, 5e13, 3e12, 5e10, cached_reading=2e10, pinning=6e9)
+    machine = replace(machine, speeds=speeds, pinnable_bytes=50 * GIB)
+    assert plan_with(task, machine, "auto", "none").offload == "disk"
 
 
 def test_auto_quantizes_only_what_would_crawl_or_not_fit(plan_for):

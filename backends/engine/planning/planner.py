@@ -18,9 +18,13 @@ Demands = Callable[[str], Sequence[PhaseDemand]]
 
 GPU_OVERHEAD_BYTES = 176 * MIB
 """cuBLAS's and cuDNN's workspaces, and the allocator's partly used pages."""
+QUANTIZED_HOLE_BYTES = 32 * MIB
+"""Quantized operands add tensors of further sizes, and so further partly used pages."""
 FRAGMENTATION = 0.05
 PROCESS_BYTES = {True: 2048 * MIB, False: 640 * MIB}
 """RAM for Python, torch and, with a GPU, its libraries."""
+TIE = 0.01
+"""Of two offload modes whose times differ by less than this share, the one that offloads less is taken."""
 USABLE_SLOWDOWN = 2.0
 USABLE_WAIT_SECONDS = 120.0
 """`auto` quantizes only if that would both halve the time and save this much."""
@@ -63,8 +67,13 @@ def _best_mode(phases: Sequence[PhaseDemand], machine: Machine, offload: str, qu
         partial = any(0 < phase.placement.in_ram < phase.placement.streamed for phase in plan.phases)
         return plan.seconds * (1.1 if partial else 1.0)
 
+    def tolerance(plan: Plan) -> float:
+        # Copies in RAM serve one phase, so a job of many phases has no more reason to make them than a job of one.
+        copying = [phase.seconds for phase in plan.phases if phase.placement.in_ram]
+        return TIE * min(max(copying, default=fastest), fastest)
+
     fastest = min(map(cost, fitting))
-    return next(plan for plan in fitting if cost(plan) <= 1.01 * fastest)
+    return next(plan for plan in fitting if cost(plan) <= fastest + tolerance(plan))
 
 
 def _plan_mode(phases: Sequence[PhaseDemand], machine: Machine, mode: str, quantization: str) -> Plan:
@@ -100,6 +109,8 @@ def _plan_setup(
     phase: PhaseDemand, setup: Setup, machine: Machine, mode: str, other_weights: int, pinned_before: int
 ) -> PhasePlan:
     overhead = other_weights + (GPU_OVERHEAD_BYTES if machine.is_gpu else 0)
+    if machine.is_gpu and machine.low_precision.within(setup.roundable).products:
+        overhead += QUANTIZED_HOLE_BYTES
     counted = setup.lean_bytes if machine.is_lean and setup.lean_bytes is not None else setup.vram_bytes
     counted += machine.low_precision.extra_bytes(setup.roundable)
     working = overhead + phase.fixed_bytes + setup.exact_bytes + int(counted * (1 + FRAGMENTATION))
