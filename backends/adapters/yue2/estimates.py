@@ -1,7 +1,7 @@
 """The memory, arithmetic and memory traffic of YuE2's phases, counted from the loops in `writer` and `acoustics`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backends.adapters.components.qwen_config import (
     QUERY_CHUNKS,
@@ -13,6 +13,7 @@ from backends.adapters.components.qwen_config import (
 from backends.adapters.yue2.config import ACOUSTIC_HALF, TOKEN_HALF
 from backends.adapters.yue2.protocol import VOCABULARIES
 from backends.adapters.yue2.weights import Model
+from backends.engine.audio_vae.config import AudioVaeConfig, sound_estimate
 from backends.engine.decoding.side_updates import has_side_work, is_merged_for_each_token
 from backends.engine.kernels.limits import CAUSAL_QUERIES, SLICE_VALUES
 from backends.engine.planning.demand import PhaseDemand, Setup
@@ -124,6 +125,12 @@ class Sizes:
             for chunk in SOLVER_CHUNKS
         )
         return PhaseDemand("solve", setups, tuple(map(held_bytes, blocks)), source=source_of(*blocks))
+
+    def decoding(self, vae: AudioVaeConfig, frames: int) -> PhaseDemand:
+        """With half a layer to spare. Beside both halves, an H200 reserved a third of one more than is counted."""
+        estimate = sound_estimate("sound", vae, frames)
+        spare = held_bytes(self.model.blocks(ACOUSTIC_HALF, self.type_name)[0]) // 2
+        return replace(estimate, setups=tuple(replace(setup, exact_bytes=spare) for setup in estimate.setups))
 
     def _step_work(self, blocks: Sequence[Weights], branches: int, cache_rows: int) -> Work:
         """One token, which reads every weight and the cache once."""

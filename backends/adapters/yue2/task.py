@@ -20,7 +20,6 @@ from backends.adapters.yue2.settings import check_length, check_sources, fill_in
 from backends.adapters.yue2.sheetsage.estimates import listening_estimate, transcribing_estimate
 from backends.adapters.yue2.sheetsage.recording import open_recording
 from backends.adapters.yue2.stages import Written
-from backends.engine.audio_vae.config import sound_estimate
 from backends.engine.decoding.side_updates import is_merged_for_each_token
 from backends.engine.planning.demand import PhaseDemand
 from backends.engine.weights import quantized
@@ -161,7 +160,7 @@ class SongTask(SongJob):
             phases.append(PhaseSpec(estimate, lambda pipeline: pipeline.write_codes()))
         if not kept.has_latents:
             phases.append(self._solving(sizes, kept, prompts[0], frames))
-        decoding = sound_estimate("sound", self.components.vae.config, frames)
+        decoding = sizes.decoding(self.components.vae.config, frames)
         return [*phases, PhaseSpec(decoding, lambda pipeline: pipeline.decode())]
 
     def _writing(self, sizes: Sizes, name: str, stage: str, prompts: list[int], opening: int = 0) -> PhaseDemand:

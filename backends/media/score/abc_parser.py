@@ -219,7 +219,7 @@ class Parser:
             self.foreign["several notes at once"] = None
             first = re.match(rf"\[{NOTE.pattern}({LENGTH})", notes)
             length *= _length(first[4] if first else "")
-        pitches = [self._pitch(*note, voice) for note in NOTE.findall(notes)]
+        pitches = [self._pitch(mark, letter, octaves, voice) for mark, letter, octaves in NOTE.findall(notes)]
         pitch = max(pitches, default=None)
         before = voice.last_sound
         if before and before.is_tied and before.pitch != pitch:

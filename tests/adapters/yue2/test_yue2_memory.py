@@ -37,10 +37,10 @@ def test_a_tokens_estimate_is_its_cache_and_tables(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_listenings_estimate_is_at_most_twice_its_tensors(tmp_path, dtype):
+def test_listenings_estimate_covers_its_tensors_and_what_a_card_adds(tmp_path, dtype):
     """The rest is for the libraries' workspaces, and the float32 copy that a card makes for one norm."""
     soundfile.write(tmp_path / "song.wav", np.ones(3000) / 2, 1000)
     task = full_size_task({"style": "", "lyrics": "", "cover": "song.wav"}, tmp_path)
     rehearsal = Rehearsal(task, "listen", is_fused=False, dtype=dtype)
     plan = rehearsal.plan()
-    assert 1 <= rehearsal.estimate(plan) / rehearsal.peak(plan, 0.2) < 2
+    assert 1 <= rehearsal.estimate(plan) / rehearsal.peak(plan, 0.2) < 2.5

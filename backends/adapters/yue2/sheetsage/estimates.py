@@ -46,7 +46,8 @@ def listening_estimate(model: Component[SheetSageConfig], recording: Recording, 
         host_memory=SPECTROGRAM_BYTES_PER_SAMPLE * WINDOW_SECONDS * SAMPLE_RATE,
     )
     # Four copies of the state, and a feed-forward's four times as much, which its norm reads as float32.
-    working = bytes_of(type_name, 8 * state) + max(16 * state, SCORE_BYTES)
+    # An H200 reserved five copies more than that, so seven are added.
+    working = bytes_of(type_name, (8 + 7) * state) + max(16 * state, SCORE_BYTES)
     setup = Setup(working, ram_bytes=32 * WINDOW_SECONDS * SAMPLE_RATE, sweeps=windows, work=work * windows)
     return PhaseDemand("listen", (setup,), tuple(map(held_bytes, blocks)), source=source_of(*blocks))
 
