@@ -159,7 +159,6 @@ class Chain:
             with _scoped(run, link):
                 output = run_step(link.step, StepRun(run, folder, folder.out, work, self._clips(earlier)))
             record = folder.close(output)
-            release_freed_memory()  # Or each step would add its holes to the heap.
         if entry:
             folder.copy_to(entry, record)
             trim_folder(entry.parent, CACHE_BYTES, keep=[entry, *(done.folder.path for done in earlier)])
@@ -199,6 +198,11 @@ def _listed(scopes: Sequence[str], all_scopes: Sequence[str]) -> str:
 
 @contextmanager
 def _scoped(run: "Run", link: Link) -> Iterator[None]:
+    """Each step starts with what those before it have freed. A shot keeps their pinned pages, to fill them again."""
+    if link.scope:
+        release_freed_memory()
+    else:
+        run.engine.tidy()
     run.scope = link.prefix
     try:
         yield

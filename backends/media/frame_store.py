@@ -10,13 +10,13 @@ import numpy as np
 
 from backends.errors import BadInput, PlanOutdated
 from backends.files import make_folder, naming_full_disk, read_json_object, write_json
-from backends.media.images import is_whole_png, quick_png
+from backends.media.images import is_whole_png, write_quick_png
 from backends.media.video import Frame, flush_frames, frame_path, pump
 from backends.threads import THREADS, mapped
 
 FORMAT_VERSION = 1
 MARKER = "complete.json"
-READING_THREADS = min(4, THREADS)
+READING_THREADS = min(2, THREADS)
 
 
 class FrameStore:
@@ -58,10 +58,10 @@ class FrameStore:
             pixels = cv2.imdecode(np.fromfile(frame_path(self.folder, index), np.uint8), cv2.IMREAD_COLOR)
         if pixels is None:
             raise self._lost(index)
-        return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB), np.uint8)
+        return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), np.uint8)
 
     def _write(self, index: int, frame: Frame) -> None:
-        frame_path(self.folder, index).write_bytes(quick_png(frame))
+        write_quick_png(frame, frame_path(self.folder, index))
 
     def _marked_count(self) -> int | None:
         try:

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin
@@ -22,8 +21,8 @@ MAX_PROPORTION = 20
 READING_THREADS = 4
 """Few, since each holds a picture of any size."""
 PNG_ENDING = b"IEND\xaeB`\x82"
-PNG_HEADER_BYTES = 33
-"""The signature and the IHDR chunk."""
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+BAND_ROWS = 64
 COMMENT_KEY = "Comment"
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
 ANIMATED_FORMATS = ("PNG", "WEBP", "GIF", "AVIF")
@@ -171,9 +170,29 @@ def save_image(pixels: NDArray[np.uint8], path: Path, comment: str = "") -> Path
     return path
 
 
-def quick_png(pixels: NDArray[np.uint8]) -> bytes:
-    """A PNG file of RGB pixels in zlib's run-length mode: a little larger than Pillow's, and several times as fast."""
-    return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
+def write_quick_png(pixels: NDArray[np.uint8], path: Path, comment: str = "") -> None:
+    """RGB pixels in zlib's run-length mode: a little larger than Pillow's, and several times as fast.
+
+    It goes to the file a band at a time. The libraries hold several copies of a whole frame, on each thread.
+    """
+    height, width, _ = pixels.shape
+    compressor = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    with path.open("wb") as file:
+        file.write(PNG_SIGNATURE + _chunk(b"IHDR", struct.pack(">II5B", width, height, 8, 2, 0, 0, 0)))
+        if comment:
+            file.write(_chunk(b"tEXt", f"{COMMENT_KEY}\0{comment}".encode("ascii")))
+        for top in range(0, height, BAND_ROWS):
+            rows = pixels[top : top + BAND_ROWS].reshape(-1, 3 * width)
+            filtered = np.empty((len(rows), 1 + 3 * width), np.uint8)
+            filtered[:, 0] = 1  # PNG's "Sub" filter: each pixel less the one to its left.
+            filtered[:, 1:4] = rows[:, :3]
+            np.subtract(rows[:, 3:], rows[:, :-3], out=filtered[:, 4:])
+            file.write(_chunk(b"IDAT", compressor.compress(filtered.data)))
+        file.write(_chunk(b"IDAT", compressor.flush()) + _chunk(b"IEND", b""))
+
+
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(data, zlib.crc32(kind)))
 
 
 def write_png(pixels: NDArray[np.uint8], path: Path, comment: str) -> None:
@@ -183,15 +202,6 @@ def write_png(pixels: NDArray[np.uint8], path: Path, comment: str) -> None:
         texts.add_text(COMMENT_KEY, comment)
     with path.open("wb") as file:
         Image.fromarray(pixels).save(file, "PNG", compress_level=3, pnginfo=texts)
-
-
-def with_comment(png: bytes, comment: str) -> bytes:
-    """A PNG file with an ASCII comment added, and its pixels not compressed again."""
-    if not comment:
-        return png
-    text = f"{COMMENT_KEY}\0{comment}".encode("ascii")
-    chunk = struct.pack(">I", len(text)) + b"tEXt" + text + struct.pack(">I", zlib.crc32(b"tEXt" + text))
-    return png[:PNG_HEADER_BYTES] + chunk + png[PNG_HEADER_BYTES:]
 
 
 def is_whole_png(path: Path) -> bool:

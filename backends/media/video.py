@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from backends.files import flush_file, flush_folder, hidden_beside, make_folder, naming_full_disk, rename, replacing
 from backends.media.ffmpeg import check_written
 from backends.media.ffmpeg import ffmpeg_path as ffmpeg_path
-from backends.media.images import is_whole_png, quick_png, save_image, with_comment, write_png
+from backends.media.images import is_whole_png, save_image, write_png, write_quick_png
 from backends.media.sound import AAC
 from backends.media.sound import Sound as Sound
 from backends.media.sound import extract_sound as extract_sound
@@ -28,6 +28,7 @@ Frame = NDArray[np.uint8]
 """[height, width, 3] in RGB."""
 Item = TypeVar("Item")
 WAITING_FRAMES = 8
+WAITING_LARGE_FRAMES = 4
 FLUSHING_THREADS = 16
 LARGE_FRAME_PIXELS = 1_000_000
 """From here on, compressing a frame well would take longer than finishing it."""
@@ -76,12 +77,17 @@ def _write_frame(frame: Frame, path: Path, comment: str) -> None:
     if frame.shape[0] * frame.shape[1] < LARGE_FRAME_PIXELS:
         write_png(frame, path, comment)
     else:
-        path.write_bytes(with_comment(quick_png(frame), comment))
+        write_quick_png(frame, path, comment)
 
 
 def pump(items: Iterable[Item], write: Callable[[int, Item], object], threads: int) -> int:
     """Writes on other threads while the next items are made, with a bound on how many wait. Returns their number."""
-    return sum(1 for _ in mapped(lambda numbered: write(*numbered), enumerate(items), threads, WAITING_FRAMES))
+    items = iter(items)
+    first = list(itertools.islice(items, 1))
+    is_large = any(isinstance(item, np.ndarray) and item.size >= 3 * LARGE_FRAME_PIXELS for item in first)
+    waiting = WAITING_LARGE_FRAMES if is_large else WAITING_FRAMES
+    numbered = enumerate(itertools.chain(first, items))
+    return sum(1 for _ in mapped(lambda each: write(*each), numbered, min(threads, waiting), waiting))
 
 
 def _write_mp4(

@@ -1,9 +1,11 @@
 """Six A14B `lightning` shots from a picture to 30 s of 1080p at 32 fps under 7 GiB. Linux only.
 
-python -m benchmarks.whole_job.film FOLDER [--jobs shot film killed] [--offload MODE] [--write-only] [--tiny]
+python -m benchmarks.whole_job.film FOLDER [--home DIR] [--jobs shot finished-shot film killed] [--offload MODE]
+    [--write-only] [--tiny]
 
 FOLDER needs 65 GB. RAM is sampled from outside, step by step, so the film's first shot gives that of one shot; `shot`
-runs one as a job of its own. `killed` is the film again with a SIGKILL in each step, and must give `film`'s frames.
+and `finished-shot` run one as a job of its own. Runs with a `--home` each can share FOLDER at the same time.
+`killed` is the film again with a SIGKILL in each step, and must give `film`'s frames.
 `--tiny` runs the starter instead, on any device.
 """
 
@@ -34,7 +36,7 @@ from benchmarks.predictions.files import request_fields, write_weights
 from benchmarks.whole_job.__main__ import process_bytes
 
 MODEL = "wan22-i2v-a14b"
-JOBS = ("shot", "film", "killed")
+JOBS = ("shot", "finished-shot", "film", "killed")
 SHOTS = 6
 FINISHING = ("upscale", "interpolate", "loop", "export")
 
@@ -56,17 +58,18 @@ def full_size_request(root: Path) -> dict[str, Any]:
     return shared | {"model": MODEL, "files": shared["files"] | experts}
 
 
-def requests(root: Path, is_tiny: bool) -> dict[str, dict[str, Any]]:
+def requests(root: Path, home: Path, is_tiny: bool) -> dict[str, dict[str, Any]]:
     """By job."""
-    Image.effect_mandelbrot((832, 480), (-2, -1, 1, 1), 50).save(root / "picture.png")
+    Image.effect_mandelbrot((832, 480), (-2, -1, 1, 1), 50).save(home / "picture.png")
     shot = {"model": "starter", "width": 64, "height": 32, "frames": 9} if is_tiny else full_size_request(root)
-    shot |= {"recipe": "lightning", "image": "picture.png", "prompt": "A red fox runs.", "seed": 1, "format": "png"}
-    finish = {"fps": 32, "height": 72 if is_tiny else 1080, **random_networks(root / "finishing", is_tiny)}
+    shot |= {"recipe": "lightning", "prompt": "A red fox runs.", "seed": 1, "format": "png"}
+    shot["image"] = str(home / "picture.png")
+    finish = {"fps": 32, "height": 72 if is_tiny else 1080, **random_networks(home / "finishing", is_tiny)}
     shots = [
         {"prompt": f"A red fox runs through deep snow. Shot {number}."} for number in range(2 if is_tiny else SHOTS)
     ]
     film = shot | {"finish": finish, "shots": shots}
-    return {"shot": shot, "film": film, "killed": film}
+    return {"shot": shot, "finished-shot": shot | {"finish": finish}, "film": film, "killed": film}
 
 
 def started(home: Path, request: Path, offload: str) -> subprocess.Popen[bytes]:
@@ -143,13 +146,15 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--jobs", nargs="+", default=["film"], choices=JOBS)
     parser.add_argument("--offload", default="auto")
+    parser.add_argument("--home", type=Path, help="where to make the folder for caches and outputs")
     parser.add_argument("--write-only", action="store_true", help="write the weights, and stop")
     parser.add_argument("--tiny", action="store_true")
     arguments = parser.parse_args()
     root = arguments.folder.absolute()
+    home = (arguments.home or root).absolute() / "film-home"
     root.mkdir(parents=True, exist_ok=True)
-    asked = requests(root, arguments.tiny)
-    home = root / "home"
+    home.mkdir(parents=True, exist_ok=True)
+    asked = requests(root, home, arguments.tiny)
     rows: dict[str, dict[str, Any]] = {}
     for job in () if arguments.write_only else arguments.jobs:
         request = root / f"{job}.json"

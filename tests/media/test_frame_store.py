@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import soundfile
+from PIL import Image
 
 from backends.errors import Cancelled, PlanOutdated
 from backends.media import video
 from backends.media.audio import save_sound
 from backends.media.footage import open_footage
 from backends.media.frame_store import FrameStore
+from backends.media.images import is_whole_png, write_quick_png
 from backends.media.sound import Sound, extract_sound
 from backends.media.tags import read_comment
 
@@ -77,3 +79,13 @@ def test_a_sound_is_cut_faded_and_padded(tmp_path):
 def test_a_broadcast_rate_is_kept_exactly(store, tmp_path):
     path = video.write_frames(store.frames(), tmp_path, "h264", 30000 / 1001)
     assert open_footage(path, "video").rate == pytest.approx(30000 / 1001, rel=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (64, 5, 3), (131, 67, 3)])
+def test_a_quick_png_is_read_back_by_pillow(tmp_path, shape):
+    pixels = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)[:, ::-1]
+    write_quick_png(pixels, tmp_path / "a.png", "a comment")
+    assert is_whole_png(tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as picture:
+        assert np.array_equal(picture, pixels)
+        assert picture.text == {"Comment": "a comment"}

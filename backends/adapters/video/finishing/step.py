@@ -14,7 +14,6 @@ from backends.engine.planning.work import Work
 from backends.media.frame_store import READING_THREADS
 from backends.media.sound import Sound, extract_sound
 from backends.media.video import CODECS, WAITING_FRAMES, Frame
-from backends.threads import THREADS
 
 if TYPE_CHECKING:
     from backends.engine.runtime import Phase
@@ -109,7 +108,7 @@ class FinishingStep:
         is_compressed = self.encodes in CODECS
         cost = READING_COST * read * self.source.frames
         cost += (ENCODING_COST if is_compressed else STORING_COST) * written * self.media.frames
-        ram_bytes = 3 * (3 * READING_THREADS * read + (WAITING_FRAMES + 2 * THREADS) * written)
+        ram_bytes = 3 * (3 * READING_THREADS * read + 2 * WAITING_FRAMES * written)
         ram_bytes += ENCODER_BYTES * written if is_compressed else 0
         return replace(setup, ram_bytes=setup.ram_bytes + ram_bytes, work=setup.work + Work(saved_pixels=cost))
 
