@@ -153,6 +153,8 @@ def test_the_last_visits_settings_hold_until_the_flags_change(studio):
         (T2V, 'The field "shots.1.prompt" is empty.', "“Shot 2, Prompt” is empty."),
         (T2V, "Use wan22-ti2v-5b, or raise it (--budget).", f"Use {MODELS[FIVE_B]}, or raise it."),
         (T2V, "its denoise_high phase needs more", "its step “Denoising, high noise” needs more"),
+        (T2V, 'Add an "image" for text_encoder.', "Add a “First frame” for “Text encoder”."),
+        (T2V, "a/text_encoder, text_encoder.gguf, my_lora", "a/text_encoder, text_encoder.gguf, my_lora"),
         (T2V, "HOME/inputs/forms/0123abcd/my photo.png is damaged.", "my photo.png is damaged."),
         ("yue2-3b", 'Or leave "abc" and "abc_path" out.', "Or leave “Score in ABC notation” and “Score file” empty."),
     ],

@@ -65,7 +65,6 @@ def detail(studio: Studio, job: Job) -> Json:
         return shown | {"outputs": [], "facts": [], "notes": [], "followUps": [], "seed": job.request.get("seed")}
     words = Words(job.request["model"], studio.home.root)
     outputs = studio.history.outputs(job)
-    notes = [*job.result["warnings"], *(f"Not exact: {entry}." for entry in job.result["lossy"])]
     files = [_output(job, index, path, words) for index, path in enumerate(outputs) if files_of(path)]
     if job.result.get("midi"):
         files.append({"label": "Score", "kind": "file", "format": "MIDI", "download": f"job/{job.id}/midi"})
@@ -73,7 +72,7 @@ def detail(studio: Studio, job: Job) -> Json:
         "outputs": files,
         "isMissing": not files_of(outputs[0]),
         "facts": _facts(job),
-        "notes": list(map(words.of, notes)),
+        "notes": words.notes(job.result["warnings"], job.result["lossy"]),
         "folder": "" if studio.is_remote else str(studio.home.output_of(job.id)),
         "followUps": _follow_ups(studio, job),
         "seed": job.full_request.get("seed") if _takes_seed(job) else None,

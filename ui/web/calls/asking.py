@@ -66,7 +66,7 @@ def effects(studio: Studio, draft: Draft, settings: Settings, name: str) -> Json
         jobs = {speed: _at_the_pace_of(jobs[filled.speed], job) for speed, job in jobs.items()}
     return {
         choice: {"fits": job.plan.fits, "gib": job.plan.vram_bytes / GIB, "time": plan_time(job.plan)}
-        | {"seconds": job.plan.seconds, "downloadBytes": job.download_bytes}
+        | {"seconds": None if job.plan.seconds_range else job.plan.seconds, "downloadBytes": job.download_bytes}
         for choice, job in jobs.items()
     }
 

@@ -1,6 +1,5 @@
 """The queue and the jobs that have ended: listing, marking, moving and deleting them."""
 
-import json
 from collections import Counter
 from typing import Literal
 
@@ -8,6 +7,7 @@ from backends.adapters import MODELS
 from backends.jobs.queue.search import Filter, tab_of
 from backends.jobs.queue.studio import Studio
 from ui.web.forms.state import Json
+from ui.web.forms.values import by_path
 from ui.web.forms.words import Words
 from ui.web.results import card, detail, found
 
@@ -57,15 +57,17 @@ def history(studio: Studio, wanted: Filter, page: int = 0) -> Json:
 
 def differences(studio: Studio, kept: int, chosen: int) -> list[list[str]]:
     """Each setting in which two jobs differ: its label and both values."""
-    first, second = (found(studio, number).full_request for number in (kept, chosen))
-    words = Words(first["model"], studio.home.root)
-
-    def short(value: object) -> str:
-        text = words.of(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-        return "–" if value is None else text[:SHOWN_CHARACTERS]
-
-    names = [name for name in first | second if first.get(name) != second.get(name)]
-    return [[words.label(name) or name, short(first.get(name)), short(second.get(name))] for name in names]
+    first, second = (by_path(found(studio, number).full_request) for number in (kept, chosen))
+    words = [Words(request["model"], studio.home.root) for request in (first, second)]
+    return [
+        [words[0].label(path) or words[1].label(path) or path]
+        + [
+            each.value(path, request.get(path))[:SHOWN_CHARACTERS]
+            for each, request in zip(words, (first, second), strict=True)
+        ]
+        for path in first | second
+        if first.get(path) != second.get(path)
+    ]
 
 
 def favour(studio: Studio, job: int, is_favourite: bool) -> None:

@@ -30,7 +30,7 @@ OFFLOADS = {
 }
 QUANTIZATIONS = {
     "auto": "Auto: only where needed",
-    "none": "None: as the files are",
+    "none": "None: fetches 16-bit files",
     "fp8": "FP8: half size, near exact",
     "int8": "Int8: half size, near exact",
     "nf4": "NF4: quarter size, rougher",

@@ -67,9 +67,11 @@ def applied(descriptions: Descriptions, values: Json, outer: Json) -> Json:
 
 
 def by_path(values: Json, prefix: str = "") -> Json:
-    """Nested objects as one, with names such as "finish.audio"."""
+    """Nested objects and their lists as one, with names such as "finish.audio" and "loras.0.path"."""
     flat: Json = {}
     for name, value in values.items():
+        if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            value = {str(index): item for index, item in enumerate(value)}
         flat |= by_path(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
     return flat
 

@@ -69,7 +69,7 @@ def verdict_of(form: Form) -> Verdict:
     job = prediction.shown
     verdict = _obstacle(form, prediction, words) or (_asking_for(lacking[0]) if lacking else _clear(form))
     verdict.filled = job.task.request.model_dump(mode="json")
-    verdict.time = f"about {plan_time(job.plan)}"
+    verdict.time = f"about {plan_time(job.plan)}" if job.plan.fits else ""
     verdict.facts = _facts(job, verdict.filled)
     verdict.download_bytes = job.download_bytes
     verdict.plan = _plan(job, words)
@@ -188,7 +188,7 @@ def _shots_instead(form: Form, filled: Json) -> list[Json]:
 
 def _facts(job: PlannedJob, filled: Json) -> list[str]:
     plan = job.plan
-    facts = [f"{plan.vram_bytes / GIB:.1f} of {plan.budget_bytes / GIB:.1f} GiB"]
+    facts = [f"{plan.vram_bytes / GIB:.1f} of {plan.budget_bytes / GIB:.1f} GiB"] if plan.fits else []
     media = getattr(job.task, "media", None)
     facts += media_text(filled | asdict(media) if media else filled)
     if job.download_bytes:
@@ -210,6 +210,5 @@ def _plan(job: PlannedJob, words: Words) -> Json:
         "offload": plan.offload,
         "quantization": plan.quantization,
         "phases": phases,
-        "notices": [words.of(notice) for notice in job.notices],
-        "lossy": [words.of(entry) for entry in plan.lossy],
+        "notes": words.notes(job.notices, plan.lossy),
     }

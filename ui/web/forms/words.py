@@ -1,7 +1,7 @@
 """A message of the command line's, in the page's own words."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from backends.adapters import MODELS
@@ -11,6 +11,8 @@ from ui.web.forms.offers import Descriptions, all_fields
 from ui.wording import PHASES
 
 QUOTED = re.compile(r'(?:[Tt]he field )?"([a-z_][\w.]*)"')
+BARE_NAME = re.compile(r"(?<![\w/\\.\"'-])([a-z]+(?:_[a-z\d]+)+)(?![\w/\\-]|\.\w)")
+"""Such as text_encoder, outside quotes and paths."""
 MODEL_IDS = re.compile(rf"(?<![\w/\\.-])({'|'.join(re.escape(name) for name in MODELS if '-' in name)})(?![\w/\\-])")
 OUTPUTS = {"comparison": "Beside the source"}
 REPHRASED = (
@@ -18,6 +20,7 @@ REPHRASED = (
     (r"([Ss])et (“[^”]+”) to false", r"\1witch off \2"),
     (r"([Ll])eave ((?:“[^”]+”(?:, | and | or )?)+|it|them|the field) out", r"\1eave \2 empty"),
     (r"is missing\. Add it", "is empty. Fill it in"),
+    (r"\b([Aa])n (“[^AEIOU])", r"\1 \2"),
     (r"The request", "The form"),
     (r" \(--[a-z-]+\)", ""),
     (r"the (?:command|folders of) `models(?: add)?`", "the Models tab's folders"),
@@ -42,9 +45,15 @@ class Words:
         text = QUOTED.sub(self._labelled, text)
         text = MODEL_IDS.sub(lambda found: MODELS[found[1]], text)
         text = re.sub(r"\b(\w+) phase\b", lambda found: _phase(found[1]) or found[0], text)
+        text = BARE_NAME.sub(self._labelled, text)
         for pattern, words in REPHRASED:
             text = re.sub(pattern, words, text)
         return text
+
+    def notes(self, notices: Sequence[str], lossy: Sequence[str]) -> list[str]:
+        """A plan's or a result's, with all that is lossy in one."""
+        inexact = [f"Not exact: {'; '.join(lossy)}."] if lossy else []
+        return [self.of(note) for note in (*notices, *inexact)]
 
     def field_of(self, error: BadInput) -> str | None:
         """The path of the control that a refusal is about."""
@@ -63,6 +72,16 @@ class Words:
         if labels:
             return ", ".join(labels[-2:])
         return next((each.shown.label for each in _at_any_depth(self._descriptions) if each.name == path), None)
+
+    def value(self, path: str, value: object) -> str:
+        """A field's value as its control shows it."""
+        if value is None or isinstance(value, bool):
+            return {None: "–", True: "On", False: "Off"}[value]
+        labels = {**MODELS} if path == "model" else {}
+        for field in described(self._descriptions, path)[-1:]:
+            labels |= field.choices
+        text = str(value)
+        return labels[text].partition(": ")[0] if text in labels else self._own_folders.sub("", text)
 
     def output(self, name: str) -> str:
         """A label for one of a job's files, by its name, such as "control_edge"."""

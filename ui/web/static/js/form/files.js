@@ -52,7 +52,11 @@ export function fileField(field) {
 
 /** A job's own copy of a file is named by its hash. */
 const shownName = (path) => fileName(path).replace(/^[0-9a-f]{32}\..*/, "As in that job");
-const emptyHint = ({ widget }) => (widget === "folder" ? "Give its path" : "Drop or choose");
+
+function emptyHint({ widget, path }) {
+  if (path === "video" && state.view.tab === "video") return "To continue";
+  return widget === "folder" ? "Give its path" : "Drop or choose";
+}
 
 function fileChooser(field, { accept }) {
   const onchange = ({ target }) => {

@@ -80,6 +80,7 @@ export async function press(name = "submit", values = {}) {
     const queued = await call(name, { ...asked(), ...values });
     if (name === "submit") noteFilm(tab, queued);
     followNewJobs(tab);
+    state.root.querySelector("#stage")?.scrollIntoView({ block: "nearest", behavior: "smooth" }); // On a phone.
     await beat();
     if (queued.jobs.length) say({ tone: "good", text: queuedText(queued) });
     return queued;

@@ -26,7 +26,7 @@ export function storyboard() {
   const field = fieldAt("shots");
   if (!field || !shots().length) return null;
   const isFull = shots().length >= (field.limits.max_length ?? Infinity);
-  const add = button("Add a shot", addShot, { icon: "plus", look: "add", disabled: isFull });
+  const add = button("Add a shot", addShot, { icon: "plus", look: "add", isBare: true, disabled: isFull });
   const cards = shots().map((shot, index) => card(shot, index, field.pictures[index]));
   return h("section.storyboard", { "aria-label": "Storyboard" }, cards, add);
 }

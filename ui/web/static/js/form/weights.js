@@ -1,32 +1,29 @@
 // A field that names weights: one of the files in the added folders, a typed path, or a method that needs no file.
 
-import { button, plain } from "../controls.js";
+import { button, fold, plain } from "../controls.js";
 import { h } from "../dom.js";
 import { act, openTab } from "../following.js";
 import { closeDialog, openDialog } from "../shell/dialog.js";
-import { update } from "../store.js";
+import { state, update } from "../store.js";
 import { fieldAt, form, setFields, typed } from "./draft.js";
 import { box, choice, labelled } from "./fields.js";
 
 export function weightsField(field) {
   if (field.choices.length) return methodOrFile(field);
-  const browse = button(`Browse for ${field.label}`, () => browseDialog(field), { icon: "folder", isBare: true });
-  return labelled(field, h("div.entry", {}, box(field), browse), { look: "wide" });
+  return labelled(field, h("div.entry", {}, box(field), browseButton(field)), { look: "wide" });
 }
 
 function methodOrFile(field) {
   const isMethod = field.choices.some(({ value }) => value === typed(field.path));
-  const props = {
-    id: null,
-    "aria-label": `${field.label}: your own file`,
-    placeholder: "Or the path of your own file",
-  };
-  return h(
-    "div.field.wide",
-    { key: field.path },
-    choice(field),
-    box(field, { ...props, ...(isMethod && { value: "" }) }),
-  );
+  const props = { id: null, "aria-label": `${field.label}: your own file`, placeholder: "Its path" };
+  const own = () => h("div.entry", {}, box(field, isMethod ? { ...props, value: "" } : props), browseButton(field));
+  const usually = Boolean(typed(field.path)) && !isMethod;
+  const folded = fold(`${state.view.tab}.own.${field.path}`, "A file of your own", own, { usually, look: "inner" });
+  return h("div.field.wide", { key: field.path }, choice(field), folded);
+}
+
+function browseButton(field) {
+  return button(`Browse for ${field.label}`, () => browseDialog(field), { icon: "folder", isBare: true });
 }
 
 async function browseDialog(field) {

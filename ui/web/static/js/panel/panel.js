@@ -14,7 +14,7 @@ const LEAST_SAVING = 0.03;
 
 export function panel() {
   const plan = verdict()?.plan;
-  const notes = plan ? [...plan.notices, ...plan.lossy.map((entry) => `Not exact: ${entry}.`)] : [];
+  const notes = plan?.notes ?? [];
   return h(
     "aside.panel",
     { id: "panel", "aria-label": "Memory and speed" },
@@ -95,7 +95,7 @@ function choices(name, label, plan) {
         onchange: () => changeSettings({ [name]: value }),
       }),
       h("b", {}, label),
-      h("small", {}, picked ? (picked.value === "none" ? picked.help : `chose ${picked.label}`) : help),
+      h("small", {}, picked ? pickedText(name, picked) : help),
       effect(name, effects[value], effects),
     );
   };
@@ -103,16 +103,21 @@ function choices(name, label, plan) {
   return h("fieldset.choices", { class: isStale ? "stale" : "" }, h("legend", {}, label), all.map(row));
 }
 
+/** Auto may add no quantization to files that have some already. */
+function pickedText(name, { value, label }) {
+  return name === "quantization" && value === "none" ? "as the files are" : `chose ${label}`;
+}
+
 function effectTitle(help, found) {
   const download = found?.downloadBytes ? `; ${(found.downloadBytes / 1e9).toFixed(1)} GB to download` : "";
   return found ? `${help}; ${figure(found.gib)} GiB, ${found.time}${download}` : help;
 }
 
-/** A speed shows what it saves, and the others what they hold. */
+/** A speed shows what it saves, unless its time is a range, and the others what they hold. */
 function effect(name, found, all) {
   if (!found) return h("span.figure", {});
   if (!found.fits) return h("span.figure.problem", {}, "no fit");
-  const saving = name === "speed" && all.exact ? 1 - found.seconds / all.exact.seconds : 0;
+  const saving = name === "speed" && all.exact && found.seconds ? 1 - found.seconds / all.exact.seconds : 0;
   const first =
     name !== "speed" ? `${figure(found.gib)} GiB` : saving > LEAST_SAVING && `−${Math.round(100 * saving)}%`;
   return h("span.figure", {}, first && h("em", {}, first), found.time);

@@ -29,9 +29,12 @@ export function player(job, isMuted) {
 
 const picture = (job, { play }) => h("img", { src: address(play), alt: job.title });
 
-/** It starts silent, until the user has turned the sound on once. */
+/** It starts silent, until the user has turned the sound on once. With sound, it stops when it is scrolled away. */
 function video(job, { play }, isMuted) {
   const mounted = (element) => {
+    new IntersectionObserver(([{ isIntersecting }]) => !isIntersecting && !element.muted && element.pause()).observe(
+      element,
+    );
     element.muted = isMuted || !wantsSound;
     if (document.visibilityState === "visible") element.play().catch(() => {});
   };

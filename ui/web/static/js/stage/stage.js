@@ -50,15 +50,15 @@ function examples() {
 function sideBySide(jobs) {
   const cell = (job) => {
     const open = button(job.label, () => pick(job.id, true), { look: "quiet", title: "Show it alone" });
-    return h("figure", { key: job.id }, jobView(job, { isMuted: true }), h("figcaption", {}, open));
+    return h("figure", { key: job.id }, jobView(job, { isOneOfSeveral: true }), h("figcaption", {}, open));
   };
   return h("div.side-by-side", { "data-count": jobs.length }, jobs.map(cell));
 }
 
-/** With `isMuted`, it is one of several in view. */
-export function jobView(job, { isMuted = false } = {}) {
-  if (job.status === "done" && !job.isMissing) return player(job, isMuted);
-  if (!job.finished) return progress(job);
+/** One of several is silent, and has no buttons. */
+export function jobView(job, { isOneOfSeveral = false } = {}) {
+  if (job.status === "done" && !job.isMissing) return player(job, isOneOfSeveral);
+  if (!job.finished) return progress(job, isOneOfSeveral);
   const [heading, text] = {
     done: ["Its file has been moved or deleted", "Run it again to have it back."],
     failed: [`Job ${job.id} failed`, job.error],
@@ -74,7 +74,7 @@ export function jobView(job, { isMuted = false } = {}) {
   );
 }
 
-function progress(job) {
+function progress(job, isOneOfSeveral) {
   const { running, isPaused } = state.pulse ?? {};
   const live = running?.id === job.id ? running : null;
   const waiting = isPaused ? "The queue is paused" : running ? "Waiting for its turn" : "Starting";
@@ -94,12 +94,13 @@ function progress(job) {
         "div.spread",
         {},
         h("p", {}, detail.filter(Boolean).join(" · ")),
-        h(
-          "div.buttons",
-          {},
-          resume,
-          button("Cancel", () => act("cancel", { job: job.id }), { icon: "stop" }),
-        ),
+        !isOneOfSeveral &&
+          h(
+            "div.buttons",
+            {},
+            resume,
+            button("Cancel", () => act("cancel", { job: job.id }), { icon: "stop" }),
+          ),
       ),
     ),
   );

@@ -191,7 +191,7 @@ function viewer() {
     icon: "compare",
   });
   const cell = (each) =>
-    h("figure", { key: each.id }, jobView(each, { isMuted: true }), h("figcaption", {}, `Job ${each.id}`));
+    h("figure", { key: each.id }, jobView(each, { isOneOfSeveral: true }), h("figcaption", {}, `Job ${each.id}`));
   const shown = isComparing ? h("div.side-by-side", {}, own.viewed.map(cell)) : jobView(job);
   const close = button("Close the viewer", () => change({ chosen: null, kept: null }), {
     icon: "close",
