@@ -37,7 +37,7 @@ BINARY_MARKS = {
 RENAME_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 1.0, 2.0)
 
 _reads: ContextVar[set[Path] | None] = ContextVar("reads", default=None)
-_before_rename: ContextVar[Callable[[], None] | None] = ContextVar("before_rename", default=None)
+_before_rename: ContextVar[Callable[[Path], None] | None] = ContextVar("before_rename", default=None)
 
 
 class DiskFull(OSError, JobFailed):
@@ -78,8 +78,8 @@ def note_reads(paths: Iterable[Path]) -> None:
 
 
 @contextmanager
-def checking_before_rename(check: Callable[[], None]) -> Iterator[None]:
-    """In the block, no file that this thread has written takes its name if `check` raises."""
+def checking_before_rename(check: Callable[[Path], None]) -> Iterator[None]:
+    """In the block, no file that this thread has written takes its name if `check` of that name raises."""
     token = _before_rename.set(check)
     try:
         yield
@@ -233,7 +233,7 @@ def flush_folder(folder: Path) -> None:
 def rename(source: Path, target: Path) -> None:
     """Waits a few seconds if Windows says that either is in use."""
     if check := _before_rename.get():
-        check()
+        check(target)
     for pause in (*RENAME_PAUSES, None):
         try:
             os.replace(source, target)

@@ -147,7 +147,7 @@ class Runner:
         job, self.sources = self._first_plan(attempts)
         self._model_sources = self.sources.without(job.task.request.inputs())
         attempts.listener = watch = Watch(self.sources, attempts.listener)
-        with watch.guarding():
+        with watch.guarding(self._home.cache):
             with PeakMeter(lambda: self.engine.uploader.pinned_bytes) as ram:
                 job, output = self._persist(job, attempts)
             files = list(output.files)

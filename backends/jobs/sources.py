@@ -121,10 +121,16 @@ class Watch:
         self._listener.preview(picture)
 
     @contextmanager
-    def guarding(self) -> Iterator[None]:
+    def guarding(self, cache: Path) -> Iterator[None]:
         """Nothing made from a replaced file gets into a cache, and whatever error it led to gives way to its name."""
+
+        def check(target: Path) -> None:
+            if target.is_relative_to(cache):  # It outlasts the job, so the folders are listed however long that takes.
+                self._listing_due_at = 0.0
+            self._check()
+
         try:
-            with checking_before_rename(self._check):
+            with checking_before_rename(check):
                 yield
         except SourceChanged:
             raise

@@ -75,10 +75,11 @@ def test_weights_that_are_replaced_in_mid_job_stop_it_by_name(shoehorn, small, t
     assert torch.equal(again.latents, expected)
 
 
-def test_frames_that_change_in_mid_job_stop_it_and_reach_no_cache(shoehorn, transfer, tmp_path):
+def test_frames_that_change_in_mid_job_stop_it_and_reach_no_cache(shoehorn, transfer, tmp_path, monkeypatch):
+    monkeypatch.setattr("backends.jobs.sources.LISTING_SHARE", 1e-9)  # As for a folder that is slow to list.
     video = save_frames(tmp_path / "clip", moving_blocks(5, (32, 16)))
     request = transfer_request(transfer, video, width=32, height=16, stage="controls")
-    repaint = at("controls", "", lambda: random_picture(tmp_path / "clip/Frame5.png", (32, 16)))
+    repaint = Recorder(lambda now: now.fraction > 0 and random_picture(tmp_path / "clip/Frame5.png", (32, 16)))
     with pytest.raises(SourceChanged, match="clip changed while the job was running"):
         shoehorn.run(request, repaint)
     assert [path for path in shoehorn.home.cache.glob("controls/[!.]*") if path.is_dir()] == []
