@@ -36,11 +36,13 @@ def sample_of(field, folder):
         return [parts] if field.widget == "list" else parts
     if field.widget in FILE_WIDGETS:
         return str(folder / f"{field.name}.bin")
+    if field.widget in ("text", "line", "score"):
+        return "words"
     if field.choices:
         return next((choice for choice in field.choices if choice != field.default), field.default)
     limits = field.limits
     number = limits.get("ge", 0) + 2 if limits.get("le", 99) > 2 else 0.5
-    return {"switch": not field.default, "text": "words", "line": "word", "numbers": [0.5]}.get(field.widget, number)
+    return {"switch": not field.default, "numbers": [0.5]}.get(field.widget, number)
 
 
 def controls_in(nodes):

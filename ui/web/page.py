@@ -16,7 +16,8 @@ SURROUNDINGS = "body { color-scheme: light; } body.dark { color-scheme: dark; } 
 """The studio has a shadow root, so this is all that it takes from Gradio's styles."""
 LOGIN_HEADING = "<h1>Shoehorn</h1><p>Large generative models on the card you own.</p>"
 MOUNT = f"""import(new URL(".{PREFIX}/static/js/main.js", document.baseURI))
-    .then((main) => main.mount(element, {{styles: props.styles, hasLogin: props.has_login}}));"""
+    .then((main) => main.mount(element, {{styles: props.styles, hasLogin: props.has_login}}))
+    .catch((error) => {{ element.textContent = `Shoehorn could not open: ${{error.message}} Reload the page.`; }});"""
 DAY_SECONDS = 86_400
 
 

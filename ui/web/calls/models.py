@@ -120,7 +120,7 @@ def _model(studio: Studio, model: str) -> Json:
         "isOnDisk": is_on_disk,
         "summary": summary,
         "editions": [] if needs_nothing else [_edition(studio, each, len(editions) == 1) for each in editions],
-        "address": None if needs_nothing else f"{hub.SITE}/{editions[0].downloads[0].repo}",
+        "page": None if needs_nothing else f"{hub.SITE}/{editions[0].downloads[0].repo}",
         "error": None if whole else _last_error(studio, model),
     }
 

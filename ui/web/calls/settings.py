@@ -49,7 +49,7 @@ def opening(studio: Studio) -> Json:
         for number, (device, card) in enumerate(studio.gpus.items())
     ]
     settings = _opening_settings(studio, remembered.get("memory", {}))
-    listing = presets(studio)
+    listing = _presets(studio)
     drafts = {tab: _sound_draft(tab, remembered.get(tab, {})) for tab in TABS}
     return listing | {
         "view": remembered.get("view", {}),
@@ -75,7 +75,7 @@ def remember(studio: Studio, parts: dict[str, Json]) -> None:
         studio.page_state.set(name, value)
 
 
-def presets(studio: Studio) -> Json:
+def _presets(studio: Studio) -> Json:
     """As they are on disk now."""
     usable, problems = studio.presets.all()
     return {"presets": list(map(_preset, usable)), "presetProblems": problems}
@@ -85,13 +85,13 @@ def save_preset(studio: Studio, name: str, drafts: list[Draft], settings: Settin
     """Keeps the settings, and all of each form but its prompts, sources and seed."""
     tabs: dict[str, Json] = {draft.tab: _how_it_is_made(Form(studio, draft, settings)) for draft in drafts}
     saved = studio.presets.save(name, settings.options(studio), tabs, settings.speed)
-    return presets(studio) | {"saved": saved.name}
+    return _presets(studio) | {"saved": saved.name}
 
 
 def delete_preset(studio: Studio, name: str) -> Json:
     """Only a user's own."""
     studio.presets.delete(name)
-    return presets(studio)
+    return _presets(studio)
 
 
 @cache
@@ -154,4 +154,4 @@ def _opening_settings(studio: Studio, remembered: Json) -> Json:
     }
 
 
-CALLS = (opening, remember, presets, save_preset, delete_preset)
+CALLS = (opening, remember, save_preset, delete_preset)

@@ -25,7 +25,6 @@ const PATHS = {
   play: "M6 4l10 6-10 6z",
   plus: "M10 4v12M4 10h12",
   right: "M8 5l5 5-5 5",
-  send: "M3 10h13M11 5l5 5-5 5",
   sliders: "M3 6h14M3 14h14M7 4v4M13 12v4",
   star: "M10 2.5l2.3 4.9 5.2.7-3.8 3.6 1 5.3-4.7-2.6L5.3 17l1-5.3L2.5 8.1l5.2-.7z",
   stop: "M5 5h10v10H5z",

@@ -5,7 +5,7 @@ import { state, update } from "./store.js";
 const BASE = new URL("../../", import.meta.url);
 
 /** The server's answer to bad input. `field` is the path of the control at fault, if one is. */
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(message, field = null) {
     super(message);
     this.field = field;

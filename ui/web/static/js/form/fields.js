@@ -44,7 +44,7 @@ export function labelled(field, control, { look = "", help = field.help, hasLabe
 }
 
 /** What the job will use while the field is empty: from the plan if there is one, or else from the preset. */
-export function inGrey(field) {
+function inGrey(field) {
   const planned = valueAt(verdict()?.filled, field.path);
   const value = (typed(field.path) === null ? planned : (planned ?? field.usual)) ?? "";
   return value === "…" ? "" : Array.isArray(value) ? value.join(", ") : String(value);

@@ -75,7 +75,7 @@ export async function press(name = "submit", values = {}) {
   }
   const { tab } = state.view;
   isPressed = true;
-  changeDraft({ model: form().model }); // From now on it stays, whatever else is downloaded.
+  changeDraft({ model: draft().model || form().model }); // From now on it stays, whatever else is downloaded.
   try {
     const queued = await call(name, { ...asked(), ...values });
     if (name === "submit") noteFilm(tab, queued);

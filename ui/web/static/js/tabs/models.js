@@ -3,6 +3,7 @@
 import { button, entry, fold, meter } from "../controls.js";
 import { h } from "../dom.js";
 import { act, notify } from "../following.js";
+import { address } from "../server.js";
 import { confirmed } from "../shell/dialog.js";
 import { state } from "../store.js";
 import { refreshModels } from "./catalogue.js";
@@ -32,11 +33,13 @@ export function modelsTab() {
       catalogue.problem && h("p.problem", {}, catalogue.problem),
       h("div.model-cards", {}, catalogue.models.map(modelCard)),
     ),
-    h("aside", {}, folders(catalogue), guardrail(catalogue.guardrail), token(catalogue)),
+    h("aside", {}, folders(catalogue), guardrail(catalogue.guardrail), token(catalogue), apiLink()),
   );
 }
 
-function modelCard({ model, label, purpose, licence, editions, address, isOnDisk, summary, error }) {
+const apiLink = () => h("p.help", {}, "For programs: ", outside(address("../?view=api"), "the API"));
+
+function modelCard({ model, label, purpose, licence, editions, page, isOnDisk, summary, error }) {
   return h(
     "article.box",
     { key: model, "aria-label": label },
@@ -44,7 +47,7 @@ function modelCard({ model, label, purpose, licence, editions, address, isOnDisk
     purpose && h("p", {}, purpose),
     editions.map((each) => edition(model, label, each)),
     progress(model) ?? (error && h("p.problem", {}, error)),
-    h("p.help.at-foot", {}, `Licence: ${licence}`, address && [" · ", outside(address, "Its page")]),
+    h("p.help.at-foot", {}, `Licence: ${licence}`, page && [" · ", outside(page, "Its page")]),
   );
 }
 
