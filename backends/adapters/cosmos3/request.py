@@ -48,6 +48,8 @@ class CosmosRequest(VideoRequest, ControlFields):
 
     prompt: Caption = Field(default="", max_length=MAX_CAPTION_CHARACTERS)
     negative_prompt: Caption | None = Field(default=None, max_length=MAX_CAPTION_CHARACTERS)
+    name: Annotated[str | None, Shown("Name", widget="hidden")] = Field(default=None, max_length=200, exclude=True)
+    """Only a label. Version 0.1 left it out of a batch's keys."""
     negative_metadata: Annotated[bool, Shown("Add the size to the negative prompt", widget="hidden")] = True
     recipe: Annotated[Literal["official", "diffusers"], AnyCase, Shown("Recipe", "sampling", choices=RECIPES)] = (
         "official"
