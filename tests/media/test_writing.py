@@ -1,6 +1,7 @@
 """A file is whole or absent after a power cut, a full disk or a rename that Windows refuses."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from backends import files
 from backends.errors import JobFailed
 from backends.media.audio import save_sound
 from backends.media.video import Sound, extract_sound, write_frames
+from tests.support.processes import needs_symlinks
 
 FRAMES = np.zeros((3, 16, 16, 3), np.uint8)
 WAVE = np.random.default_rng(0).uniform(-1, 1, (2, 4800)).astype(np.float32)
@@ -57,6 +59,7 @@ WRITERS = {
 } | {name: lambda out, name=name: save_sound(WAVE, 48000, out / name) for name in ("a.flac", "a.wav", "a.mp3")}
 
 
+@needs_symlinks
 @pytest.mark.skipif(not Path("/dev/full").is_char_device(), reason="needs a device that is always full")
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, monkeypatch, name):
@@ -70,6 +73,6 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, monkeypatch, name):
 
     monkeypatch.setattr(files, "hidden_beside", lambda path: full(hidden_beside(path)))
     monkeypatch.setattr("backends.media.video.make_folder", lambda path: path.mkdir() or full(path / "00001.png"))
-    with pytest.raises(JobFailed, match=f"disk is full, so {out / name} could not"):
+    with pytest.raises(JobFailed, match=re.escape(f"disk is full, so {out / name} could not")):
         WRITERS[name](out)
     assert not any(out.iterdir())

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -82,7 +83,8 @@ def test_presets_preferences_added_folders_and_timings_hold(frozen, home):
     assert Preferences(home.preferences).get("guardrail") is False
     loras = frozen.given / "loras"
     assert ModelStore(home.models).folders() == {loras: [loras / "one.safetensors", loras / "two.safetensors"]}
-    machine = Timings(home).applied_to(nominal_machine(MemoryOptions("8gb")))
+    with_triton = replace(nominal_machine(MemoryOptions("8gb")), has_fused_kernels=True)
+    machine = Timings(home).applied_to(with_triton)
     assert (machine.speeds.products, list(machine.past["starter denoise"])) == (12e12, [(1.0, 2.0)])
 
 

@@ -52,7 +52,8 @@ def alternatives(schema, root):
 def narrowings(now, released, roots, where):
     """Where today's JSON schema refuses a value that the release's took, or has another default."""
     default = released.get("default")
-    found = [] if released_part(now.get("default"), default) == default else [f"{where}: default"]
+    is_kept = "default" not in released or released_part(now.get("default"), default) == default
+    found = [] if is_kept else [f"{where}: default"]
     for old in alternatives(released, roots[1]):
         alike = [new for new in alternatives(now, roots[0]) if new.get("type") in (old.get("type"), None)]
         found += min((_narrowings_of(new, old, roots, where) for new in alike), key=len, default=[f"{where}: type"])

@@ -1,5 +1,6 @@
 """The app as users start it: in a process of its own."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -22,6 +23,7 @@ def _has_symlinks():
         return link.is_symlink()
 
 
+IS_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
 HAS_SYMLINKS = _has_symlinks()
 needs_symlinks = pytest.mark.skipif(not HAS_SYMLINKS, reason="needs symbolic links, as in Windows' developer mode")
 

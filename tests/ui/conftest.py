@@ -20,7 +20,7 @@ from backends.units import GIB
 from tests.support.hub import serving_hub
 from tests.support.nvml import CARDS, imitate
 from tests.support.page import LAPTOP, Visit
-from tests.support.processes import APP, wait_until
+from tests.support.processes import APP, IS_WINE, wait_until
 from ui.web.access import Access
 
 PATIENCE_MS = 90_000
@@ -79,6 +79,8 @@ def serving(home, *flags, **variables):
 
 @pytest.fixture(scope="package")
 def browser():
+    if IS_WINE:
+        pytest.skip("needs a browser, and Wine runs none")
     quiet = {"args": ["--disable-background-networking", "--disable-component-update"]}
     with sync_playwright() as playwright:
         installed = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
