@@ -46,7 +46,7 @@ class CosmosRequest(VideoRequest, ControlFields):
     reference_filter: ClassVar[str] = "BILINEAR"
     antialiases_blur: ClassVar[bool] = False
 
-    prompt: Caption = Field(default="", max_length=MAX_CAPTION_CHARACTERS)
+    prompt: Caption = Field(max_length=MAX_CAPTION_CHARACTERS)
     negative_prompt: Caption | None = Field(default=None, max_length=MAX_CAPTION_CHARACTERS)
     name: Annotated[str | None, Shown("Name", widget="hidden")] = Field(default=None, max_length=200, exclude=True)
     """Only a label. Version 0.1 left it out of a batch's keys."""
