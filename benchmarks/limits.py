@@ -40,7 +40,8 @@ def _sparse(path: Path, start: bytes, size: int = 8 * GIB) -> str:
 
 
 def _video(path: Path, size: str, frames: int, copies: int = 1) -> str:
-    ffmpeg, part = [ffmpeg_path(), "-v", "error", "-y"], path.with_stem("part")
+    ffmpeg = [ffmpeg_path(), "-v", "error", "-y"]
+    part = path.with_stem("part")
     source = ["-f", "lavfi", "-i", f"color=s={size}:r=30", "-frames:v", str(frames), "-preset", "ultrafast"]
     subprocess.run([*ffmpeg, *source, part], check=True)
     subprocess.run([*ffmpeg, "-stream_loop", str(copies - 1), "-i", part, "-c", "copy", path], check=True)
@@ -80,7 +81,8 @@ def _requests(folder: Path) -> Iterator[tuple[str, dict[str, object] | str]]:
         yield name, WAN | {"files": {"transformer": _sparse(folder / name, start)}}
 
 
-def _cases(folder: Path) -> Iterator[tuple[str, Path]]:
+def cases(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Each limit's name and a file past it, which the next may write over."""
     yield "Request file", folder / _sparse(folder / "large.json", b"{")
     for name, request in _requests(folder):
         (folder / "request.json").write_text(request if isinstance(request, str) else json.dumps(request))
@@ -95,9 +97,11 @@ def _cases(folder: Path) -> Iterator[tuple[str, Path]]:
     yield "Queue", folder / "queue.sqlite"
 
 
-def _refuse(path: Path) -> tuple[float, float, float, str]:
+def refuse(path: Path) -> tuple[float, float, float, str]:
     """Seconds, CPU seconds with ffmpeg's, the growth of the process's peak in MiB, and the message."""
-    before, start, message = _peak_bytes(os.getpid()), time.perf_counter(), ""
+    before = _peak_bytes(os.getpid())
+    start = time.perf_counter()
+    message = ""
     busy = sum(os.times()[:4])
     try:
         if path.suffix == ".sqlite":
@@ -123,21 +127,27 @@ def _ffmpeg_peak_bytes() -> int:
         return 0
 
 
+def measure(name: str, path: Path) -> None:
+    """Prints the table's row for one input, which a fresh process must refuse."""
+    ffmpeg_bytes = 0
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        fresh.submit(_peak_bytes, os.getpid()).result()  # Its imports are not counted.
+        refusing = fresh.submit(refuse, path)
+        while not refusing.done():
+            ffmpeg_bytes = max(ffmpeg_bytes, _ffmpeg_peak_bytes())
+            time.sleep(0.02)
+        seconds, busy, mib, message = refusing.result()
+    if not message:
+        sys.exit(f"{name} was not refused.")
+    figures = f"{seconds:.2f} | {busy:.2f} | {mib:.0f} | {ffmpeg_bytes / MIB:.0f}"
+    print(f"| {name} | {figures} | {message[:90]} |", flush=True)
+
+
 def main() -> None:
     print("| Past the limit of | Seconds | CPU seconds | MiB | ffmpeg's MiB | Message |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for name, path in _cases(Path(folder)):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                fresh.submit(_peak_bytes, os.getpid()).result()  # Its imports are not counted.
-                refusing, ffmpeg_bytes = fresh.submit(_refuse, path), 0
-                while not refusing.done():
-                    ffmpeg_bytes = max(ffmpeg_bytes, _ffmpeg_peak_bytes())
-                    time.sleep(0.02)
-                seconds, busy, mib, message = refusing.result()
-            if not message:
-                sys.exit(f"{name} was not refused.")
-            figures = f"{seconds:.2f} | {busy:.2f} | {mib:.0f} | {ffmpeg_bytes / MIB:.0f}"
-            print(f"| {name} | {figures} | {message[:90]} |", flush=True)
+        for name, path in cases(Path(folder)):
+            measure(name, path)
 
 
 if __name__ == "__main__":

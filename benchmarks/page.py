@@ -22,7 +22,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import psutil
-from playwright.sync_api import Locator, expect, sync_playwright
+from playwright.sync_api import Locator, ViewportSize, expect, sync_playwright
 
 import shoehorn
 from backends.jobs.queue.database import Queue
@@ -171,7 +171,10 @@ def main() -> None:
     expect.set_options(timeout=60_000)
     with started(is_bare=False) as served, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        app = Visit(browser.new_context(viewport=LAPTOP), f"http://127.0.0.1:{served.port}/").open()
+        app = Visit(
+            browser.new_context(viewport=ViewportSize(width=LAPTOP["width"], height=LAPTOP["height"])),
+            f"http://127.0.0.1:{served.port}/",
+        ).open()
         time_verdicts(app, rounds)
         time_history(app, served.home, rounds)
         measure_idling(app, served.process)

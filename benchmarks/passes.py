@@ -62,12 +62,14 @@ def loaded(
         parse_request(fields | vars(clip) | {"speed": speed} | more, path.parent), options, Home(path.parent)
     )
     plan = plan_task(task, options, runner.machine(options, speed)).plan
-    name, expert = task.phase_of("transformer"), task.components.experts["transformer"]
+    name = task.phase_of("transformer")
+    expert = task.components.experts["transformer"]
     planned = plan.phase(name)
     row |= {"planned_gib": gib(planned.vram_bytes), "resident": planned.placement.resident}
     row |= {"offload": plan.offload, "chunk": planned.settings["chunk_tokens"], "lossy": plan.lossy}
     latents, prompt = suite.inputs(clip)
-    conditions = Conditions(latents.shape[1:], [TIMESTEP], [prompt])
+    frames, rows, columns = latents.shape[1:]
+    conditions = Conditions((frames, rows, columns), [TIMESTEP], [prompt])
     with runner.engine.run(plan, Silent()) as run:
         with run.phase(name) as phase, load_transformer(phase, expert.config, expert.weights, conditions) as model:
             yield lambda: model.predict(latents, 0, phase.report, is_last=False)[0]

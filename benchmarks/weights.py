@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -56,7 +57,8 @@ def write_transformer(path: Path, variant: Variant, seed: int = 0, type_name: st
     shapes = variant.transformer.shapes()
     if path.suffix != ".gguf":
         return write_safetensors(path, shapes, spellings.original_transformer, seed, type_name)
-    tensors = {}
+    tensors: dict[str, Any] = {}
+    tensor: Any
     for name, weight in catalogue.stand_ins(shapes, "Q4_K").items():
         if weight.packing:
             tensor = ggml.random_blocks(weight.packing, weight.shape, _generator(name, seed)), weight.packing
@@ -64,12 +66,15 @@ def write_transformer(path: Path, variant: Variant, seed: int = 0, type_name: st
             dtype = torch.float32 if name == "patch_embedding.weight" else torch.float16
             tensor = random_weight(name, weight.shape, seed).to(dtype).cpu().numpy()
         tensors[spellings.original_transformer(name)] = tensor
-    return ggml.write_gguf(path, tensors)
+    ggml.write_gguf(path, tensors)
+    return path
 
 
 def write_text_encoder(path: Path) -> Path:
     """UMT5-XXL as Q4_K_M, with a vocabulary of the real length inside."""
-    config, tensors = TextConfig(), {}
+    config = TextConfig()
+    tensors: dict[str, Any] = {}
+    tensor: Any
     for name, shape in config.shapes().items():
         if len(shape) == 1 or "relative" in name:
             tensor = random_weight(name, shape).float().cpu().numpy()
@@ -80,7 +85,8 @@ def write_text_encoder(path: Path) -> Path:
     pieces = ["<pad>", "</s>", "<unk>", "▁", *map(chr, range(33, 127))]
     pieces += [f"▁w{number}" for number in range(config.vocabulary - len(pieces))]
     vocabulary = [(piece, -5.0) for piece in pieces]
-    return ggml.write_gguf(path, tensors, "t5encoder", lambda writer: ggml.embed_vocabulary(writer, vocabulary))
+    ggml.write_gguf(path, tensors, "t5encoder", lambda writer: ggml.embed_vocabulary(writer, vocabulary))
+    return path
 
 
 def write_vae(path: Path, variant: Variant) -> Path:
@@ -92,7 +98,8 @@ def write_lightning_lora(path: Path, variant: Variant) -> Path:
     """As the published pair: rank 64, float32, on every linear layer of every block."""
     from safetensors.torch import save_file
 
-    tensors, rank = {}, catalogue.LIGHTNING_RANK
+    tensors = {}
+    rank = catalogue.LIGHTNING_RANK
     for name, shape in variant.transformer.shapes().items():
         if name.startswith("blocks.") and len(shape) == 2:
             module = "diffusion_model." + spellings.original_transformer(name).removesuffix(".weight")

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from safetensors.torch import load_file
@@ -33,16 +33,22 @@ LOOPS = ("denoise", "tokens")
 class _Crowding(Silent):
     """What the job holds cannot be taken from it, so the other program gets the rest when the phase lets go."""
 
-    def __init__(self, other: subprocess.Popen[bytes], left_bytes: int) -> None:
-        self._other, self._left_bytes, self._phase = other, left_bytes, ""
-        self.began_in, self.has_taken_all, self.steps = "", False, 0
+    def __init__(self, orders: IO[bytes], answers: IO[bytes], left_bytes: int) -> None:
+        self._orders = orders
+        self._answers = answers
+        self._left_bytes = left_bytes
+        self._phase = ""
+        self.began_in = ""
+        self.has_taken_all = False
+        self.steps = 0
 
     def progress(self, progress: Progress) -> None:
         if not self.began_in and progress.phase.startswith(LOOPS) and progress.detail:
-            self.began_in, ours = progress.phase, torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
-            self._other.stdin.write(b"%d\n" % (ours - self._left_bytes))
+            self.began_in = progress.phase
+            ours = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+            self._orders.write(b"%d\n" % (ours - self._left_bytes))
         elif self.began_in and not self.has_taken_all and progress.phase != self._phase:
-            self.has_taken_all = bool(select.select([self._other.stdout], [], [], 2)[0])
+            self.has_taken_all = bool(select.select([self._answers], [], [], 2)[0])
         self._phase = progress.phase
 
     def preview(self, picture: object) -> None:
@@ -51,13 +57,15 @@ class _Crowding(Silent):
 
 def run_crowded(runner: Runner, request: Request, budget_gib: float, compare: bool = False) -> dict[str, Any]:
     """With `compare`, the job is run again on the free card. The request then needs a seed."""
-    options, command = MemoryOptions(budget_gib=budget_gib), [sys.executable, other_program.__file__]
+    options = MemoryOptions(budget_gib=budget_gib)
+    command = [sys.executable, other_program.__file__]
     with tempfile.TemporaryDirectory() as name:
-        crowded, alone = Path(name, "crowded"), Path(name, "alone")
+        crowded = Path(name, "crowded")
+        alone = Path(name, "alone")
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as other:
-            if other.stdout.readline() != b"ready\n":
+            if not other.stdin or not other.stdout or other.stdout.readline() != b"ready\n":
                 raise RuntimeError("The second process did not start.")
-            listener = _Crowding(other, int((budget_gib - TAKEN_GIB) * GIB))
+            listener = _Crowding(other.stdin, other.stdout, int((budget_gib - TAKEN_GIB) * GIB))
             try:
                 result = runner.run(request, options, crowded, listener, save_latents=True)
             finally:

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing.context import ForkServerProcess
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,8 +15,7 @@ from backends.jobs.queue.supervisor import Supervisor
 from backends.store.home import Home
 from benchmarks.faults.cases import Fields
 
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["benchmarks.faults.meddling"])
+multiprocessing.set_forkserver_preload(["benchmarks.faults.meddling"])
 Found = TypeVar("Found")
 
 
@@ -25,7 +25,7 @@ def _work(meddling: str, *arguments: str) -> None:
     work(meddling, *arguments)
 
 
-class _Fork(FORKS.Process):
+class _Fork(ForkServerProcess):
     """With the parts of `Popen` that the supervisor uses."""
 
     def poll(self) -> int | None:
@@ -36,8 +36,12 @@ class _Fork(FORKS.Process):
 
 
 class Harness(Supervisor):
+    """A supervisor with a home and a queue of its own."""
+
     def __init__(self, root: Path, device: str, meddling: str) -> None:
-        self.home, self.device, self._meddling = Home(root), device, meddling
+        self.home = Home(root)
+        self.device = device
+        self._meddling = meddling
         self.queue = Queue(self.home.database)
         super().__init__(self.home, self.queue, device)
 
@@ -50,10 +54,22 @@ class Harness(Supervisor):
     def add(self, request: Fields, **options: Any) -> int:
         return self.queue.add(request, {"device": self.device} | options)
 
+    def job(self, number: int) -> Job:
+        """As it is now."""
+        job = self.queue.get(number)
+        assert job is not None
+        return job
+
+    def reporting(self, number: int) -> Job:
+        """Waits for its first progress, or its end."""
+        return wait_for(lambda: job if (job := self.job(number)).progress or job.finished else None)
+
     def ended(self, number: int) -> Job:
-        return wait_for(lambda: (job := self.queue.get(number)) and job.finished and job)
+        """Waits for its end, of whatever kind."""
+        return wait_for(lambda: job if (job := self.job(number)).finished else None)
 
     def done(self, number: int) -> Job:
+        """Waits for its end, which must be a result."""
         job = self.ended(number)
         if job.status != "done":
             raise RuntimeError(f"Job {number} of {job.request['model']} is {job.status}: {job.error}")
@@ -77,7 +93,14 @@ def running(root: Path, device: str = "cpu", meddling: str = "nothing") -> Itera
         yield harness
 
 
-def wait_for(find: Callable[[], Found], seconds: float = 300) -> Any:
+def phase_seconds(job: Job) -> dict[str, float]:
+    """Of a job that is done."""
+    assert job.result is not None
+    return dict(job.result["seconds"])
+
+
+def wait_for(find: Callable[[], Found | None], seconds: float = 300) -> Found:
+    """The first true answer."""
     deadline = time.monotonic() + seconds
     while not (found := find()):
         if time.monotonic() > deadline:

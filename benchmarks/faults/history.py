@@ -18,7 +18,7 @@ def measure(root: Path, cases: Cases) -> dict[str, Any]:
     with running(root / "history") as harness:
         models = [model for model in cases.kinds if model != "yue2-3b"]  # One tab then finds nothing.
         jobs = [harness.done(harness.add(cases.request(model, 0))) for model in models]
-    return {count: _milliseconds(root / f"{count}.sqlite", jobs, count) for count in (100, 10_000)}
+    return {str(count): _milliseconds(root / f"{count}.sqlite", jobs, count) for count in cases.counts.history}
 
 
 def _milliseconds(path: Path, jobs: list[Job], count: int) -> dict[str, float]:

@@ -9,18 +9,23 @@ from typing import Any
 
 from backends.jobs.queue.database import MAX_CRASHES
 from benchmarks.faults.cases import Cases
-from benchmarks.faults.harness import Harness, running, wait_for
+from benchmarks.faults.harness import Harness, phase_seconds, running, wait_for
 
 
-def measure(root: Path, cases: Cases, kills: int = 100) -> dict[str, Any]:
-    chance, numbers, phases, by_model, tally = random.Random(0), itertools.count(), Counter(), Counter(), Counter()
+def measure(root: Path, cases: Cases) -> dict[str, Any]:
+    kills = cases.counts.kills
+    chance = random.Random(0)
+    numbers = itertools.count()
+    phases: Counter[str] = Counter()
+    by_model: Counter[str] = Counter()
+    tally: Counter[str] = Counter()
     with running(root / "unbroken") as unbroken, running(root / "killed", meddling="save_often") as killed:
         while by_model.total() < kills:
             requests = [cases.request(model, next(numbers)) for model in cases.kinds]
             expected = [unbroken.done(number) for number in [unbroken.add(request) for request in requests]]
             for number, reference in zip([killed.add(request) for request in requests], expected, strict=True):
-                seconds = sum(reference.result["seconds"].values())
-                while (job := killed.queue.get(number)).crashes < min(MAX_CRASHES - 1, kills - by_model.total()):
+                seconds = sum(phase_seconds(reference).values())
+                while (job := killed.job(number)).crashes < min(MAX_CRASHES - 1, kills - by_model.total()):
                     if not (phase := _kill_after(killed, number, chance.uniform(0, seconds / (1 + job.crashes)))):
                         break
                     phases[phase] += 1
@@ -34,10 +39,11 @@ def measure(root: Path, cases: Cases, kills: int = 100) -> dict[str, Any]:
 
 def _kill_after(harness: Harness, number: int, seconds: float) -> str | None:
     """The phase that the job last reported, or None if it ended first."""
-    wait_for(lambda: harness.queue.get(number).status != "queued")
+    wait_for(lambda: harness.job(number).status != "queued")
     time.sleep(seconds)
-    job, worker = harness.queue.get(number), harness.worker
-    if job.finished:
+    job = harness.job(number)
+    worker = harness.worker
+    if job.finished or worker is None:
         return None
     worker.kill()
     wait_for(lambda: harness.worker is not worker)

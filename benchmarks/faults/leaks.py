@@ -12,14 +12,16 @@ import psutil
 
 from backends.units import MIB
 from benchmarks.faults.cases import Cases
-from benchmarks.faults.harness import Harness, running, wait_for
+from benchmarks.faults.harness import Harness, running
 
 MODES = ("stream", "disk", "none", "phase")
 CANCELLED_SHARE = 0.25
 
 
-def measure(root: Path, cases: Cases, jobs: int = 200, device: str = "cpu") -> dict[str, Any]:
-    chance, numbers, endings = random.Random(0), itertools.count(), Counter()
+def measure(root: Path, cases: Cases, device: str = "cpu") -> dict[str, Any]:
+    chance = random.Random(0)
+    numbers = itertools.count()
+    endings: Counter[str] = Counter()
     with running(root / "mixed", device) as harness:
 
         def one_of_each() -> dict[str, Any]:
@@ -34,14 +36,15 @@ def measure(root: Path, cases: Cases, jobs: int = 200, device: str = "cpu") -> d
                 harness.add(cases.request(each, next(numbers)), offload=chance.choice(MODES)) for each in models
             ]:
                 if chance.random() < CANCELLED_SHARE:
-                    wait_for(lambda number=number: (job := harness.queue.get(number)).progress or job.finished)
+                    harness.reporting(number)
                     time.sleep(chance.uniform(0, 0.1))
                     harness.queue.cancel(number)
                 endings[harness.ended(number).status] += 1
 
-        holdings, worker = {"before": one_of_each()}, harness.worker
+        holdings = {"before": one_of_each()}
+        worker = harness.worker
         for moment in ("halfway", "after"):
-            mixed(jobs // 2)
+            mixed(cases.counts.jobs // 2)
             holdings[moment] = one_of_each()
             print(holdings, dict(endings), file=sys.stderr, flush=True)
         return {**endings, **holdings, "same_worker": harness.worker is worker}
@@ -49,7 +52,10 @@ def measure(root: Path, cases: Cases, jobs: int = 200, device: str = "cpu") -> d
 
 def _holdings(harness: Harness) -> dict[str, Any]:
     time.sleep(1.5)  # The worker tidies up, and publishes its figures every second.
-    process, usage = psutil.Process(harness.worker.pid), harness.queue.worker_usage()
+    usage = harness.queue.worker_usage()
+    assert harness.worker is not None
+    assert usage is not None
+    process = psutil.Process(harness.worker.pid)
     temporary = [*harness.home.root.rglob(".*"), *(harness.home.cache / "worker").iterdir()]
     return {
         "vram_mib": round(usage.reserved_bytes / MIB, 1),

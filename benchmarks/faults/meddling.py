@@ -5,9 +5,11 @@ import gc
 import importlib
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from torch.overrides import TorchFunctionMode
 
@@ -26,17 +28,19 @@ gc.freeze()  # Or each fork's first collection would copy the libraries' pages.
 
 
 def work(meddling: str, home: str, *arguments: str) -> None:
-    worker.Runner = functools.partial(Runner, guardrail=GuardrailDouble)
-    globals()[meddling](Path(home))
-    worker.main(home, *arguments)
+    """Runs a worker inside the context that `meddling` names."""
+    runner = functools.partial(Runner, guardrail=GuardrailDouble)
+    with mock.patch.object(worker, "Runner", runner), globals()[meddling](Path(home)):
+        worker.main(home, *arguments)
 
 
-def nothing(home: Path) -> None: ...
+def nothing(home: Path) -> AbstractContextManager[object]:
+    return nullcontext()
 
 
-def save_often(home: Path) -> None:
+def save_often(home: Path) -> AbstractContextManager[object]:
     """A tiny job is over in less than the usual interval. This way kills land in saves, too."""
-    solver.SAVE_EVERY_SECONDS = 0.02
+    return mock.patch.object(solver, "SAVE_EVERY_SECONDS", 0.02)
 
 
 class _Failing(TorchFunctionMode):
@@ -49,14 +53,19 @@ class _Failing(TorchFunctionMode):
         if self.make_error:
             self.operations = (self.operations + 1) % 10
             if not self.operations:
-                make_error, self.make_error = self.make_error, None
+                make_error = self.make_error
+                self.make_error = None
                 raise make_error()
         return function(*args, **kwargs or {})
 
 
-def run_short(home: Path) -> None:
+@contextmanager
+def run_short(home: Path) -> Iterator[None]:
     """`fault.json` names a phase, which of its reports to fail after, and the error. It is deleted once used."""
-    failing, report, path, heard = _Failing().__enter__(), worker._QueueListener.progress, home / "fault.json", []
+    failing = _Failing()
+    report = worker._QueueListener.progress
+    path = home / "fault.json"
+    heard: list[Progress] = []
 
     def progress(listener: Any, progress: Progress) -> None:
         report(listener, progress)
@@ -67,17 +76,18 @@ def run_short(home: Path) -> None:
             if len(heard) >= fault["report"]:
                 path.unlink()
                 heard.clear()
-                make_error = SHORTAGES[fault["error"] % len(SHORTAGES)]
+                make_error: Callable[[], Any] = SHORTAGES[fault["error"] % len(SHORTAGES)]
                 if progress.phase in WITHOUT_TORCH:
                     raise make_error()
                 failing.make_error = make_error
 
-    worker._QueueListener.progress = progress
+    with failing, mock.patch.object(worker._QueueListener, "progress", progress):
+        yield
 
 
-def time_saving(home: Path) -> None:
+@contextmanager
+def time_saving(home: Path) -> Iterator[None]:
     """Appends to `saving.txt` the seconds for which each call of a saver held its loop up."""
-    log = (home / "saving.txt").open("a", buffering=1)
 
     def timed(method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
@@ -89,5 +99,6 @@ def time_saving(home: Path) -> None:
 
         return call
 
-    for name in ("offer", "withdraw", "__exit__"):
-        setattr(Saver, name, timed(getattr(Saver, name)))
+    methods: dict[str, Any] = {name: timed(getattr(Saver, name)) for name in ("offer", "withdraw", "__exit__")}
+    with (home / "saving.txt").open("a", buffering=1) as log, mock.patch.multiple(Saver, **methods):
+        yield

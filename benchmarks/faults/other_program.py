@@ -8,7 +8,9 @@ SMALLEST_PIECE = 16 << 20
 
 
 def main() -> None:
-    driver, context, pointer = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+    driver = ctypes.CDLL("libcuda.so.1")
+    context = ctypes.c_void_p()
+    pointer = ctypes.c_uint64()
     if driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) or driver.cuCtxSetCurrent(context):
         sys.exit("The card cannot be opened.")
     print("ready", flush=True)

@@ -11,16 +11,19 @@ import soundfile
 from PIL import Image
 
 from benchmarks.faults.cases import Cases, Fields
-from benchmarks.faults.harness import running
+from benchmarks.faults.harness import phase_seconds, running
 
 
 def measure(root: Path, cases: Cases) -> dict[str, Any]:
-    jobs = [
+    jobs: list[tuple[Fields, Fields]] = [
         (cases.request(model, 1) | ({} if model == "yue2-3b" else {"format": "png"}), {"quantization": "int8"})
         for model in cases.kinds
     ]
-    jobs.append((cases.with_estimators(1), {"quantization": "none"}))
-    tally, tried, apart = Counter(), defaultdict(list), {"pixels": 0.0, "samples": 0.0}
+    if cases.counts.models is None:
+        jobs.append((cases.with_estimators(1), {"quantization": "none"}))
+    tally: Counter[str] = Counter()
+    tried: dict[str, list[str]] = defaultdict(list)
+    apart = {"pixels": 0.0, "samples": 0.0}
     with running(root / "short", meddling="run_short") as harness:
 
         def run(request: Fields, options: Fields, keep: tuple[str, ...] = ()) -> Any:
@@ -30,9 +33,10 @@ def measure(root: Path, cases: Cases) -> dict[str, Any]:
             return harness.ended(harness.add(request, **options))
 
         def inject(request: Fields, options: Fields, keep: tuple[str, ...] = ()) -> None:
-            expected, model = harness.done(run(request, options, keep).id), request["model"]
+            expected = harness.done(run(request, options, keep).id)
+            model = request["model"]
             reports = Counter((harness.home.root / "reports.txt").read_text().splitlines())
-            for phase in [phase for phase in expected.result["seconds"] if phase not in tried[model]]:
+            for phase in [phase for phase in phase_seconds(expected) if phase not in tried[model]]:
                 for path in harness.home.cache.glob("songs/*.safetensors"):
                     path.unlink()
                 fault = {"phase": phase, "report": reports[f"{expected.id} {phase}"] // 2, "error": tally["injected"]}
@@ -56,9 +60,11 @@ def _note_distance(found: dict[str, Path], expected: dict[str, Path], apart: dic
     """In levels of 255, and in shares of a sound's full scale."""
     for name, path in expected.items():
         if path.suffix == ".png":
-            kind, (first, second) = "pixels", (np.array(Image.open(each), float) for each in (path, found[name]))
+            kind = "pixels"
+            first, second = (np.array(Image.open(each), float) for each in (path, found[name]))
         elif path.suffix in (".wav", ".flac"):
-            kind, (first, second) = "samples", (soundfile.read(each)[0] for each in (path, found[name]))
+            kind = "samples"
+            first, second = (soundfile.read(each)[0] for each in (path, found[name]))
         else:
             continue
         apart[kind] = max(apart[kind], float(abs(first - second).max()))

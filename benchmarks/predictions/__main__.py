@@ -33,7 +33,8 @@ def main() -> None:
     parser.add_argument("--bare", action="store_true", help="also no pinning, and no flash or cuDNN attention")
     parser.add_argument("--speed", default="exact")
     arguments = parser.parse_args()
-    root, cases = arguments.folder.absolute(), [*COMBINATIONS, *LARGEST, *preset_cases()]
+    root = arguments.folder.absolute()
+    cases = [*COMBINATIONS, *LARGEST, *preset_cases()]
     cases = [replace(case, fields=case.fields | {"speed": arguments.speed}) for case in cases]
     os.environ.update(AS_ON_WINDOWS if arguments.plain else {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
     files.write_weights(root, arguments.models)

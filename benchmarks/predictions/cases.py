@@ -6,7 +6,11 @@ from typing import Any
 import presets
 from backends.engine.planning.options import MemoryOptions
 
-A14B, FIVE_B, COSMOS, TRANSFER, YUE = "wan22-t2v-a14b", "wan22-ti2v-5b", "cosmos3-nano", "cosmos-transfer25", "yue2-3b"
+A14B = "wan22-t2v-a14b"
+FIVE_B = "wan22-ti2v-5b"
+COSMOS = "cosmos3-nano"
+TRANSFER = "cosmos-transfer25"
+YUE = "yue2-3b"
 MODELS = (A14B, FIVE_B, COSMOS, TRANSFER, YUE)
 BUSY_FREE_GIB = 5.5
 TOKENS_A_MINUTE = 1500
@@ -36,7 +40,9 @@ def _clip(size: str, steps: int, **fields: Any) -> tuple[str, dict[str, Any]]:
 def _footage(size: str, steps: int, *controls: str, chunks: int = 1, **fields: Any) -> tuple[str, dict[str, Any]]:
     label, fields = _clip(size, steps, controls={name: {} for name in controls}, **fields)
     frames = fields.pop("frames")
-    return label + f" x{chunks}" * (chunks > 1), fields | {"chunk_frames": frames, "video": 1 + chunks * (frames - 1)}
+    if chunks > 1:
+        label += f" x{chunks}"
+    return label, fields | {"chunk_frames": frames, "video": 1 + chunks * (frames - 1)}
 
 
 def _song(minutes: float, score: int, steps: int, **fields: Any) -> tuple[str, dict[str, Any]]:
@@ -115,12 +121,12 @@ def preset_cases() -> list[Case]:
         options = MemoryOptions(preset=card.name, ram_budget_gib=0.7 * card.ram_gib)
         video, transfer, music = (dict(card.defaults[tab]) for tab in ("video", "transfer", "music"))
         longest_score = presets.recipe("yue2", music["recipe"], "abc")["max_tokens"]
-        jobs = (
+        jobs: tuple[dict[str, Any], ...] = (
             video,
             transfer | {"steps": 2, "video": transfer["chunk_frames"]},
             music | _song(music["max_minutes"], longest_score, 2)[1],
         )
-        label = card.name + f", {free_gib} GiB free" * bool(free_gib)
+        label = f"{card.name}, {free_gib} GiB free" if free_gib else card.name
         group = "timed" if free_gib else "presets"
         cases += [Case(fields["model"], label, fields, options, free_gib=free_gib, group=group) for fields in jobs]
     return cases

@@ -21,10 +21,12 @@ from benchmarks.yue2 import shoehorn as yue2
 ESTIMATORS = ("depth", "detector", "tracker", "style")
 
 
-def _write_cosmos(folder: Path) -> None:
+def _write_cosmos(root: Path) -> None:
     from benchmarks.cosmos3.folder import write_folders  # These two take long to import.
 
-    write_folders({folder: True})
+    root.mkdir(exist_ok=True)
+    if not (root / "nf4").exists():
+        write_folders(root, ["nf4"])
 
 
 def _write_estimators(root: Path) -> None:
@@ -35,7 +37,8 @@ def _write_estimators(root: Path) -> None:
 
 def _writers(root: Path) -> dict[str, list[Callable[[], object]]]:
     """Each can run in a process of its own."""
-    large, small = VARIANTS[A14B], VARIANTS[FIVE_B]
+    large = VARIANTS[A14B]
+    small = VARIANTS[FIVE_B]
     pair = [
         write
         for seed, noise in enumerate(("high", "low"))
@@ -78,7 +81,8 @@ def forget_results(cache: Path) -> None:
 
 def request_fields(case: Case, root: Path, number: int) -> dict[str, Any]:
     """The number makes its prompt and seed new, so that it finds nothing cached."""
-    model, fields = case.model, dict(case.fields)
+    model = case.model
+    fields = dict(case.fields)
     prompt = f"{fields.pop('prompt', 'A red fox runs through deep snow at dawn.')} Take {number}."
     if model == YUE:
         return {"checkpoint": str(root / "YuE2-3B"), "style": prompt, "lyrics": "la " * 120} | fields | {"model": model}
@@ -86,7 +90,7 @@ def request_fields(case: Case, root: Path, number: int) -> dict[str, Any]:
         fields[name] = str(root / f"{model}.png")
         Image.effect_mandelbrot((1280, 720), (-2, -1, 1, 1), 50).save(fields[name])
     if model == COSMOS:
-        fields |= {"checkpoint": str(root / "cosmos"), "guardrail": False}
+        fields |= {"checkpoint": str(root / "cosmos/nf4"), "guardrail": False}
     elif model == TRANSFER:
         fields["video"] = transfer.write_footage(root, Clip(1280, 720, fields["video"]))
         fields |= {"checkpoint": str(root / "general"), "estimators": {name: str(root / name) for name in ESTIMATORS}}

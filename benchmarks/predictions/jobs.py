@@ -26,7 +26,9 @@ from benchmarks.predictions.cases import Case
 from benchmarks.predictions.files import forget_results, request_fields
 from tests.support.guardrail import GuardrailDouble
 
-MOST_ABOVE_SHARE, MOST_ABOVE_GIB, TIME_TOLERANCE = 0.1, 300 * MIB / GIB, 0.25
+MOST_ABOVE_SHARE = 0.1
+MOST_ABOVE_GIB = 300 * MIB / GIB
+TIME_TOLERANCE = 0.25
 DOUBLED_PHASES = ("check_text", "check_frames")
 """The guardrail's double takes no time, so these count on neither side."""
 
@@ -37,7 +39,8 @@ def leaving_free(free_gib: float | None) -> Iterator[None]:
     if free_gib is None:
         yield
         return
-    driver, pointer = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
+    driver = ctypes.CDLL("libcuda.so.1")
+    pointer = ctypes.c_uint64()
     nbytes = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - int(free_gib * GIB) + CONTEXT_BYTES
     if status := driver.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(nbytes)):
         raise RuntimeError(f"cuMemAlloc failed with {status}")
@@ -55,7 +58,8 @@ def strip_features() -> None:
 
 def compared(result: dict[str, Any], is_timed: bool) -> dict[str, Any]:
     """Each phase as predicted GiB, measured GiB, predicted seconds and measured seconds, and what is off target."""
-    plan, peaks = result["plan"], result["phase_peak_vram_gib"]
+    plan = result["plan"]
+    peaks = result["phase_peak_vram_gib"]
     phases = {
         name: [phase["peak_vram_gib"], peaks[name], phase["seconds"], result["seconds"][name]]
         for phase in plan["phases"]
@@ -68,7 +72,8 @@ def compared(result: dict[str, Any], is_timed: bool) -> dict[str, Any]:
         for name, (planned, peak, *_) in phases.items()
         if not peak <= planned <= peak + max(MOST_ABOVE_SHARE * peak, MOST_ABOVE_GIB)
     ]
-    misses += ["time"] * (is_timed and abs(predicted / measured - 1) > TIME_TOLERANCE)
+    if is_timed and abs(predicted / measured - 1) > TIME_TOLERANCE:
+        misses.append("time")
     misses += [warning for warning in result["warnings"] if "ran out" in warning]
     row = {name: plan[name] for name in ("offload", "quantization", "budget_gib")}
     row |= {"unused_gib": round(plan["budget_gib"] - result["peak_vram_gib"], 2), "phases": phases}
@@ -77,7 +82,8 @@ def compared(result: dict[str, Any], is_timed: bool) -> dict[str, Any]:
 
 class Bench:
     def __init__(self, root: Path, model: str) -> None:
-        self._root, self._home = root, Home(root / f"home-{model}")
+        self._root = root
+        self._home = Home(root / f"home-{model}")
         self.runner = Runner(self._home, guardrail=GuardrailDouble)
         self._ran: dict[str, str] = {}
         self._count = 0
@@ -136,7 +142,8 @@ def warm_up(root: Path, model: str, cases: Sequence[Case]) -> None:
 
 
 def run_cases(root: Path, model: str, cases: Sequence[Case]) -> list[dict[str, Any]]:
-    bench, rows = _bench(root, model), []
+    bench = _bench(root, model)
+    rows = []
     if cases:
         bench.calibrate()
         for case in cases:

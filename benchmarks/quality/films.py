@@ -43,7 +43,7 @@ def scenes_of(seed: int) -> list[Scene]:
 
 def corner_picture(scenes: list[Scene], path: Path) -> str:
     """The shape where it has room for its first two moves."""
-    x, y = SIDE / 2 - FROM_CENTRE * np.add(*(DIRECTIONS[scene.direction] for scene in scenes[:2]))
+    x, y = SIDE / 2 - FROM_CENTRE * np.add(DIRECTIONS[scenes[0].direction], DIRECTIONS[scenes[1].direction])
     places = torch.arange(SIDE) + 0.5
     outside = outlines(places - x, places[:, None] - y, torch.tensor(SHAPE_SIZE))[SHAPES.index(scenes[0].shape)]
     cover = (0.5 - outside).clamp(0, 1).numpy()[..., None]

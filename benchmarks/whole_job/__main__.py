@@ -3,7 +3,7 @@
 python -m benchmarks.whole_job FOLDER [--homes DIR] [--jobs JOB ...] [--speeds SPEED ...] [--starts cold warm]
     [--offload MODE] [--plain] [--profile]
 
-FOLDER needs 100 GB. The weights written there, and the card's calibration and trial, are used again by a later run.
+FOLDER needs 100 GB. The weights written there, and the card's calibration and autotuning, serve later runs too.
 """
 
 import argparse
@@ -67,19 +67,21 @@ def main() -> None:
     parser.add_argument("--plain", action="store_true", help="no Triton and no expandable segments, as on Windows")
     parser.add_argument("--profile", action="store_true", help="where each phase's time goes, on the card and the host")
     arguments = parser.parse_args()
-    root, flags = arguments.folder.absolute(), ["--offload", arguments.offload, *["--profile"] * arguments.profile]
+    root = arguments.folder.absolute()
+    flags = ["--offload", arguments.offload, *(["--profile"] if arguments.profile else [])]
     os.environ.update(AS_ON_WINDOWS if arguments.plain else {})
     write_weights(root, {WHOLE_JOBS[name].model for name in arguments.jobs})
     homes = (arguments.homes or root) / ("plain" if arguments.plain else "fused")
     if not (new := homes / "new").exists():
-        with recorded(job="calibration and trial") as row:
+        with recorded(job="calibration and autotuning") as row:
             in_new_interpreter(new, row, *flags)
     for name in arguments.jobs:
-        home, fields = homes / name, request_fields(WHOLE_JOBS[name], root, 1) | {"seed": 1}
+        home = homes / name
+        fields = request_fields(WHOLE_JOBS[name], root, 1) | {"seed": 1}
         for speed in arguments.speeds:
             (request := root / f"{name}.json").write_text(json.dumps(fields | {"speed": speed}))
             for start in arguments.starts:
-                if start == "cold":  # A model's first job: only the trial's kernels have been compiled.
+                if start == "cold":  # A model's first job: only the autotuner's kernels have been compiled.
                     shutil.rmtree(home, ignore_errors=True)
                 shutil.copytree(new, home, dirs_exist_ok=True)
                 forget_results(home / "cache")

@@ -1,4 +1,4 @@
-"""What `app.py run` does, with a double of the guardrail. With no request, only a new card's calibration and trial."""
+"""What `app.py run` does, with a double of the guardrail. With no request, it only calibrates and autotunes."""
 
 import argparse
 import json
@@ -20,7 +20,9 @@ def main() -> None:
     parser.add_argument("--offload", default="auto")
     parser.add_argument("--profile", action="store_true")
     arguments = parser.parse_args()
-    home, options, profile = Home(arguments.home), MemoryOptions(offload=arguments.offload, budget_gib=7), Profile()
+    home = Home(arguments.home)
+    options = MemoryOptions(offload=arguments.offload, budget_gib=7)
+    profile = Profile()
     with profile.of_host() if arguments.profile else nullcontext():
         if request := arguments.request and read_request(arguments.request, {}):
             prepare(request, options, home, GuardrailDouble)
@@ -32,7 +34,8 @@ def main() -> None:
                 runner.run(request, options, home.outputs, profile, save_latents=True)
             return
         for work, speed in (("calibration", "exact"), ("trial", "fastest")):
-            start, low_precision = time.perf_counter(), runner.machine(options, speed, profile).low_precision
+            start = time.perf_counter()
+            low_precision = runner.machine(options, speed, profile).low_precision
             print(json.dumps({work: round(time.perf_counter() - start, 1)}))
         print(low_precision)
 

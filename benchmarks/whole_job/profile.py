@@ -22,7 +22,8 @@ class Profile:
     """A job's listener. What lies between two phases counts for the earlier."""
 
     def __init__(self) -> None:
-        self._starts, self._phases = [time.time_ns()], ["start"]
+        self._starts = [time.time_ns()]
+        self._phases = ["start"]
 
     def progress(self, progress: Progress) -> None:
         if progress.phase != self._phases[-1]:
@@ -34,7 +35,8 @@ class Profile:
     @contextmanager
     def of_host(self) -> Iterator[None]:
         seconds: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-        stop, job = threading.Event(), threading.get_ident()
+        stop = threading.Event()
+        job = threading.get_ident()
 
         def watch() -> None:
             last = time.perf_counter()
@@ -61,10 +63,10 @@ class Profile:
         seconds: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         # Its own tables would take minutes for a song's million launches.
         for event in recording.profiler.kineto_results.events():
-            if event.device_type() == torch.autograd.DeviceType.CUDA:
+            if event.device_type().name == "CUDA":
                 phase = self._phases[bisect.bisect(self._starts, event.start_ns()) - 1]
                 is_transfer = event.name().startswith("Memcpy HtoD")  # Those overlap the kernels.
-                seconds[phase + ", transfers" * is_transfer][event.name()] += event.duration_ns() / 1e9
+                seconds[f"{phase}, transfers" if is_transfer else phase][event.name()] += event.duration_ns() / 1e9
         _print("card", seconds)
 
 
