@@ -71,10 +71,12 @@ def _compare_velocities(model: Any, suite: Suite, path: Path) -> None:
     with recorded(weights=suite.name, contender="accuracy") as row:
         found = _pass(model, suite, ACCURACY_CLIP)().cpu()
         if path.suffix == ".gguf":
-            expected, row["reference"] = found, "stock bfloat16"
+            expected = found
+            row["reference"] = "stock bfloat16"
         else:
             types = {name: parameter.dtype for name, parameter in model.named_parameters()}
-            expected, row["reference"] = _pass(model.float(), suite, ACCURACY_CLIP, torch.float32)().cpu(), "float32"
+            expected = _pass(model.float(), suite, ACCURACY_CLIP, torch.float32)().cpu()
+            row["reference"] = "float32"
             row["stock"] = relative_error(found, expected)
             for name, parameter in model.named_parameters():
                 parameter.data = parameter.data.to(types[name])

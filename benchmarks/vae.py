@@ -59,7 +59,8 @@ def _run(engine: Engine, folder: Path, variant: Variant, clip: Clip, name: str, 
         "stream",
         "none",
     )
-    latents, blank = _latents(variant, clip), torch.zeros(clip.height, clip.width, 3)
+    latents = _latents(variant, clip)
+    blank = torch.zeros(clip.height, clip.width, 3)
     pictures = [torch.rand_like(blank), *[blank] * (clip.frames - 1)]
     kept = []
     with engine.run(plan, Silent()) as run, run.phase(name) as phase:

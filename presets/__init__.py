@@ -12,6 +12,8 @@ FOLDER = Path(__file__).parent
 
 @dataclass(frozen=True)
 class CardClass:
+    """One card preset: its budgets, nominal speeds and default jobs."""
+
     name: str
     label: str
     vendor: str
@@ -35,6 +37,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 @cache
 def card_classes() -> dict[str, CardClass]:
+    """By name: NVIDIA's first, from the smallest card up."""
     classes = [CardClass(name=path.stem, **_read(path)) for path in (FOLDER / "cards").glob("*.toml")]
     return {card.name: card for card in sorted(classes, key=lambda card: (card.vendor != "nvidia", card.vram_gib))}
 
@@ -54,4 +57,5 @@ def recipe(family: str, name: str, case: str) -> dict[str, Any]:
 
 
 def song_examples() -> dict[str, dict[str, str]]:
+    """The fields of each example, by its name."""
     return _read(FOLDER / "song_examples.toml")

@@ -1,6 +1,7 @@
 """The benchmarks still run: at a tiny size where they can, and else as far as the work that they would start."""
 
 import inspect
+import itertools
 import json
 import pkgutil
 import sys
@@ -13,7 +14,7 @@ from backends.adapters.components.wan_vae import VAE_22
 from backends.adapters.cosmos3.config import NANO, PUBLISHED
 from backends.adapters.video.clip import Clip
 from backends.adapters.wan.variants import STARTER
-from benchmarks import attention, measure, passes, vae, weight_files
+from benchmarks import attention, limits, measure, passes, vae, weight_files
 from benchmarks.cases import Case, Suite
 from benchmarks.cosmos3 import reference as cosmos3_reference
 from benchmarks.cosmos3 import shoehorn as cosmos3_shoehorn
@@ -27,6 +28,7 @@ from tests.support.processes import ROOT
 CLIP = Clip(64, 64, 5)
 MODULES = sorted(".".join(path.relative_to(ROOT).with_suffix("").parts) for path in (ROOT / "benchmarks").rglob("*.py"))
 ONLY_START_PROCESSES = ("passes", "cosmos3.__main__ steps torch", "transfer.__main__ pass draft", "yue2.__main__")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks are for a Linux machine with a GPU")
 
 
 def rows_of(capsys):
@@ -35,7 +37,7 @@ def rows_of(capsys):
     return rows
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks are for a Linux machine with a GPU")
+@on_linux
 def test_every_module_imports():
     assert all(import_module(name) for name in MODULES)
 
@@ -88,6 +90,16 @@ def test_attention(capsys):
     assert [row["error"] < 0.05 for row in rows_of(capsys)] == [True]
 
 
+@on_linux
+def test_matmul(capsys, monkeypatch):
+    from benchmarks import matmul
+
+    monkeypatch.setattr(matmul, "TOKENS", 2)
+    monkeypatch.setattr(matmul, "seconds_each", lambda device, work, seconds: measure.seconds_of(work))
+    matmul.measure(8, 256, [("int8", 3)])
+    assert [row["error"] < 0.03 for row in rows_of(capsys)] == [True]
+
+
 def test_vae(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(vae, "CAPS_GIB", (3,))
     clips = [(STARTER, Clip(16, 16, 13))]
@@ -95,6 +107,24 @@ def test_vae(tmp_path, capsys, monkeypatch):
     vae.shoehorn(tmp_path, clips)
     vae.reference(tmp_path, clips)
     assert rows_of(capsys)[-1]["torch 3"] < 0.05
+
+
+@on_linux
+def test_faults(capsys, monkeypatch):
+    from benchmarks.faults.__main__ import main
+
+    monkeypatch.setattr(sys, "argv", ["faults", "kills", "history", "--tiny"])
+    main()
+    kills, history = rows_of(capsys)
+    assert kills["kills"] == 1 <= kills["jobs"] == kills["done"] == kills["equal"] == kills["folders"]
+    assert history["10"]["open"] > 0
+
+
+@on_linux
+def test_limits(tmp_path):
+    """The later inputs take long to write."""
+    messages = [limits.refuse(path)[-1] for _, path in itertools.islice(limits.cases(tmp_path), 7)]
+    assert ["over" in message or "at most" in message for message in messages] == [True] * 7
 
 
 def test_a_job_is_compared_with_its_plan(shoehorn, ask):

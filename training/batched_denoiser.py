@@ -18,13 +18,16 @@ HIDDEN = -1e4
 
 
 class BatchedTextEncoder:
+    """UMT5's forward over a batch of captions."""
+
     def __init__(self, config: TextConfig, device: torch.device) -> None:
         self._config = config
         self._buckets = F.one_hot(position_buckets(ROW_TOKENS, config), config.buckets).to(device)
 
     def __call__(self, weights: Mapping[str, Tensor], ids: Tensor) -> Tensor:
         """[captions, tokens, width], with zeros for padding."""
-        config, table = self._config, weights["shared.weight"]
+        config = self._config
+        table = weights["shared.weight"]
 
         def norm(name: str, x: Tensor) -> Tensor:
             return F.rms_norm(x, (config.hidden_size,), weights[f"{name}.weight"], config.eps)
@@ -32,41 +35,53 @@ class BatchedTextEncoder:
         def linear(name: str, x: Tensor) -> Tensor:
             return F.linear(x, weights[f"{name}.weight"])
 
-        # Products in place of look-ups, whose gradients need a sort.
+        # Matmuls in place of look-ups, whose gradients need a sort.
         x = (ids[..., None] == torch.arange(len(table), device=ids.device)).to(table.dtype) @ table
         padding = (ids == 0).to(x.dtype)
         for index in range(config.layers):
             layer = f"encoder.block.{index}.layer"
-            name, normed = f"{layer}.0.SelfAttention", norm(f"{layer}.0.layer_norm", x)
+            name = f"{layer}.0.SelfAttention"
+            normed = norm(f"{layer}.0.layer_norm", x)
             q, k, v = (_heads(linear(f"{name}.{part}", normed), config.heads) for part in "qkv")
             bias = self._buckets.to(x.dtype) @ weights[f"{name}.relative_attention_bias.weight"]
             scores = q @ k.mT + bias.permute(2, 0, 1) + HIDDEN * padding[:, None, None]
             x = x + linear(f"{name}.o", (scores.softmax(dim=-1) @ v).transpose(1, 2).flatten(2))
-            name, normed = f"{layer}.1.DenseReluDense", norm(f"{layer}.1.layer_norm", x)
+            name = f"{layer}.1.DenseReluDense"
+            normed = norm(f"{layer}.1.layer_norm", x)
             gate = F.gelu(linear(f"{name}.wi_0", normed), approximate="tanh")
             x = x + linear(f"{name}.wo", gate * linear(f"{name}.wi_1", normed))
         return norm("encoder.final_layer_norm", x) * (1 - padding[..., None])
 
 
 class BatchedTransformer:
+    """Wan's forward over a batch of clips."""
+
     def __init__(self, config: TransformerConfig, grid: tuple[int, int, int], device: torch.device) -> None:
         """`grid` is in tokens: frames, rows and columns."""
         self._config = config
         cos, sin = rope_cos_sin(grid, config.head_dim).to(device).unbind(2)
-        self._turns = torch.stack([torch.stack([cos, cos], dim=2), torch.stack([-sin, sin], dim=2)])[:, :, None]
-        self._waves = timestep_embedding(range(1001), config.freq_dim).to(device)
+        self._rope = torch.stack([torch.stack([cos, cos], dim=2), torch.stack([-sin, sin], dim=2)])[:, :, None]
+        self._timestep_embeddings = timestep_embedding(range(1001), config.freq_dim).to(device)
 
     def __call__(
-        self, weights: Mapping[str, Tensor], latents: Tensor, timesteps: Tensor, present: Tensor, text: Tensor,
+        self,
+        weights: Mapping[str, Tensor],
+        latents: Tensor,
+        timesteps: Tensor,
+        present: Tensor,
+        text: Tensor,
         text_tokens: Tensor,
-    ) -> Tensor:  # fmt: skip
+    ) -> Tensor:
         """The velocity of [clips, frames, rows, columns, channels] latents.
 
         `timesteps` (whole numbers) and `present` are [clips, frames]. A frame that is not present is not attended to,
         so that one batch holds clips of every length.
         """
-        config, dtype = self._config, text.dtype
-        width, eps, (cos, sin) = (config.hidden_size,), config.eps, self._turns.to(dtype)
+        config = self._config
+        dtype = text.dtype
+        width = (config.hidden_size,)
+        eps = config.eps
+        cos, sin = self._rope.to(dtype)
 
         def linear(name: str, x: Tensor) -> Tensor:
             return F.linear(x, weights[f"{name}.weight"].flatten(1), weights[f"{name}.bias"])
@@ -81,7 +96,8 @@ class BatchedTransformer:
             q = F.rms_norm(linear(f"{name}.to_q", tokens), width, weights[f"{name}.norm_q.weight"], eps)
             k = F.rms_norm(linear(f"{name}.to_k", source), width, weights[f"{name}.norm_k.weight"], eps)
             if context is None:
-                q, k = rotated(q), rotated(k)
+                q = rotated(q)
+                k = rotated(k)
             q, k, v = (_heads(part, config.heads) for part in (q, k, linear(f"{name}.to_v", source)))
             with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
                 attended = F.scaled_dot_product_attention(q, k, v, bias[:, None, None])
@@ -90,7 +106,7 @@ class BatchedTransformer:
         def modulated(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
             return torch.addcmul(shift, F.layer_norm(x, width, eps=eps), 1 + scale)
 
-        time = linear("condition_embedder.time_embedder.linear_1", self._waves[timesteps].to(dtype))
+        time = linear("condition_embedder.time_embedder.linear_1", self._timestep_embeddings[timesteps].to(dtype))
         time = linear("condition_embedder.time_embedder.linear_2", F.silu(time))[:, :, None]
         block_time = linear("condition_embedder.time_proj", F.silu(time)).unflatten(3, (6, -1))
         text = F.gelu(linear("condition_embedder.text_embedder.linear_1", text), approximate="tanh")

@@ -13,12 +13,16 @@ from backends.engine.vae.config import Stage, VaeConfig
 
 
 class BatchedVae:
+    """Clips are [clips, frames, rows, columns, channels], in pixels or in latents."""
+
     def __init__(self, config: VaeConfig, weights: Mapping[str, Tensor]) -> None:
-        self._config, self._weights = config, weights
+        self._config = config
+        self._weights = weights
 
     def encode(self, clips: Tensor) -> Tensor:
         """The posterior's mean."""
-        (count, frames, rows, columns, _), patch = clips.shape, self._config.patch
+        count, frames, rows, columns, _ = clips.shape
+        patch = self._config.patch
         x = clips.to(self._weights["quant_conv.bias"].dtype)
         x = x.reshape(count, frames, rows // patch, patch, columns // patch, patch, 3)
         x = self._convolve("encoder.conv_in", x.permute(0, 1, 2, 4, 6, 5, 3).flatten(4))
@@ -39,7 +43,8 @@ class BatchedVae:
 
     def _convolve(self, name: str, x: Tensor, stride: tuple[int, int, int] = (1, 1, 1)) -> Tensor:
         """Causal and size-keeping, unless strided."""
-        weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+        weight = self._weights[f"{name}.weight"]
+        bias = self._weights[f"{name}.bias"]
         weight = weight if weight.ndim == 5 else weight[:, :, None]
         frames, side = weight.shape[2:4]
         if frames == side == 1:
@@ -65,7 +70,8 @@ class BatchedVae:
         return x
 
     def _middle(self, half: str, x: Tensor) -> Tensor:
-        x, name = self._resnet(f"{half}.mid_block.resnets.0", x), f"{half}.mid_block.attentions.0"
+        x = self._resnet(f"{half}.mid_block.resnets.0", x)
+        name = f"{half}.mid_block.attentions.0"
         q, k, v = self._convolve(f"{name}.to_qkv", self._norm(f"{name}.norm", x)).flatten(2, 3).chunk(3, dim=-1)
         attended = (q @ k.mT * q.shape[-1] ** -0.5).softmax(dim=-1) @ v
         return self._resnet(f"{half}.mid_block.resnets.1", x + self._convolve(f"{name}.proj", attended.view(x.shape)))
@@ -87,7 +93,8 @@ class BatchedVae:
 
 def _averaged(stage: Stage, x: Tensor) -> Tensor:
     """The encoder's shortcut: time, rows and columns folded into channels, then averaged in groups."""
-    moments, cell = 1 + stage.resamples_time, 2 if stage.resampler else 1
+    moments = 1 + stage.resamples_time
+    cell = 2 if stage.resampler else 1
     x = F.pad(x, (0, 0, 0, 0, 0, 0, moments - 1, 0))
     x = x.unflatten(3, (-1, cell)).unflatten(2, (-1, cell)).unflatten(1, (-1, moments))
     x = x.permute(0, 1, 3, 5, 7, 2, 4, 6).flatten(4)

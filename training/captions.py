@@ -8,7 +8,9 @@ from torch import Tensor
 
 from training.scenes import COLOURS, DIRECTIONS, SHAPES, Scene
 
-PAD, END, UNKNOWN = "<pad>", "</s>", "<unk>"
+PAD = "<pad>"
+END = "</s>"
+UNKNOWN = "<unk>"
 VERBS = ("moving", "moves", "sliding", "slides", "going", "goes")
 FILLERS = ("a", "the", "to", "on", "grey", "background", ".", ",")
 WORDS = (PAD, END, UNKNOWN, *COLOURS, *SHAPES, *DIRECTIONS, *VERBS, *FILLERS)
@@ -16,12 +18,14 @@ WORDS = (PAD, END, UNKNOWN, *COLOURS, *SHAPES, *DIRECTIONS, *VERBS, *FILLERS)
 ROW_TOKENS = 16
 """A caption, its end and at least one token of padding."""
 PHRASINGS = 200
-EMPTY_SHARE, PLAIN_SHARE = 0.1, 0.4
+EMPTY_SHARE = 0.1
+PLAIN_SHARE = 0.4
 
 
 def word_tokenizer() -> Tokenizer:
     tokenizer = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}, UNKNOWN))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.post_processor = processors.TemplateProcessing(f"$A {END}", special_tokens=[(END, WORDS.index(END))])
     return tokenizer
 
@@ -44,7 +48,8 @@ def caption(scene: Scene, chance: random.Random) -> str:
 
 def caption_table(scenes: list[Scene], seed: int) -> Tensor:
     """Token ids as [scenes, phrasings, tokens], padded with zeros."""
-    chance, tokenizer = random.Random(seed), word_tokenizer()
+    chance = random.Random(seed)
+    tokenizer = word_tokenizer()
     tokenizer.enable_truncation(ROW_TOKENS - 1)
     tokenizer.enable_padding(length=ROW_TOKENS)
     rows = [[tokenizer.encode(caption(scene, chance)).ids for _ in range(PHRASINGS)] for scene in scenes]

@@ -45,11 +45,15 @@ def main() -> None:
     parser.add_argument("--device")
     parser.add_argument("--sheet", type=Path, help="where to save a contact sheet")
     arguments = parser.parse_args()
-    asked, options, clips, seconds = exam(arguments.prompts), MemoryOptions(**arguments.memory), [], []
+    asked = exam(arguments.prompts)
+    options = MemoryOptions(**arguments.memory)
+    clips = []
+    seconds = []
     with tempfile.TemporaryDirectory() as root:
         runner = Runner(Home(Path(root)), arguments.device)
         for seed, scene in enumerate(asked):
-            started, fields = time.monotonic(), {"prompt": scene.prompt, "seed": seed} | arguments.fields
+            started = time.monotonic()
+            fields = {"prompt": scene.prompt, "seed": seed} | arguments.fields
             clips.append(generate(runner, fields, options, Path(root, str(seed)))[0])
             seconds.append(time.monotonic() - started)
         runner.engine.close()

@@ -17,6 +17,7 @@ RECIPE = presets.recipe("wan", "official", STARTER.name)
 
 
 def vae_config(config: VaeConfig) -> dict[str, Any]:
+    """The arguments of diffusers' `AutoencoderKLWan` for these sizes."""
     return {
         "base_dim": config.encoder_width,
         "decoder_base_dim": config.decoder_width,
@@ -35,6 +36,7 @@ def vae_config(config: VaeConfig) -> dict[str, Any]:
 
 
 def new_vae() -> AutoencoderKLWan:
+    """Untrained, with its head start."""
     vae = AutoencoderKLWan(**vae_config(STARTER.vae))
     start_vae(vae)
     return vae
@@ -51,6 +53,7 @@ def new_text_encoder() -> UMT5EncoderModel:
 
 
 def new_transformer() -> WanTransformer3DModel:
+    """Untrained, with its head start."""
     config = STARTER.transformer
     transformer = WanTransformer3DModel(
         num_attention_heads=config.heads, attention_head_dim=config.head_dim, in_channels=config.in_channels,

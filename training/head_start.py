@@ -29,6 +29,7 @@ def start_vae(vae: AutoencoderKLWan) -> None:
 
 @torch.no_grad()
 def start_transformer(transformer: WanTransformer3DModel) -> None:
+    """Passes the noise through, opens the gates, and aims some heads at their neighbours."""
     _pass_noise_through(transformer)
     for index, block in enumerate(transformer.blocks):
         block.scale_shift_table[:, GATE_ROWS] += 0.5
@@ -40,7 +41,8 @@ def start_transformer(transformer: WanTransformer3DModel) -> None:
 
 def _pass_noise_through(transformer: WanTransformer3DModel) -> None:
     """At high noise the velocity is nearly the input. A constant beside it keeps the norms from erasing its size."""
-    embedding, head = transformer.patch_embedding, transformer.proj_out
+    embedding = transformer.patch_embedding
+    head = transformer.proj_out
     values, width = head.weight.shape
     basis = torch.linalg.qr(torch.randn(width, values + 1)).Q
     embedding.weight.copy_(math.sqrt(width / values) * basis[:, 1:].reshape(embedding.weight.shape))

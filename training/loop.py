@@ -11,12 +11,17 @@ from torch import Tensor
 from backends.engine.devices.device import Device
 from training.optimiser import Optimiser
 
-WARM_UP_SHARE, DECAY_SHARE = 0.02, 0.7
-STEPS_BEFORE_RECORDING, STEPS_BETWEEN_WAITS, REPORTS = 3, 10, 15
+WARM_UP_SHARE = 0.02
+DECAY_SHARE = 0.7
+STEPS_BEFORE_RECORDING = 3
+STEPS_BETWEEN_WAITS = 10
+REPORTS = 15
 
 
 @dataclass(frozen=True)
 class Budget:
+    """How long one stage trains, and on how many clips at a time."""
+
     steps: int
     seconds: float
     """If time runs out faster than steps, the rate follows the clock, and the run is no longer repeatable."""
@@ -29,16 +34,22 @@ def compute_type(device: Device) -> torch.dtype:
 
 
 def cast(network: torch.nn.Module, device: Device) -> dict[str, Tensor]:
+    """The network's parameters in the type of the arithmetic. Gradients still reach the originals."""
     return {name: parameter.to(compute_type(device)) for name, parameter in network.named_parameters()}
 
 
 def fit(
-    stage: str, parameters: Mapping[str, Tensor], draw: Callable[[], list[Tensor]],
-    losses: Callable[..., dict[str, Tensor]], budget: Budget, device: Device,
-) -> None:  # fmt: skip
+    stage: str,
+    parameters: Mapping[str, Tensor],
+    draw: Callable[[], list[Tensor]],
+    losses: Callable[..., dict[str, Tensor]],
+    budget: Budget,
+    device: Device,
+) -> None:
     """`losses` takes what `draw` gives, and draws nothing itself. Their sum is minimised."""
     deadline = time.monotonic() + budget.seconds
-    optimiser, batch = Optimiser(parameters, compute_type(device)), draw()
+    optimiser = Optimiser(parameters, compute_type(device))
+    batch = draw()
     totals: dict[str, Tensor] = {}
 
     def step() -> None:
@@ -53,7 +64,11 @@ def fit(
 
     replay = _recorded(step) if device.torch.type == "cuda" else None
     print(f"{stage}: {'replaying a recorded step' if replay else 'running unrecorded'}", flush=True)
-    started, done, progress, reports, reported = time.monotonic(), 0, 0.0, 0, 0
+    started = time.monotonic()
+    done = 0
+    progress = 0.0
+    reports = 0
+    reported = 0
     for total in totals.values():
         total.zero_()
     while progress < 1:
@@ -71,7 +86,8 @@ def fit(
         if progress * REPORTS >= reports + 1:
             means = "  ".join(f"{name} {float(total) / (done - reported):.5f}" for name, total in totals.items())
             print(f"{stage}: step {done}/{budget.steps}  {elapsed:.1f} s  {means}", flush=True)
-            reports, reported = int(progress * REPORTS), done
+            reports = int(progress * REPORTS)
+            reported = done
             for total in totals.values():
                 total.zero_()
     if done < budget.steps:
@@ -80,7 +96,8 @@ def fit(
 
 def _recorded(step: Callable[[], None]) -> Callable[[], None] | None:
     """The first steps, at a rate of zero, make the optimiser's state and load the kernels."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         for _ in range(STEPS_BEFORE_RECORDING):

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-MOMENTUM, DECAY = 0.95, 0.03
+MOMENTUM = 0.95
+DECAY = 0.03
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 MIN_MATRIX_SIDE = 24
 NOT_MATRICES = ("shared", "relative_attention_bias", "scale_shift_table", "gamma")
@@ -17,7 +18,8 @@ NOT_MATRICES = ("shared", "relative_attention_bias", "scale_shift_table", "gamma
 
 class Optimiser:
     def __init__(self, parameters: Mapping[str, Tensor], dtype: torch.dtype) -> None:
-        self._parameters, self._dtype = list(parameters.values()), dtype
+        self._parameters = list(parameters.values())
+        self._dtype = dtype
         device = self._parameters[0].device
         others: list[Tensor] = []
         groups: dict[torch.Size, list[Tensor]] = defaultdict(list)
@@ -36,6 +38,7 @@ class Optimiser:
 
     @torch.no_grad()
     def step(self) -> None:
+        """Clips the gradients, and updates every parameter at `rate`."""
         torch.nn.utils.clip_grad_norm_(self._parameters, 1.0)
         self._adam.step()
         for group, momentum in self._groups:

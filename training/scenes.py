@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-SIDE, FRAMES = 64, 17
+SIDE = 64
+FRAMES = 17
 COLOURS = {
     "red": (230, 30, 30),
     "green": (30, 205, 30),
@@ -18,14 +19,19 @@ COLOURS = {
 SHAPES = ("circle", "square", "triangle")
 DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 # For each shape of size 1: its area, and how far it reaches from its centre along an axis.
-AREAS, REACHES = (3.1416, 4.0, 2.0297), (1.0, 1.0, 1.25)
-SIZES, TRAVELS = (8.5, 11.5), (18.0, 24.0)
+AREAS = (3.1416, 4.0, 2.0297)
+REACHES = (1.0, 1.0, 1.25)
+SIZES = (8.5, 11.5)
+"""In pixels."""
+TRAVELS = (18.0, 24.0)
 """In pixels."""
 GROUND_RANGE = 0.04
 """Around mid grey, which is 0."""
 
 
 class Scene(NamedTuple):
+    """What one clip shows."""
+
     colour: str
     shape: str
     direction: str
@@ -36,6 +42,7 @@ class Scene(NamedTuple):
 
     @property
     def indices(self) -> tuple[int, int, int]:
+        """The places of its colour, shape and direction in their lists."""
         return list(COLOURS).index(self.colour), SHAPES.index(self.shape), list(DIRECTIONS).index(self.direction)
 
     @property
@@ -59,7 +66,8 @@ class Painter:
     """Draws on its generator's device."""
 
     def __init__(self, scenes: list[Scene], generator: torch.Generator) -> None:
-        self.generator, self.device = generator, generator.device
+        self.generator = generator
+        self.device = generator.device
         self._shapes = torch.tensor([SHAPES.index(scene.shape) for scene in scenes], device=self.device)
         self._reaches = torch.tensor(REACHES, device=self.device)[self._shapes]
         self._colours = torch.tensor([COLOURS[scene.colour] for scene in scenes], device=self.device) / 127.5 - 1
@@ -74,12 +82,14 @@ class Painter:
         return torch.randn(shape, device=self.device, generator=self.generator)
 
     def whole(self, limit: int, count: int) -> Tensor:
+        """`count` random integers below `limit`."""
         return torch.randint(limit, (count,), device=self.device, generator=self.generator)
 
     def clips(self, scenes: Tensor, may_leave: Tensor | None = None) -> Tensor:
         """[clips, frames, rows, columns, 3] in -1..1. A shape that `may_leave` starts anywhere, as in users' images."""
         count = len(scenes)
-        size, travel = self.uniform(*SIZES, count, 1), self._headings[scenes] * self.uniform(*TRAVELS, count, 1)
+        size = self.uniform(*SIZES, count, 1)
+        travel = self._headings[scenes] * self.uniform(*TRAVELS, count, 1)
         margin = size * self._reaches[scenes, None] + 1
         kept = travel if may_leave is None else travel * ~may_leave[:, None]
         start = margin + (-kept).clamp_min(0) + self.uniform(0, 1, count, 2) * (SIDE - 2 * margin - kept.abs())

@@ -17,10 +17,18 @@ from training.scenes import AREAS, COLOURS, DIRECTIONS, SCENES, SHAPES, Scene, o
 Pixels = NDArray[np.uint8]
 """[frames, rows, columns, 3]"""
 UNCLEAR = "?"
-MIN_CONTRAST, MAX_COLOUR_ERROR = 60, 70
-"""Distances in RGB."""
-MIN_AREA, MIN_OVERLAP, MIN_MOVE, MIN_AGREEMENT = 0.01, 0.8, 0.1, 0.75
-"""Shares: of the frame, of the union with the ideal shape, of the frame's side, and of the frames."""
+MIN_CONTRAST = 60
+"""A distance in RGB."""
+MAX_COLOUR_ERROR = 70
+"""A distance in RGB."""
+MIN_AREA = 0.01
+"""A share of the frame."""
+MIN_OVERLAP = 0.8
+"""A share of the union with the ideal shape."""
+MIN_MOVE = 0.1
+"""A share of the frame's side."""
+MIN_AGREEMENT = 0.75
+"""A share of the frames."""
 
 
 def read_clip(clip: Pixels) -> Scene:
@@ -84,11 +92,13 @@ def score(asked: Sequence[Scene], clips: Sequence[Pixels], sheet: Path | None = 
 def _contact_sheet(pairs: Sequence[tuple[Scene, Scene]], clips: Sequence[Pixels], columns: int = 5) -> Image.Image:
     """Each clip's first, middle and last frame. A star marks a scene left out of training, and red a miss."""
     strips = [Image.fromarray(np.hstack([clip[0], clip[len(clip) // 2], clip[-1]])) for clip in clips]
-    width, height = strips[0].width + 6, strips[0].height + 16
+    width = strips[0].width + 6
+    height = strips[0].height + 16
     sheet = Image.new("RGB", (columns * width, -(-len(strips) // columns) * height))
     for index, ((scene, seen), strip) in enumerate(zip(pairs, strips, strict=True)):
-        left, top = index % columns * width, index // columns * height
+        left = index % columns * width
+        top = index // columns * height
         sheet.paste(strip, (left, top + 14))
-        label = scene.prompt + " *" * scene.is_held_out
+        label = f"{scene.prompt} *" if scene.is_held_out else scene.prompt
         ImageDraw.Draw(sheet).text((left, top + 1), label, "white" if seen == scene else "red")
     return sheet

@@ -22,13 +22,18 @@ LATENT_SPREAD = 0.6
 """Each channel's root mean square. It is learnt, so the config's means and deviations stay at 0 and 1."""
 LATENT_NOISE = 0.3
 """The decoder learns to ignore up to this much, and with it the transformer's errors."""
-IMAGE_SHARE, SHORT_SHARE, LED_SHARE = 0.15, 0.1, 0.25
-"""Of the transformer's clips: single frames, other short ones, and those that start from a given image."""
+IMAGE_SHARE = 0.15
+"""Of the transformer's clips, the single frames."""
+SHORT_SHARE = 0.1
+"""The other short ones."""
+LED_SHARE = 0.25
+"""Those that start from a given image."""
 FULL_WEIGHT_LEVEL = 0.7
 ENCODED_AT_ONCE = 128
 
 
 def train_vae(vae: Module, painter: Painter, budget: Budget, device: Device) -> None:
+    """Teaches the VAE to rebuild clips from slightly noisy latents."""
     factors = torch.tensor(FACTORS[VAE.latent_channels], device=device.torch).view(-1, 3)
 
     def draw() -> list[Tensor]:
@@ -61,15 +66,22 @@ def train_vae(vae: Module, painter: Painter, budget: Budget, device: Device) -> 
 def encode_clips(vae: Module, painter: Painter, count: int, device: Device) -> tuple[Tensor, Tensor, Tensor]:
     """Random clips' latents, their scenes, and whether each is to start from its first frame."""
     network = BatchedVae(VAE, cast(vae, device))
-    scenes, is_led = painter.whole(len(TRAINED), count), painter.uniform(0, 1, count) < LED_SHARE
+    scenes = painter.whole(len(TRAINED), count)
+    is_led = painter.uniform(0, 1, count) < LED_SHARE
     parts = zip(scenes.split(ENCODED_AT_ONCE), is_led.split(ENCODED_AT_ONCE), strict=True)
     return torch.cat([network.encode(painter.clips(*part)).float() for part in parts]), scenes, is_led
 
 
 def train_denoiser(
-    text_encoder: Module, transformer: Module, clips: tuple[Tensor, Tensor, Tensor], painter: Painter, budget: Budget,
-    noise_centre: float, device: Device,
-) -> None:  # fmt: skip
+    text_encoder: Module,
+    transformer: Module,
+    clips: tuple[Tensor, Tensor, Tensor],
+    painter: Painter,
+    budget: Budget,
+    noise_centre: float,
+    device: Device,
+) -> None:
+    """Teaches the text encoder and the transformer together, by flow matching."""
     frames, rows, columns, _ = LATENT_SHAPE
     read = BatchedTextEncoder(STARTER.text, device.torch)
     predict = BatchedTransformer(STARTER.transformer, (frames, rows // PATCH, columns // PATCH), device.torch)
@@ -101,7 +113,8 @@ def train_denoiser(
         noisy = latents.lerp(noise, (timesteps / TRAIN_STEPS)[:, :, None, None, None])
         text = read(cast(text_encoder, device), ids)
         velocity = predict(cast(transformer, device), noisy, timesteps, present, text, ids != 0)
-        errors, counted = (velocity.float() - (noise - latents)).square().mean(dim=(2, 3, 4)), present & is_noisy
+        errors = (velocity.float() - (noise - latents)).square().mean(dim=(2, 3, 4))
+        counted = present & is_noisy
         # Near zero noise the velocity is hard to tell and hardly moves the picture.
         importance = (timesteps / (FULL_WEIGHT_LEVEL * TRAIN_STEPS)).clamp_max(1).square()
         return {"velocity": (errors * importance * counted).sum() / counted.sum()}

@@ -41,8 +41,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
 
 def main(argv: list[str] | None = None) -> None:
-    arguments, started = parse(argv), time.monotonic()
-    out, device = arguments.out.absolute(), open_device(arguments.device)
+    arguments = parse(argv)
+    started = time.monotonic()
+    out = arguments.out.absolute()
+    device = open_device(arguments.device)
     out.mkdir(parents=True, exist_ok=True)
     budgets = {
         stage: Budget(*(getattr(arguments, f"{stage}_{field.name}") for field in fields(Budget))) for stage in BUDGETS
@@ -62,7 +64,9 @@ def main(argv: list[str] | None = None) -> None:
         return Painter(TRAINED, torch.Generator(device.torch).manual_seed(2 * arguments.seed + stream))
 
     torch.manual_seed(arguments.seed)
-    vae, text_encoder, transformer = folder.new_vae(), folder.new_text_encoder(), folder.new_transformer()
+    vae = folder.new_vae()
+    text_encoder = folder.new_text_encoder()
+    transformer = folder.new_transformer()
     if arguments.vae:
         vae = AutoencoderKLWan.from_pretrained(arguments.vae / "vae", local_files_only=True)
     for network in (vae, text_encoder, transformer):
@@ -96,12 +100,18 @@ def _reconstructions(vae: AutoencoderKLWan, count: int, device: Device) -> list[
 
 
 def _samples(pipeline: WanPipeline, count: int, guidance: float) -> list[Pixels]:
-    """All the prompts as one batch, through the stock pipeline."""
+    """All the prompts as one batch, through the reference pipeline."""
     clips = pipeline(
-        [scene.prompt for scene in exam(count)], [""] * count, height=SIDE, width=SIDE, num_frames=FRAMES,
-        num_inference_steps=folder.RECIPE["steps"], guidance_scale=guidance, output_type="pt",
+        [scene.prompt for scene in exam(count)],
+        [""] * count,
+        height=SIDE,
+        width=SIDE,
+        num_frames=FRAMES,
+        num_inference_steps=folder.RECIPE["steps"],
+        guidance_scale=guidance,
+        output_type="pt",
         generator=[torch.Generator("cpu").manual_seed(seed) for seed in range(count)],
-    ).frames  # fmt: skip
+    ).frames
     return _pixels(clips.movedim(2, 4))
 
 

@@ -41,10 +41,13 @@ class Rejected(Exception):
     """Its text follows the kernel's name."""
 
 
-class Wrong(Rejected): ...
+class Wrong(Rejected):
+    """A kernel that runs, but disagrees with the plain path."""
 
 
 class Contest(Protocol):
+    """One operation, on which kernels are timed and checked."""
+
     def work(self, config: KernelConfig | None) -> Callable[[], object]:
         """What is timed. None is the usual way."""
 
@@ -151,30 +154,39 @@ def _name(config: KernelConfig) -> str:
 
 
 class _Matmul:
-    """A norm and the product that it feeds, on inputs with an outlier channel."""
+    """A norm and the matmul that it feeds, on inputs with an outlier channel."""
 
     def __init__(self, engine: Engine, noise: Noise, side: int) -> None:
-        self._engine, self._noise = engine, noise
-        self._x, self._weight, self._out = noise(2 * side, side), noise(side, side) / side**0.5, noise(2 * side, side)
-        self._bias, scale = noise(side) / 10, 1 + noise(side).float() / 10
+        self._engine = engine
+        self._noise = noise
+        self._x = noise(2 * side, side)
+        self._weight = noise(side, side) / side**0.5
+        self._out = noise(2 * side, side)
+        self._bias = noise(side) / 10
+        scale = 1 + noise(side).float() / 10
         scale[side // 3] = 50
         self._norm = scale, self._bias.float(), 1e-6
 
     def work(self, config: KernelConfig | None) -> Callable[[], object]:
-        kernels, x, out = self._engine.kernels, self._x, self._out
+        kernels = self._engine.kernels
+        x = self._x
+        out = self._out
         if config is None:
             return lambda: torch.mm(kernels.norm_modulate(x, *self._norm), self._weight.T, out=out)
-        products = make_matmul(config, kernels, self._engine.device)
-        weight = products.round(self._weight)
-        return lambda: products.multiply(products.norm_modulate(x, *self._norm), weight, out, Finish())
+        matmul = make_matmul(config, kernels, self._engine.device)
+        weight = matmul.quantize(self._weight)
+        return lambda: matmul.multiply(matmul.norm_modulate(x, *self._norm), weight, out, Finish())
 
     def results(self, config: KernelConfig) -> tuple[Tensor, Tensor]:
         """With every part of a finish, and a last tile that is not full."""
-        products, x = make_matmul(config, self._engine.kernels, self._engine.device), self._x[: len(self._x) // 8 - 3]
-        start, gate = self._noise(*x.shape) / 2, self._noise(x.shape[1]).float()
-        low, up = self._noise(len(x), 48) / 4, self._noise(x.shape[1], 48) / 4
-        rounded = products.norm_modulate(x, *self._norm), products.round(self._weight)
-        found = products.multiply(*rounded, start.clone(), Finish(self._bias, 0.5, (low, up), gate, adds=True))
+        matmul = make_matmul(config, self._engine.kernels, self._engine.device)
+        x = self._x[: len(self._x) // 8 - 3]
+        start = self._noise(*x.shape) / 2
+        gate = self._noise(x.shape[1]).float()
+        low = self._noise(len(x), 48) / 4
+        up = self._noise(x.shape[1], 48) / 4
+        operands = matmul.norm_modulate(x, *self._norm), matmul.quantize(self._weight)
+        found = matmul.multiply(*operands, start.clone(), Finish(self._bias, 0.5, (low, up), gate, adds=True))
         exact = Kernels().norm_modulate(x, *self._norm) @ self._weight.T
         return found, start + (exact + low @ up.T + self._bias) * gate / 2
 
@@ -184,7 +196,8 @@ class _Attention:
 
     def __init__(self, engine: Engine, noise: Noise, tokens: int) -> None:
         width = SAGE_HEADS * HEAD_DIM
-        self._query, self._key, self._value = noise(tokens - 5, 2 * width), *noise(2, tokens + 3, width)
+        self._query = noise(tokens - 5, 2 * width)
+        self._key, self._value = noise(2, tokens + 3, width)
         self._key += noise(width)
         self._usual = usual_attention(engine.attention_backend(self._query.dtype, HEAD_DIM))
 

@@ -20,13 +20,15 @@ from backends.engine.runtime import Engine
 from backends.engine.weights.layout import Layout
 from backends.engine.weights.stored import StoredTensor, Weight
 
-ARITHMETIC_SECONDS, OTHER_SECONDS = 0.4, 0.05
-"""Arithmetic runs for longer, since a card slows as it reaches its power limit."""
+ARITHMETIC_SECONDS = 0.4
+"""Long, since a card slows as it reaches its power limit."""
+OTHER_SECONDS = 0.05
 
 
 def measure_speeds(engine: Engine, dtype_name: str, side: int = 4096) -> Speeds:
     """Every size follows from `side`, that of the matrices."""
-    device, dtype = engine.device, getattr(torch, dtype_name)
+    device = engine.device
+    dtype = getattr(torch, dtype_name)
     generator = torch.Generator(device.torch).manual_seed(0)
 
     def noise(*shape: int, dtype: torch.dtype = dtype) -> torch.Tensor:
@@ -35,8 +37,13 @@ def measure_speeds(engine: Engine, dtype_name: str, side: int = 4096) -> Speeds:
     def rate(amount: float, work: Callable[..., object], *operands: object, seconds: float = OTHER_SECONDS) -> float:
         return amount / seconds_each(device, lambda: work(*operands), seconds * side / 4096)
 
-    heads, tokens, pixels, channels, nbytes = max(1, side // 256), 2 * side, side // 16, side // 16, 8 * side * side
-    backend, long = engine.attention_backend(dtype, 128), {"seconds": ARITHMETIC_SECONDS}
+    heads = max(1, side // 256)
+    tokens = 2 * side
+    pixels = side // 16
+    channels = side // 16
+    nbytes = 8 * side * side
+    backend = engine.attention_backend(dtype, 128)
+    long = {"seconds": ARITHMETIC_SECONDS}
     rates = {
         "products": rate(4 * side**3, F.linear, noise(2 * side, side), noise(side, side), **long),
         "attention": rate(4 * tokens**2 * heads * 128, attend, backend, *noise(3, tokens, heads * 128), heads, **long),
@@ -107,7 +114,8 @@ def _file_rates(engine: Engine, nbytes: int) -> dict[str, float]:
             tempfile.TemporaryDirectory(dir=engine.cache) as folder,
             (path := Path(folder, "probe")).open("wb") as file,
         ):
-            piece, start = os.urandom(nbytes // 64), time.perf_counter()
+            piece = os.urandom(nbytes // 64)
+            start = time.perf_counter()
             file.writelines([piece] * 64)
             file.flush()
             os.fsync(file.fileno())

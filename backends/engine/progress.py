@@ -10,6 +10,8 @@ from PIL.Image import Image
 
 @dataclass(frozen=True)
 class Progress:
+    """Where a job is. `fraction` and `seconds_left` are of the whole job."""
+
     phase: str
     detail: str = ""
     fraction: float = 0.0
@@ -17,22 +19,29 @@ class Progress:
 
 
 class Listener(Protocol):
+    """Hears from a running job."""
+
     def progress(self, progress: Progress) -> None:
         """Called often. It may raise `Cancelled`."""
 
-    def preview(self, picture: Image) -> None: ...
+    def preview(self, picture: Image) -> None:
+        """Called with a rough picture of the result so far."""
 
 
 class Throttle:
     """Lets through each phase's first report, and then one in each interval."""
 
     def __init__(self, interval_seconds: float) -> None:
-        self._interval_seconds, self._phase, self._passed_at = interval_seconds, "", 0.0
+        self._interval_seconds = interval_seconds
+        self._phase = ""
+        self._passed_at = 0.0
 
     def passes(self, progress: Progress) -> bool:
+        """True for a phase's first report, and then once in each interval."""
         if progress.phase == self._phase and time.monotonic() - self._passed_at < self._interval_seconds:
             return False
-        self._phase, self._passed_at = progress.phase, time.monotonic()
+        self._phase = progress.phase
+        self._passed_at = time.monotonic()
         return True
 
 
@@ -40,7 +49,8 @@ class Tracker:
     """Starts from the plan's times and corrects them by the pace it sees."""
 
     def __init__(self, planned_seconds: Mapping[str, float], clock: Callable[[], float] = time.monotonic) -> None:
-        self._planned, self._clock = planned_seconds, clock
+        self._planned = planned_seconds
+        self._clock = clock
         self._total = sum(planned_seconds.values()) or 1.0
         self._done = dict.fromkeys(planned_seconds, 0.0)
         self._spent = self._covered = 0.0
@@ -48,7 +58,8 @@ class Tracker:
 
     def at(self, phase: str, fraction: float, detail: str = "", piece: int = 0, pieces: int = 1) -> Progress:
         """A job in pieces goes through some of its phases once for each."""
-        names, now = list(self._planned), self._clock()
+        names = list(self._planned)
+        now = self._clock()
         for name in names[: names.index(phase)]:
             self._done[name] = max(self._done[name], (piece + 1) / pieces)
         self._done[phase] = (piece + fraction) / pieces

@@ -41,7 +41,8 @@ class Engine:
     """Lives as long as its process, so that a later job finds kernels compiled and, if all fit, weights loaded."""
 
     def __init__(self, device: Device, cache: Path) -> None:
-        self.device, self.cache = device, cache
+        self.device = device
+        self.cache = cache
         self.uploader = Uploader(device)
         self.saving_stream = device.new_stream()  # Made once: torch's streams come round, and one records graphs.
         self.kernels, self.notices = choose_kernels(device)
@@ -52,6 +53,7 @@ class Engine:
         self._sparse: dict[tuple[KernelConfig, torch.dtype, int], SparseBackend | None] = {}
 
     def attention_backend(self, dtype: torch.dtype, head_dim: int) -> str:
+        """The fastest of torch's backends for such heads, found once."""
         if (dtype, head_dim) not in self._attention:
             self._attention[dtype, head_dim] = fastest_backend(self.device, dtype, head_dim, self.cache)
         return self._attention[dtype, head_dim]
@@ -103,6 +105,7 @@ class Engine:
         self.tidy()
 
     def release(self, keep: Sequence[tuple[str, Placement]]) -> None:
+        """Frees the kept weights, except those in `keep`."""
         for holding in set(self.kept) - set(keep):
             _close(self.kept.pop(holding))
 
@@ -114,13 +117,18 @@ class Engine:
         ram.release_freed_memory()
 
     def close(self) -> None:
+        """Frees all weights, and ends the uploader's threads."""
         self.drop()
         self.uploader.close()
 
 
 class Run:
+    """One job on the engine: it enters the plan's phases, and records what each took."""
+
     def __init__(self, engine: Engine, plan: Plan, listener: Listener) -> None:
-        self.engine, self.plan, self.listener = engine, plan, listener
+        self.engine = engine
+        self.plan = plan
+        self.listener = listener
         self.tracker = Tracker({phase.name: phase.seconds for phase in plan.phases})
         self.seconds: dict[str, float] = {}
         self.peak_vram_bytes: dict[str, int] = {}
@@ -135,11 +143,13 @@ class Run:
         self.sparsity = SparsityTally()
 
     def has_phase(self, name: str) -> bool:
+        """Whether the plan has it, within the current step."""
         return any(phase.name == self.scope + name for phase in self.plan.phases)
 
     def quantized(self, parts: Mapping[str, Weights]) -> dict[str, dict[str, Weight]]:
         """Each part's weights under the plan's quantization, made now unless they are cached."""
-        method, cache = self.plan.quantization, self.engine.cache
+        method = self.plan.quantization
+        cache = self.engine.cache
         if self.has_phase("quantize"):
             with self.phase("quantize") as phase:
                 for number, weights in enumerate(parts.values()):
@@ -175,17 +185,21 @@ class Phase:
     """Loads weights as the plan says. An adapter never asks which offload mode it runs in."""
 
     def __init__(self, run: Run, plan: PhasePlan, piece: int, pieces: int) -> None:
-        self._run, self._engine, self._plan, self._piece = run, run.engine, plan, (piece, pieces)
-        self.device, self.kernels, self.settings = run.engine.device, run.engine.kernels, plan.settings
+        self._run = run
+        self._engine = run.engine
+        self._plan = plan
+        self._piece = (piece, pieces)
+        self.device = run.engine.device
+        self.kernels = run.engine.kernels
+        self.settings = plan.settings
         self.dtype: torch.dtype = getattr(torch, run.plan.dtype)
-        self._low_precision, self.layers = (
-            run.plan.low_precision.within(plan.roundable),
-            Layers(self.kernels, self.dtype),
-        )
+        self._low_precision = run.plan.low_precision.within(plan.roundable)
+        self.layers = Layers(self.kernels, self.dtype)
         if config := self._low_precision.products:
             self.layers = LowPrecisionLayers(self.kernels, self.dtype, make_matmul(config, self.kernels, self.device))
 
     def report(self, fraction: float, detail: str = "") -> None:
+        """Tells the listener what share of the phase is done. It may raise `Cancelled`."""
         piece, pieces = self._piece
         if detail and pieces > 1:
             detail += f", part {piece + 1} of {pieces}"
@@ -197,6 +211,7 @@ class Phase:
         return self.device.using(self._engine.saving_stream)
 
     def attention_backend(self, head_dim: int) -> str:
+        """The engine's choice for this phase's type, noted for the result."""
         backend = self._engine.attention_backend(self.dtype, head_dim)
         self._run.attention.setdefault(self._plan.name, backend)
         return backend
@@ -232,6 +247,7 @@ class Phase:
         return Block(layout, buffer, self.kernels)
 
     def tensor(self, weight: Weight, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """One weight, expanded on the device."""
         return self.load({"": weight}).tensor("", dtype)
 
     def rows(self, table: Weight, indices: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -240,12 +256,15 @@ class Phase:
         return torch.cat([loaded.tensor(str(index), dtype) for index in indices])
 
     def linear(self, weights: Weights, name: str, dtype: torch.dtype) -> Linear:
+        """The layer of that name, loaded on the device."""
         return self.load({key: weights[key] for key in weights if key.startswith(f"{name}.")}).linear(name, dtype)
 
     @contextmanager
     def holding(self, load: Callable[[], Held]) -> Iterator[Held]:
         """The phase's weights: freed when it ends, unless the next phase shares them or nothing is offloaded."""
-        kept, name, phases = self._engine.kept, self._plan.holding, self._run.plan.phases
+        kept = self._engine.kept
+        name = self._plan.holding
+        phases = self._run.plan.phases
         is_handed_on = any(later.holding == name for later in phases[phases.index(self._plan) + 1 :][:1])
         if name not in kept:
             self.device.release_cached_memory()  # What a prelude left would split the weights' allocations.
@@ -258,6 +277,7 @@ class Phase:
 
     @contextmanager
     def blocks(self, blocks: Sequence[Weights]) -> Iterator[BlockStore]:
+        """A store of these blocks, placed as the plan says."""
         with self.holding(
             lambda: BlockStore(blocks, self._plan.placement, self._engine.uploader, self.kernels)
         ) as store:

@@ -37,6 +37,8 @@ FOLDER_FPS = 16
 
 @dataclass(frozen=True)
 class Footage:
+    """A source's frames, before any is decoded."""
+
     path: Path
     size: tuple[int, int]
     """Upright, in square pixels."""

@@ -25,6 +25,8 @@ def resize(frame: Frame, size: tuple[int, int], how: str = "smooth") -> Frame:
 
 @dataclass(frozen=True)
 class Framing:
+    """A source's size and the working size, as (width, height)."""
+
     source: tuple[int, int]
     size: tuple[int, int]
     pads: bool

@@ -1,4 +1,4 @@
-"""A small real language model's perplexity with our quantizers and rounded products in its blocks' linear layers.
+"""A small real language model's perplexity with our quantizers and low-precision matmuls in its blocks' linear layers.
 
 python -m benchmarks.quality.perplexity [--model HUB_ID] [--tokens N]
 
@@ -44,10 +44,10 @@ class OurLinear(torch.nn.Module):
         return self._layer(x[0].contiguous())[None]
 
 
-def plan_for(quantization: str, products: str | None) -> Plan:
+def plan_for(quantization: str, matmul: str | None) -> Plan:
     reading = PhasePlan("read", Placement(), {}, 0, 0, 1, "read", False, Roundable(0, 0, 0, 0, (0, 0)))
     phases = (replace(reading, name="quantize"), reading)[quantization == "none" :]
-    low_precision = LowPrecision(KernelConfig(products) if products else None)
+    low_precision = LowPrecision(KernelConfig(matmul) if matmul else None)
     return Plan("phase", quantization, "float32", "", 4 * GIB, 4 * GIB, phases, low_precision=low_precision)
 
 
@@ -58,7 +58,8 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=16 * WINDOW)
     arguments = parser.parse_args()
     folder = Path(snapshot_download(arguments.model, allow_patterns=["*.json", "model.safetensors", "merges.txt"]))
-    device, text = open_device(), "\n".join(sorted(set(topics.values())))
+    device = open_device()
+    text = "\n".join(sorted(set(topics.values())))
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(device.torch)
     ids = AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt", verbose=False).input_ids.to(device.torch)
     windows = ids[:, : arguments.tokens].split(WINDOW, dim=1)
@@ -72,16 +73,16 @@ def main() -> None:
     weights = {key: weight for key, weight in stored.items() if key.rpartition(".")[0] in names}
     with tempfile.TemporaryDirectory() as cache:
         engine = Engine(device, Path(cache))
-        for quantization, products in SETTINGS:
-            with engine.run(plan_for(quantization, products), Silent()) as run:
+        for quantization, matmul in SETTINGS:
+            with engine.run(plan_for(quantization, matmul), Silent()) as run:
                 held = run.quantized({"blocks": weights})["blocks"]
                 with run.phase("read") as phase:
                     block = phase.load(held)
                     for name in names:
                         model.set_submodule(name, OurLinear(phase.layers.linear(block, name)))
                     found = perplexity()
-            row = {"quantization": quantization, "products": products, "perplexity": round(found, 3)}
-            print(json.dumps(row | {"percent_over_stock": round(100 * (found / reference - 1), 2)}), flush=True)
+            row = {"quantization": quantization, "matmul": matmul, "perplexity": round(found, 3)}
+            print(json.dumps(row | {"percent_over_reference": round(100 * (found / reference - 1), 2)}), flush=True)
         engine.close()
 
 

@@ -67,7 +67,8 @@ class Study:
                 write_json(self.record(setting, seed), facts | {"squared_error": float(np.mean((clip - exact) ** 2))})
 
     def _make(self, setting: str, seed: int) -> tuple[Pixels, dict[str, Any]]:
-        (method, speed), scene = setting.split(":"), exam(seed + 1)[seed]
+        method, speed = setting.split(":")
+        scene = exam(seed + 1)[seed]
         fields = {"prompt": scene.prompt, "seed": seed, "steps": self.steps, "speed": speed}
         options = MemoryOptions(quantization=method, device=self.device, dtype=self.dtype)
         with tempfile.TemporaryDirectory() as out:
@@ -111,7 +112,8 @@ def measure_all(study: Study, settings: Sequence[str], samples: int, workers: in
     """Ends after `seconds`, once the seeds in hand are done."""
     deadline = time.monotonic() + seconds if seconds is not None else None
     seeds = [seed for seed in range(samples) if not all(study.record(each, seed).exists() for each in settings)]
-    context, ignoring = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
+    context = multiprocessing.get_context("spawn")
+    ignoring = (signal.SIGINT, signal.SIG_IGN)
     pool = ProcessPoolExecutor(workers, context, signal.signal, ignoring)
     try:
         # The first goes alone, to calibrate an idle card and fill the caches that all workers share.

@@ -1,4 +1,4 @@
-"""Products of rounded rows, plain and fused, against float64. Without a GPU, Triton runs in its interpreter."""
+"""Matmuls of quantized rows, plain and fused, against float64. Without a GPU, Triton runs in its interpreter."""
 
 import importlib.util
 import random
@@ -44,13 +44,18 @@ def normal(*shape, seed=0):
 
 
 def product(products, x, weight):
-    return products.multiply(products.round(x), products.round(weight), x.new_empty(len(x), len(weight)), Finish())
+    return products.multiply(
+        products.quantize(x), products.quantize(weight), x.new_empty(len(x), len(weight)), Finish()
+    )
 
 
 @pytest.mark.parametrize("kind", TOLERANCES)
 def test_plain_steps_in_bfloat16_lose_little_and_keep_a_small_lora(kind):
     products, x, weight = make(kind, "plain"), normal(64, 256).bfloat16(), (normal(96, 256) / 16).bfloat16()
-    rounded, (low, up) = (products.round(x), products.round(weight)), (x.new_ones(64, 1), x.new_full((96, 1), 1e-3))
+    rounded, (low, up) = (
+        (products.quantize(x), products.quantize(weight)),
+        (x.new_ones(64, 1), x.new_full((96, 1), 1e-3)),
+    )
     bare, updated = (products.multiply(*rounded, x.new_empty(64, 96), Finish(lora=lora)) for lora in (None, (low, up)))
     assert error(bare, x.double() @ weight.double().T) < TOLERANCES[kind] + 0.003
     is_coarse = bare.abs() > 1  # There a step of bfloat16 is eight times the update or more.
@@ -65,7 +70,7 @@ def test_any_shape_and_finish(products, seed):
     x[0] *= 100  # Each row has a scale of its own.
     bias, gate, start = normal(rows).half(), normal(rows, seed=1), normal(tokens, rows).half()
     low, up = normal(tokens, 40).half(), (normal(rows, 40) / 6).half()
-    rounded, exact = (products.round(x), products.round(weight)), x.double() @ weight.double().T
+    rounded, exact = (products.quantize(x), products.quantize(weight)), x.double() @ weight.double().T
     whole = start + (exact + low.double() @ up.double().T + bias) * gate / 2
     for finish, expected in ((Finish(), exact), (Finish(bias, 0.5, (low, up), gate, adds=True), whole)):
         found = products.multiply(*rounded, start.clone(), finish)

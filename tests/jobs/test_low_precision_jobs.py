@@ -1,4 +1,4 @@
-"""Whole jobs with rounded products, and the trial that decides on them."""
+"""Whole jobs with low-precision matmuls, and the autotuner that decides on them."""
 
 import importlib.machinery
 import sys
@@ -64,7 +64,7 @@ def test_the_plan_counts_the_gain_and_the_memory(shoehorn):
     assert fast.phase("denoise_low").seconds < 0.9 * exact.phase("denoise_low").seconds
     assert fast.phase("denoise_low").vram_bytes > exact.phase("denoise_low").vram_bytes + 2 * 5120 * 13824
     assert fast.phase("decode") == exact.phase("decode")
-    assert set(fast.lossy) - set(exact.lossy) == {"matrix products in 8 bits, if the card's trial keeps that"}
+    assert set(fast.lossy) - set(exact.lossy) == {"matrix products in 8 bits, if autotuning keeps that"}
 
 
 def test_a_job_that_fits_only_at_a_slower_speed_says_so(shoehorn):

@@ -94,7 +94,7 @@ def product(kernels, dtype, kind, tile):
     products = matmul.FusedMatmul(kind, kernels, Device(), tile)
     x = empty(TOKENS, HIDDEN, dtype=dtype)
     lora = empty(TOKENS, 64, dtype=dtype), empty(HIDDEN, 64, dtype=dtype)
-    operands = products.round(x), products.round(empty(HIDDEN, HIDDEN, dtype=dtype))
+    operands = products.quantize(x), products.quantize(empty(HIDDEN, HIDDEN, dtype=dtype))
     products.multiply(*operands, x, Finish(x[0], 1.0, lora, empty(HIDDEN), adds=True))
 
 

@@ -17,6 +17,8 @@ from backends.units import MIB
 
 @dataclass(frozen=True)
 class ChatTokenizer:
+    """A tokenizer, and the template that turns messages into its text."""
+
     folder: Path
     tokenizer: Tokenizer
     template: Template

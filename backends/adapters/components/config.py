@@ -19,6 +19,7 @@ class Config(BaseModel):
 
     @classmethod
     def read(cls, path: Path, model: str) -> Self:
+        """Refuses a file that is not `model`'s, naming the key. Nulls count as left out."""
         values = {key: value for key, value in read_json_object(path).items() if value is not None}
         try:
             return cls.model_validate(values)

@@ -34,10 +34,12 @@ class QwenConfig(Config):
 
     @property
     def query_dim(self) -> int:
+        """Of all query heads together."""
         return self.num_attention_heads * self.head_dim
 
     @property
     def kv_dim(self) -> int:
+        """Of all key heads together, or all value heads."""
         return self.num_key_value_heads * self.head_dim
 
     @property

@@ -20,6 +20,8 @@ UNEVEN_FRAMES = 0.5
 
 @dataclass(frozen=True)
 class Source:
+    """The clip that is to be finished."""
+
     clip: MadeClip
     times: Sequence[float] | None = None
     """Those of its frames, if its rate varies."""

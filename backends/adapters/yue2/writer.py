@@ -18,7 +18,7 @@ from backends.adapters.yue2.stages import Written
 from backends.adapters.yue2.weights import Model
 from backends.engine.decoding.cache import Cursor, KeyValueCache
 from backends.engine.decoding.checkpoint import TokenCheckpoint
-from backends.engine.decoding.products import StepProducts
+from backends.engine.decoding.matmuls import StepMatmuls
 from backends.engine.decoding.sampler import Rules, Sampler
 from backends.engine.kernels.attention.sdpa import attend_causally
 from backends.engine.kernels.choice import token_kernels
@@ -170,7 +170,7 @@ class _Step:
         self._table = None
         if self.has_table:
             self._table = to_stream_(phase.tensor(model.table(stage, type_name), phase.dtype))
-        self._head = StepProducts(self._kernels, phase.load(model.head(stage, type_name)))
+        self._head = StepMatmuls(self._kernels, phase.load(model.head(stage, type_name)))
         self._last_norm = phase.tensor(model.weights[LAST_NORM], phase.dtype)
         self._x = torch.empty(len(self._lengths), model.config.hidden_size, dtype=phase.dtype, device=device)
         rope = text_rotary(model.config, 0, max(self._lengths) + rules.max_tokens).to(device)
@@ -202,11 +202,11 @@ class _Step:
         eps = stream_eps(head_eps, x.dtype)
         epsilons = {"norm1": eps, "norm2": eps, "norm_q": head_eps, "norm_k": head_eps}
         norms = {name: (block.tensor(f"{name}.weight", x.dtype), each) for name, each in epsilons.items()}
-        products = StepProducts(self._kernels, block)
-        qkv = products.project(x, norms["norm1"], ("q", "k", "v"), x.dtype)
+        matmuls = StepMatmuls(self._kernels, block)
+        qkv = matmuls.project(x, norms["norm1"], ("q", "k", "v"), x.dtype)
         attended = self._kernels.attend(qkv, norms["norm_q"], norms["norm_k"], caches[layer], self._cursor)
-        products.add_to(x, to_stream_(attended), "out")
-        products.add_to(x, products.gated(x, norms["norm2"], "gate", "up"), "down")
+        matmuls.add_to(x, to_stream_(attended), "out")
+        matmuls.add_to(x, matmuls.gated(x, norms["norm2"], "gate", "up"), "down")
         if layer == len(caches) - 1:
             token = self.sampler.choose(self._head.project(x, (self._last_norm, eps), ["head"], torch.float32))
             self._cursor.positions += 1

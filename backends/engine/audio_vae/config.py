@@ -10,7 +10,7 @@ from backends.engine.weights.stored import Shape
 DILATIONS = (1, 3, 9)
 CHUNK_FRAMES = (256, 64, 16)
 SLOWDOWN = 2.7
-"""Of long, thin convolutions that must repeat exactly, against a matrix product."""
+"""Of long, thin convolutions that must repeat exactly, against a matmul."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class AudioVaeConfig:
 
     @property
     def hop(self) -> int:
+        """Samples for each latent frame."""
         return math.prod(self.strides)
 
     def stages(self) -> list[tuple[int, int, int]]:

@@ -1,4 +1,4 @@
-"""Which of a weight's updates a decoding step applies beside its product, so that the weight is read as it is held.
+"""Which of a weight's updates a decoding step applies beside its matmul, so that the weight is read as it is held.
 
 Merging or unrotating a weight goes over all of it several times, and a step would do that for every token.
 """
@@ -9,12 +9,12 @@ from backends.engine.weights.stored import Delta, Weight
 
 
 def is_merged_for_each_token(weight: Weight) -> bool:
-    """Whether a matrix has something that no side product or rotated input stands for."""
+    """Whether a matrix has something that no side matmul or rotated input stands for."""
     return len(weight.shape) == 2 and bool(weight.scale_blocks or not all(map(_is_lokr, weight.deltas)))
 
 
 def has_side_work(weight: Weight) -> bool:
-    """Whether its product takes more than one kernel."""
+    """Whether its matmul takes more than one kernel."""
     return bool(weight.low_ranks or weight.deltas or weight.rotation) and not is_merged_for_each_token(weight)
 
 
@@ -24,7 +24,7 @@ def main_part(weight: Weight) -> Weight:
 
 
 def held_for_decoding(weight: Weight, type_name: str) -> Weight:
-    """As `Weight.held_as`, with the side products' factors converted too, which a step then uses as they lie."""
+    """As `Weight.held_as`, with the side matmuls' factors converted too, which a step then uses as they lie."""
     if len(weight.shape) != 2 or not has_side_work(weight):
         return weight.held_as(type_name)
     low_ranks = tuple(

@@ -16,6 +16,8 @@ DEVICE_HELP = "cuda:0, xpu:0 or cpu"
 
 @dataclass(frozen=True)
 class Card:
+    """A GPU, or the CPU in its place."""
+
     device: str
     name: str
     total_bytes: int
@@ -29,14 +31,17 @@ class Card:
 
     @property
     def vendor(self) -> str:
+        """Which of "nvidia", "intel" and "cpu" it is."""
         return {"cuda": "nvidia", "xpu": "intel", "cpu": "cpu"}[self.device.partition(":")[0]]
 
 
 def cpu_card() -> Card:
+    """The CPU as a card, with RAM for its memory."""
     return Card("cpu", "CPU", *total_and_available_bytes())
 
 
 def parse_device(text: str) -> tuple[str, int]:
+    """The kind and index in a name such as "cuda:1"."""
     match = re.fullmatch(r"(cuda|xpu)(?::(\d{1,2}))?|cpu", text.strip().lower())
     if not match:
         raise BadInput(f"--device {text!r} is not a device. Use {DEVICE_HELP}.")

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-MEMBERSHIP, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+GROUPS = Path("/sys/fs/cgroup")
 # For cgroup v2 and v1: the folder under GROUPS, the files of the limits and of the use, and the statistics' prefix.
 VERSIONS = {
     "": ("", ("memory.max", "memory.high"), "memory.current", ""),

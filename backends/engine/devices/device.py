@@ -27,7 +27,7 @@ class Device:
     capability = 0
     """NVIDIA's compute capability, as 86 for 8.6."""
     has_wide_matmul = False
-    """Whether a product of 16-bit matrices can return float32."""
+    """Whether a matmul of 16-bit matrices can return float32."""
     has_efficient_attention = False
     """Asked for that backend on an Arc, torch builds the whole score matrix instead."""
 
@@ -36,23 +36,28 @@ class Device:
         self.name = "CPU"
 
     def card(self) -> Card:
+        """Its name and memory, as they are now."""
         return cpu_card()
 
     def limit_memory(self, nbytes: int | None) -> None:
         """Makes the allocator fail past `nbytes`. Windows' driver would spill to RAM and crawl instead."""
 
-    def release_cached_memory(self) -> None: ...
+    def release_cached_memory(self) -> None:
+        """Gives the allocator's unused blocks back to the driver."""
 
-    def release_cached_pinned_memory(self) -> None: ...
+    def release_cached_pinned_memory(self) -> None:
+        """Gives unused pinned RAM back to the system."""
 
     def reserved_bytes(self) -> int:
+        """What torch's allocator holds on the card, used or not."""
         return 0
 
     def take_peak_bytes(self) -> int:
         """The most that torch reserved since the last call."""
         return 0
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Waits for all queued work."""
 
     def full_precision(self) -> AbstractContextManager[object]:
         """Float32 convolutions that repeat, and are not rounded to the ten bits that NVIDIA's default gives."""
@@ -60,7 +65,7 @@ class Device:
 
     @contextmanager
     def summing_in_float16(self) -> Iterator[None]:
-        """Float16 products keep their sums in float16, which a GeForce does twice as fast."""
+        """Float16 matmuls keep their sums in float16, which a GeForce does twice as fast."""
         matmul = torch.backends.cuda.matmul
         matmul.allow_fp16_accumulation = True
         try:
@@ -86,9 +91,11 @@ class Device:
         return pinned.view(tensor.dtype).view(tensor.shape).copy_(tensor, non_blocking=True)
 
     def new_stream(self) -> Any:
+        """A stream for work that overlaps the main one's. The CPU has none."""
         return None
 
     def using(self, stream: Any) -> AbstractContextManager[object]:
+        """A context in which work is queued on `stream`."""
         return nullcontext()
 
     def mark(self, stream: Any = None) -> Any:
@@ -98,7 +105,8 @@ class Device:
     def wait_on_device(self, mark: Any, stream: Any = None) -> None:
         """Holds a stream's later work until the mark is passed."""
 
-    def wait_on_host(self, mark: Any) -> None: ...
+    def wait_on_host(self, mark: Any) -> None:
+        """Blocks until the device has reached `mark`."""
 
     def record(self, work: Callable[[], object]) -> Callable[[], None] | None:
         """Records `work` without doing it, and returns one launch that does. None where that is not possible.
@@ -109,6 +117,8 @@ class Device:
 
 
 class Accelerator(Device):
+    """A CUDA or Arc card."""
+
     is_gpu = True
 
     def __init__(self, kind: str, index: int) -> None:
@@ -121,7 +131,7 @@ class Accelerator(Device):
             self.runs_triton = True
             self.has_wide_matmul = True
             self.has_efficient_attention = True
-            # cuBLAS may otherwise add a product's parts up in float16, where they overflow.
+            # cuBLAS may otherwise add a matmul's parts up in float16, where they overflow.
             torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
             properties = self._api.get_device_properties(index)
             self.cores = properties.multi_processor_count
@@ -130,7 +140,8 @@ class Accelerator(Device):
 
     def card(self) -> Card:
         properties = self._api.get_device_properties(self.torch)
-        total, reserved = properties.total_memory, self.reserved_bytes()
+        total = properties.total_memory
+        reserved = self.reserved_bytes()
         free = self._free_bytes()
         # Intel's figure may be the whole card, or may not move after an allocation.
         is_known = free is not None and free + reserved < total
@@ -219,6 +230,7 @@ class Accelerator(Device):
 
 
 def open_device(name: str | None = None) -> Device:
+    """The device of that name, or else the first GPU, or else the CPU."""
     kind, index = find_device(name)
     return Device() if kind == "cpu" else Accelerator(kind, index)
 

@@ -19,16 +19,19 @@ def own_bytes() -> int:
 
 
 def total_and_available_bytes() -> tuple[int, int]:
+    """Within a container's limits, if there are any."""
     memory = psutil.virtual_memory()
     totals, available = zip((memory.total, memory.available), *container.limits(), strict=True)
     return min(totals), min(available)
 
 
 def usable_bytes() -> int:
+    """What a job may plan for: most of the free RAM, and what this process already holds."""
     return int(0.85 * total_and_available_bytes()[1]) + own_bytes()
 
 
 def pinnable_bytes() -> int:
+    """The most RAM that a job pins."""
     return int(0.45 * total_and_available_bytes()[0])  # Windows refuses near half.
 
 

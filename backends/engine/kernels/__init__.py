@@ -1,1 +1,1 @@
-"""The operations between matrix products, in plain torch and fused with Triton."""
+"""The operations between matmuls, in plain torch and fused with Triton."""

@@ -66,4 +66,5 @@ def choose_sparse(
 
 
 def first_line(error: Exception) -> str:
+    """Enough of an error for a notice."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

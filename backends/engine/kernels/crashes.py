@@ -54,6 +54,7 @@ class CrashLog:
 
     @property
     def allows_several(self) -> bool:
+        """Whether kernels may be tried together, which holds until a process has crashed."""
         return not (self._record.one_at_a_time or self._record.crashed)
 
     @contextmanager

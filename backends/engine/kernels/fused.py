@@ -6,4 +6,6 @@ from backends.engine.kernels.plain import Kernels
 
 
 class FusedKernels(FusedNorms, FusedDequant, Kernels):
+    """The operations of `Kernels`, in Triton."""
+
     name = "triton"

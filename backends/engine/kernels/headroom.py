@@ -11,6 +11,7 @@ FLOAT16_SCALE = 1 / 64
 
 
 def stream_scale(dtype: torch.dtype) -> float:
+    """The factor at which the residual stream is held in this type."""
     return FLOAT16_SCALE if dtype == torch.float16 else 1.0
 
 
@@ -20,5 +21,6 @@ def stream_eps(eps: float, dtype: torch.dtype) -> float:
 
 
 def to_stream_(x: Tensor) -> Tensor:
+    """Brings `x` to the residual stream's scale, in place."""
     scale = stream_scale(x.dtype)
     return x if scale == 1 else x.mul_(scale)

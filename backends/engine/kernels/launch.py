@@ -9,6 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Launch:
+    """One call of a kernel, noted in place of being made."""
+
     kernel: Any
     arguments: tuple[Any, ...]
     options: dict[str, Any]

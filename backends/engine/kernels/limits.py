@@ -12,4 +12,5 @@ CAUSAL_QUERIES = 256
 
 
 def scratch_bytes(largest_tensor_values: int, scores: int) -> int:
+    """The larger of a slice's temporaries and a slice of attention's scores."""
     return max(min(largest_tensor_values, SLICE_VALUES) * SLICE_BYTES_PER_VALUE, min(scores * 8, SCORE_BYTES))

@@ -13,13 +13,14 @@ from backends.engine.kernels.plain import Kernels
 from backends.engine.planning.low_precision import KernelConfig
 
 INT8_CAPABILITY = 80
-"""Triton cannot compile an 8-bit product for an RTX 20, which uses torch's."""
+"""Triton cannot compile an 8-bit matmul for an RTX 20, which uses torch's."""
 FP8_CAPABILITY = 89
 AttentionOver = Callable[[Tensor, Tensor, int], Callable[[Tensor], Tensor]]
 """From keys, values and their number of heads, to what attends a chunk of queries to them."""
 
 
 def make_matmul(config: KernelConfig, kernels: Kernels, device: Device) -> Matmul:
+    """Our fused kernel if the config has a tile, and otherwise torch's."""
     if config.tile is None:
         return Matmul(config.kind, kernels, device)
     from backends.engine.kernels.matmul.fused import TILES, FusedMatmul
@@ -28,6 +29,7 @@ def make_matmul(config: KernelConfig, kernels: Kernels, device: Device) -> Matmu
 
 
 def make_attention(config: KernelConfig) -> AttentionOver:
+    """Our fused kernel if the config has a tile, and otherwise SageAttention."""
     if config.tile is None:
         return sage.attention_over
     from backends.engine.kernels.attention.int8 import attention_over
@@ -36,11 +38,12 @@ def make_attention(config: KernelConfig) -> AttentionOver:
 
 
 def usual_attention(backend: str) -> AttentionOver:
+    """One of torch's backends, called as the low-precision ones are."""
     return lambda key, value, key_heads: partial(attend_grouped, backend, key=key, value=value, key_heads=key_heads)
 
 
 def fused_configs(kind: str, kernels: Kernels, capability: int) -> list[KernelConfig]:
-    """Every tile of our kernel for a kind of product or attention, that Triton can compile for such a card."""
+    """Every tile of our kernel for a kind of matmul or attention, that Triton can compile for such a card."""
     has_fp8 = capability >= FP8_CAPABILITY
     if type(kernels) is Kernels or capability < INT8_CAPABILITY or kind == "fp16" or (kind == "fp8" and not has_fp8):
         return []

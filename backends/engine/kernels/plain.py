@@ -5,4 +5,6 @@ from backends.engine.kernels.norm.plain import Norms
 
 
 class Kernels(Norms, Dequant):
+    """The definition that `FusedKernels` is checked against."""
+
     name = "torch"

@@ -40,6 +40,8 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Backend:
+    """What one kind of attention declares about itself."""
+
     description: str
     head_dims: Container[int]
     workspace_bytes: Callable[[Sizes], int]
@@ -115,6 +117,7 @@ class SparseOverrides:
 
     @property
     def least_tokens(self) -> int:
+        """The shortest sequence on which attention is sparse."""
         return 8 * self.block if self.block else LEAST_SPARSE_TOKENS
 
 

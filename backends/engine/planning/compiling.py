@@ -22,6 +22,7 @@ def compiled_keys(cache: Path) -> frozenset[str]:
 
 
 def note_compiled(cache: Path, keys: Iterable[str]) -> None:
+    """Later plans then count no compiling for these keys."""
     with suppress(OSError):  # A full disk must not fail a job for this.
         (cache / "compiled").mkdir(parents=True, exist_ok=True)
         for key in keys:

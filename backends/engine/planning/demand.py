@@ -14,7 +14,8 @@ SLOTS = 2
 """Streamed blocks on the device at once: one computing, one arriving."""
 SLAB_BYTES = 32 * MIB
 RING_SLABS = 8
-LARGEST_CHUNK, SMALLEST_CHUNK = 32768, 256
+LARGEST_CHUNK = 32768
+SMALLEST_CHUNK = 256
 TILE = 256
 """Matrix and attention kernels work in tiles of up to this many tokens."""
 
@@ -54,6 +55,8 @@ class Source:
 
 @dataclass(frozen=True)
 class PhaseDemand:
+    """One phase's resource estimate: its weights, and the ways that it can run."""
+
     name: str
     setups: tuple[Setup, ...]
     block_bytes: tuple[int, ...] = ()
@@ -78,6 +81,7 @@ class PhaseDemand:
 
     @property
     def holder(self) -> str:
+        """The name under which its weights are held, which phases of one model share."""
         return self.shares or self.name
 
     @property
@@ -92,7 +96,8 @@ def solver_work(values: int, steps: int) -> Work:
 
 def chunk_sizes(tokens: int) -> list[int]:
     """Sizes that cut the tokens into nearly equal parts, largest first."""
-    sizes, limit = [], LARGEST_CHUNK
+    sizes = []
+    limit = LARGEST_CHUNK
     while limit >= min(SMALLEST_CHUNK, max(tokens // 4, 1)):
         size = math.ceil(tokens / math.ceil(tokens / limit))
         sizes.append(min(size + -size % min(TILE, limit), tokens))
@@ -101,6 +106,7 @@ def chunk_sizes(tokens: int) -> list[int]:
 
 
 def chunks(start: int, stop: int, size: int) -> list[slice]:
+    """Slices of `size` that cover the range. The last may be shorter."""
     return [slice(at, min(at + size, stop)) for at in range(start, stop, size)]
 
 

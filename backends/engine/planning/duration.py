@@ -45,11 +45,14 @@ def phase_seconds(
 
     `loading` is the time to bring the weights in once.
     """
-    work, speeds, sweeps = setup.work, machine.speeds, max(setup.sweeps, 1)
+    work = setup.work
+    speeds = machine.speeds
+    sweeps = max(setup.sweeps, 1)
     working = (
         working_seconds(setup, machine, kept_share) * setup.slowdown + work.spilled * PAGEABLE_SLOWDOWN / speeds.link
     )
-    launching, replaying = work.launches / speeds.launches, work.launches * REPLAYED_LAUNCH_SECONDS
+    launching = work.launches / speeds.launches
+    replaying = work.launches * REPLAYED_LAUNCH_SECONDS
     is_replayed = setup.settings.get("small_step") and not place.streamed
     # The host runs only a little ahead of the device, so where both are about as busy each waits for the other.
     alone = (working + replaying if is_replayed else math.hypot(working, launching)) / sweeps
@@ -61,17 +64,18 @@ def phase_seconds(
     # A layer's turn at one token is too short to hide a transfer.
     later = alone + arriving if phase.is_token_by_token else max(alone, arriving)
     first = max(alone, loading) if phase.block_bytes else alone + loading
-    turns = min(phase.rounds, sweeps) if phase.block_bytes else 1
-    seconds = turns * first + (sweeps - turns) * later if setup.sweeps else 0.0
+    loads = min(phase.rounds, sweeps) if phase.block_bytes else 1
+    seconds = loads * first + (sweeps - loads) * later if setup.sweeps else 0.0
     seconds += work.host_memory / speeds.host_memory + work.host_pixels / speeds.pixels
     seconds += work.written / speeds.disk_writing + work.round_trips * ROUND_TRIP_SECONDS
-    starting = phase.rounds * START_SECONDS * (machine.is_gpu and phase.weight_bytes > 0)
+    starting = phase.rounds * START_SECONDS if machine.is_gpu and phase.weight_bytes > 0 else 0.0
     return starting + max(seconds, work.saved_pixels / speeds.pixels / THREADS)
 
 
 def reading_seconds(phase: PhaseDemand, machine: Machine, cached_share: float) -> float:
     """For all of a phase's files, a share of which the system has in its cache."""
-    source, speeds = phase.source, machine.speeds
+    source = phase.source
+    speeds = machine.speeds
     cached = (source.nbytes - source.cast_bytes) / speeds.cached_reading + source.cast_bytes / speeds.casting
     return cached_share * cached + (1 - cached_share) * max(cached, source.nbytes / speeds.disk_reading)
 

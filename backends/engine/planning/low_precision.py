@@ -33,6 +33,7 @@ class Roundable:
     expanded_bytes: int
     """Those weights as they are otherwise expanded, which the quantized ones replace."""
     head_width: int
+    """Attention's `head_dim`."""
     key_heads: int
     rows: tuple[int, int]
     """For each key head in one call of attention: its keys, and its queries."""
@@ -42,6 +43,8 @@ class Roundable:
 
 @dataclass(frozen=True)
 class KernelConfig:
+    """A kernel for matmuls or attention, and how many times faster it is than the usual one."""
+
     kind: str
     tile: int | None = None
     """Of our fused kernel, where that is used."""
@@ -50,6 +53,8 @@ class KernelConfig:
 
 @dataclass(frozen=True)
 class LowPrecision:
+    """The kernels that a card uses at the fast speeds. `products` is the matmul's."""
+
     products: KernelConfig | None = None
     attention: KernelConfig | None = None
     products_notice: str = ""
@@ -104,6 +109,7 @@ class LowPrecision:
 
     @property
     def notices(self) -> list[str]:
+        """Why the autotuner dropped a kernel."""
         return [notice for notice in (self.products_notice, self.attention_notice) if notice]
 
     def extra_bytes(self, phase: Roundable | None) -> int:
@@ -134,7 +140,7 @@ class LowPrecision:
         if used.attention and used.sparse_backend != "plain sparse":
             names.append(BACKENDS[used.attention.kind].description)
         if not self.is_tried:
-            names = [f"{name}, if the card's trial keeps that" for name in names]
+            names = [f"{name}, if autotuning keeps that" for name in names]
         if used.sparse_backend:
             share = SparseOverrides.from_environment().share
             how = (

@@ -17,6 +17,8 @@ from backends.units import GIB, gib
 
 @dataclass(frozen=True)
 class Machine:
+    """A card and its host, as the planner sees them."""
+
     name: str
     is_gpu: bool
     dtype: str
@@ -43,6 +45,7 @@ class Machine:
         return replace(self, low_precision=self.low_precision.at(speed))
 
     def cache_bytes(self, used_ram_bytes: int) -> int:
+        """The RAM that is left for the system's file cache."""
         return max(self.ram_bytes, self.free_ram_bytes) - used_ram_bytes
 
     @property
@@ -101,11 +104,21 @@ def this_machine(card: Card, options: MemoryOptions, worker_ram_bytes: int = 0) 
         speeds = Speeds.of_class(chosen or presets.class_of(card.vendor, card.total_bytes / GIB))
         dtype = "bfloat16" if card.has_bfloat16 else "float16"
     else:
-        speeds, dtype = Speeds.of_cpu(), "float32"
+        speeds = Speeds.of_cpu()
+        dtype = "float32"
     pinnable = ram.pinnable_bytes() if card.is_gpu else 0
     is_fused = card.vendor == "nvidia" and wants_triton()
     return Machine(
-        card.name, card.is_gpu, options.dtype or dtype, budget_bytes, ram_bytes, pinnable, speeds,
-        is_fused, tuple(notices), has_expandable_segments=_expands_segments(), free_ram_bytes=free_ram_bytes,
+        card.name,
+        card.is_gpu,
+        options.dtype or dtype,
+        budget_bytes,
+        ram_bytes,
+        pinnable,
+        speeds,
+        is_fused,
+        tuple(notices),
+        has_expandable_segments=_expands_segments(),
+        free_ram_bytes=free_ram_bytes,
         low_precision=LowPrecision.assumed(card.vendor, is_fused),
-    )  # fmt: skip
+    )

@@ -17,6 +17,8 @@ MAX_BUDGET_GIB = 1 << 16
 
 @dataclass(frozen=True)
 class MemoryOptions:
+    """What is left at "auto" or None is up to the preset and the planner."""
+
     preset: str | None = None
     offload: str = "auto"
     quantization: str = "auto"
@@ -43,10 +45,12 @@ class MemoryOptions:
 
     @property
     def wanted_offload(self) -> str:
+        """The user's choice, or else the preset's."""
         return presets.card_classes()[self.preset].offload if self.preset and self.offload == "auto" else self.offload
 
     @property
     def wanted_quantization(self) -> str:
+        """The user's choice, or else the preset's."""
         if self.preset and self.quantization == "auto":
             return presets.card_classes()[self.preset].quantization
         return self.quantization

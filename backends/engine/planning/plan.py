@@ -22,6 +22,8 @@ class Placement:
 
 @dataclass(frozen=True)
 class PhasePlan:
+    """Where one phase's weights lie, its settings, and its predicted memory and time."""
+
     name: str
     placement: Placement
     settings: Mapping[str, int]
@@ -46,6 +48,8 @@ class PhasePlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """A job's phases in order, with the choices that hold for all of them."""
+
     offload: str
     quantization: str
     dtype: str
@@ -58,10 +62,12 @@ class Plan:
 
     @property
     def vram_bytes(self) -> int:
+        """The peak over its phases."""
         return max(phase.vram_bytes for phase in self.phases)
 
     @property
     def ram_bytes(self) -> int:
+        """The peak over its phases."""
         return max(phase.ram_bytes for phase in self.phases)
 
     @property
@@ -76,12 +82,14 @@ class Plan:
 
     @property
     def fits(self) -> bool:
+        """Whether both peaks are within their budgets."""
         return self.vram_bytes <= self.budget_bytes and self.ram_bytes <= self.ram_budget_bytes
 
     def phase(self, name: str) -> PhasePlan:
         return next(phase for phase in self.phases if phase.name == name)
 
     def to_json(self) -> dict[str, Any]:
+        """As the command line prints it, and a result holds it."""
         return {
             "version": FORMAT_VERSION,
             "fits": self.fits,

@@ -34,12 +34,15 @@ class Speeds:
 
     @classmethod
     def of_class(cls, card: presets.CardClass) -> "Speeds":
-        flops, share = card.tflops * 1e12 * PEAK_SHARE, 1e9 * PEAK_SHARE
+        """Nominal, from a preset's figures."""
+        flops = card.tflops * 1e12 * PEAK_SHARE
+        share = 1e9 * PEAK_SHARE
         return cls(
             flops, flops, flops / 1.3, flops / 4, card.memory_gb_per_second * share, card.link_gb_per_second * share
         )
 
     @classmethod
     def of_cpu(cls) -> "Speeds":
+        """Nominal, from the number of cores."""
         flops = CPU_FLOPS_PER_CORE * (os.cpu_count() or 1)
         return cls(flops, flops, flops, flops, memory=2e10, link=5e9)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Work:
+    """What one phase asks of the machine."""
+
     products: float = 0
+    """Floating-point operations in matmuls. The next three count them likewise."""
     attention: float = 0
     convolutions: float = 0
     float32: float = 0

@@ -33,6 +33,8 @@ class Skipping:
 
 @dataclass(frozen=True)
 class Passes:
+    """The passes of each of a job's steps."""
+
     of_steps: tuple[int, ...]
     """2 with guidance, 1 for the prompt alone, 0 where the solver extrapolates."""
     in_full: tuple[int, ...]

@@ -29,6 +29,8 @@ _FOLLOWED: dict[str, dict[str, object]] = {
 
 @dataclass(frozen=True)
 class Schedule:
+    """The noise level before each step, and the timestep that the model is told."""
+
     sigmas: list[float]
     """One for each step, and then zero."""
     timesteps: list[float]
@@ -76,7 +78,8 @@ def make_schedule(kind: str, steps: int, shift: float, folder: dict[str, Any] | 
         sigmas = ratios / (ratios + 1)
     else:
         sigmas = shifted(levels)
-        sigmas[0] -= 1e-6 * (abs(sigmas[0] - 1) < 1e-6)  # At 1 the log of the signal-to-noise ratio has no value.
+        if abs(sigmas[0] - 1) < 1e-6:  # At 1 the log of the signal-to-noise ratio has no value.
+            sigmas[0] -= 1e-6
     timesteps = np.floor(sigmas * TRAIN_STEPS).tolist()
     return Schedule([*sigmas.astype(np.float32).tolist(), 0.0], timesteps, is_multistep=True)
 

@@ -29,6 +29,8 @@ the step is guided, to the velocity for the prompt and, if so, for the negative 
 
 
 class Solver:
+    """Takes latents from noise to a sample, and can go on from a saved step."""
+
     def __init__(self, schedule: Schedule, noise: Tensor, passes: Passes | None = None, seed: int = 0) -> None:
         """`seed` is for a schedule that adds noise as it goes."""
         self.schedule = schedule
@@ -37,7 +39,7 @@ class Solver:
         self._seed = seed
         self._history = {name: torch.zeros_like(noise) for name in HISTORY if schedule.is_multistep}
         self._passes = passes.of_steps if passes else (2,) * len(schedule.timesteps)
-        self._velocities = noise.new_zeros(KEPT_VELOCITIES * (0 in self._passes), *noise.shape)
+        self._velocities = noise.new_zeros(KEPT_VELOCITIES if 0 in self._passes else 0, *noise.shape)
         """Of the last steps that ran the model, which take turns in its rows."""
         self._spare = torch.empty_like(noise)
         self._savepoint: Path | None = None

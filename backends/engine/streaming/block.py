@@ -26,7 +26,7 @@ class Linear:
     lora: tuple[Tensor, Tensor] | None = None
     """Down and up matrices of all the layer's LoRAs, side by side."""
     scale: float = 1.0
-    """Applied inside the product, before the result is rounded."""
+    """Applied inside the matmul, before the result is rounded."""
 
     def into_stream(self) -> "Linear":
         """The layer with its result on the residual stream's scale."""
@@ -41,13 +41,13 @@ class Linear:
     def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
         if self.lora is None:
             return self._with_bias(x, self.weight, out)
-        # The update goes first and the main product accumulates onto it. Merged into 16-bit weights,
+        # The update goes first and the main matmul accumulates onto it. Merged into 16-bit weights,
         # or added to a rounded output, a small update would be rounded away.
         down, up = self.lora
         return self._with_bias(x @ down.T, up, out).addmm_(x, self.weight.T, alpha=self.scale)
 
     def add_to(self, target: Tensor, x: Tensor) -> Tensor:
-        """`target += self(x)`, inside the product where it is the only term."""
+        """`target += self(x)`, inside the matmul where it is the only term."""
         is_bare = self.bias is None and self.lora is None
         return target.addmm_(x, self.weight.T, alpha=self.scale) if is_bare else target.add_(self(x))
 
@@ -59,6 +59,8 @@ class Linear:
 
 
 class Block:
+    """One buffer of weights, read by name."""
+
     def __init__(self, layout: Layout, buffer: Tensor, kernels: Kernels) -> None:
         self._layout = layout
         self._buffer = buffer

@@ -11,8 +11,12 @@ Body = Callable[[int, Block], None]
 
 
 class RepeatedPass:
+    """Runs `body` for each block, as a recorded graph where it can."""
+
     def __init__(self, store: BlockStore, body: Body, device: Device, may_record: bool) -> None:
-        self._store, self._body, self._device = store, body, device
+        self._store = store
+        self._body = body
+        self._device = device
         self._may_record = may_record and store.is_resident
         self._replay: Callable[[], None] | None = None
 

@@ -19,8 +19,12 @@ RUN_AHEAD_BLOCKS = 2
 
 
 class BlockStore:
+    """A model's blocks, placed on the card, in RAM or on disk."""
+
     def __init__(self, blocks: Sequence[Weights], placement: Placement, uploader: Uploader, kernels: Kernels) -> None:
-        self._uploader, self._device, self._kernels = uploader, uploader.device, kernels
+        self._uploader = uploader
+        self._device = uploader.device
+        self._kernels = kernels
         self._layouts = [Layout(block) for block in blocks]
         streamed = streamed_blocks(len(blocks), placement.resident)
         self._resident = {
@@ -40,6 +44,7 @@ class BlockStore:
 
     @property
     def is_resident(self) -> bool:
+        """Whether every block stays on the card."""
         return len(self._resident) == len(self._layouts)
 
     def resident_blocks(self) -> list[Block]:
@@ -75,6 +80,7 @@ class BlockStore:
                 self._device.wait_on_host(self._computing.popleft())
 
     def close(self) -> None:
+        """Stops the uploads, and lets go of every buffer."""
         for upload in self._uploads:
             upload.abandon()
         self._device.synchronize()

@@ -48,12 +48,15 @@ class Upload:
         return self.buffer
 
     def abandon(self) -> None:
+        """Cancels the pieces that have not begun, and waits for the others."""
         for piece in self.pieces:
             piece.cancel()
         wait(self.pieces)
 
 
 class Uploader:
+    """One for the process, shared by every phase."""
+
     def __init__(self, device: Device, slab_bytes: int = SLAB_BYTES) -> None:
         self.device = device
         self.pinned_bytes = 0

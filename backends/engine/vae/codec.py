@@ -36,14 +36,17 @@ def encode(
 
     Frames are [height, width, 3]: pixels, or tensors in -1..1. Repeating one object costs less than copies of it.
     """
-    mean, std = torch.tensor(config.latents_mean), torch.tensor(config.latents_std)
+    mean = torch.tensor(config.latents_mean)
+    std = torch.tensor(config.latents_std)
     latents: list[Tensor] = []
-    width, last = config.encoder_stages()[-1].channels, None
+    width = config.encoder_stages()[-1].channels
+    last = None
     with _layers(phase, weights, config.encoder_shapes(), width, count > 1) as new_layers:
         encoder = Encoder(config, new_layers())
         for index, frame in enumerate(frames):
             if frame is not last:
-                last, on_device = frame, _on_device(frame, phase)
+                last = frame
+                on_device = _on_device(frame, phase)
             if (moments := encoder.moments(on_device)) is not None:
                 latent, log_variance = moments.cpu().float().chunk(2, dim=2)
                 if noise is not None:
@@ -106,7 +109,8 @@ def to_pixels(frames: Iterable[Tensor], device: Device) -> Iterator[NDArray[np.u
     """One frame behind, so that the card works on the next while this one is fetched and used."""
 
     def start(frame: Tensor) -> tuple[Tensor, Tensor, object]:
-        pixels, has_nan = frame.float().add(1).mul_(127.5).round_().to(torch.uint8), frame.isnan().any()
+        pixels = frame.float().add(1).mul_(127.5).round_().to(torch.uint8)
+        has_nan = frame.isnan().any()
         return device.start_to_host(pixels), device.start_to_host(has_nan), device.mark()
 
     def finish(pixels: Tensor, has_nan: Tensor, mark: object) -> NDArray[np.uint8]:

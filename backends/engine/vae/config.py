@@ -19,6 +19,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class VaeConfig:
+    """The sizes of one of Wan's autoencoders."""
+
     latent_channels: int
     encoder_width: int
     decoder_width: int
@@ -33,19 +35,24 @@ class VaeConfig:
 
     @property
     def space_stride(self) -> int:
+        """Pixels along a side of one latent."""
         return self.patch << (len(self.multipliers) - 1)
 
     @property
     def time_stride(self) -> int:
+        """Frames for each latent frame after the first."""
         return 1 << sum(self.time_downsamples)
 
     @property
     def pixel_channels(self) -> int:
+        """Of a patch of pixels."""
         return 3 * self.patch**2
 
     def encoder_stages(self) -> list[Stage]:
+        """From the finest to the coarsest."""
         widths = [self.encoder_width * factor for factor in (1, *self.multipliers)]
-        count, stages = self.resnets_per_stage, []
+        count = self.resnets_per_stage
+        stages = []
         for index, in_time in enumerate((*self.time_downsamples, None)):
             if self.has_shortcuts:
                 names = [f"encoder.down_blocks.{index}.resnets.{number}" for number in range(count)]
@@ -58,8 +65,10 @@ class VaeConfig:
         return stages
 
     def decoder_stages(self) -> list[Stage]:
+        """From the coarsest to the finest."""
         widths = [self.decoder_width * factor for factor in reversed(self.multipliers)]
-        channels, stages = widths[0], []
+        channels = widths[0]
+        stages = []
         for index, (width, in_time) in enumerate(zip(widths, (*self.time_downsamples[::-1], None), strict=True)):
             block = f"decoder.up_blocks.{index}"
             names = tuple(f"{block}.resnets.{number}" for number in range(self.resnets_per_stage + 1))
@@ -70,7 +79,9 @@ class VaeConfig:
         return stages
 
     def encoder_shapes(self) -> dict[str, Shape]:
-        stages, moments = self.encoder_stages(), 2 * self.latent_channels
+        """Each of the encoder's tensors, by name."""
+        stages = self.encoder_stages()
+        moments = 2 * self.latent_channels
         width = stages[-1].channels
         shapes = _conv("encoder.conv_in", self.pixel_channels, stages[0].in_channels, 3, 3, 3)
         for stage in stages:
@@ -81,7 +92,9 @@ class VaeConfig:
         )
 
     def decoder_shapes(self) -> dict[str, Shape]:
-        stages, latent = self.decoder_stages(), self.latent_channels
+        """Each of the decoder's tensors, by name."""
+        stages = self.decoder_stages()
+        latent = self.latent_channels
         shapes = _conv("post_quant_conv", latent, latent, 1, 1, 1)
         shapes |= _conv("decoder.conv_in", latent, stages[0].channels, 3, 3, 3)
         shapes |= _middle("decoder.mid_block", stages[0].channels)
@@ -92,6 +105,7 @@ class VaeConfig:
 
 
 def is_enlarging(name: str) -> bool:
+    """Whether this is the weight of a convolution that follows upsampling in space."""
     return name.startswith("decoder.") and name.endswith(".resample.1.weight")
 
 

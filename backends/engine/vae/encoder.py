@@ -33,7 +33,9 @@ class _Descent:
     """One stage. Where it halves time, it gives a frame for the first and then for every second."""
 
     def __init__(self, stage: Stage, layers: Layers, has_shortcut: bool) -> None:
-        self._stage, self._layers, self._has_shortcut = stage, layers, has_shortcut
+        self._stage = stage
+        self._layers = layers
+        self._has_shortcut = has_shortcut
         self._resnets = [layers.resnet(name) for name in stage.resnets]
         self._in_space = _Steady(remembered_frames=4 * len(stage.resnets))
         self._window: list[Tensor] = []
@@ -48,10 +50,12 @@ class _Descent:
             self._skipped = entered if self._has_shortcut else None
             return None
         if len(self._window) == 3:
-            x, self._window = self._layers.convolve(f"{self._stage.resampler}.time_conv", self._window), [x]
+            x = self._layers.convolve(f"{self._stage.resampler}.time_conv", self._window)
+            self._window = self._window[-1:]
         if not self._has_shortcut:
             return x
-        earlier, self._skipped = self._skipped, None
+        earlier = self._skipped
+        self._skipped = None
         return x + self._average([torch.zeros_like(entered) if earlier is None else earlier, entered])
 
     def _shrink(self, x: Tensor) -> Tensor:
@@ -62,16 +66,21 @@ class _Descent:
 
     def _average(self, frames: list[Tensor]) -> Tensor:
         """Time, rows and columns folded into channels, then averaged in groups."""
-        (height, width, channels), cell = frames[0].shape, 2 if self._stage.resampler else 1
+        height, width, channels = frames[0].shape
+        cell = 2 if self._stage.resampler else 1
         cells = [frame.view(height // cell, cell, width // cell, cell, channels) for frame in frames]
         folded = torch.stack([frame.permute(0, 2, 4, 1, 3) for frame in cells], dim=3)
         return folded.reshape(height // cell, width // cell, self._stage.channels, -1).mean(dim=3)
 
 
 class Encoder:
+    """Remembers earlier frames, so each clip needs a new one."""
+
     def __init__(self, config: VaeConfig, layers: Layers) -> None:
-        self._config, self._layers = config, layers
-        self._first, self._leave = layers.causal("encoder.conv_in"), layers.causal("encoder.conv_out")
+        self._config = config
+        self._layers = layers
+        self._first = layers.causal("encoder.conv_in")
+        self._leave = layers.causal("encoder.conv_out")
         self._enter = _Steady(remembered_frames=2)
         self._descents = [_Descent(stage, layers, config.has_shortcuts) for stage in config.encoder_stages()]
         self._middle = layers.middle("encoder.mid_block")
@@ -88,6 +97,7 @@ class Encoder:
         return self._layers.convolve("quant_conv", [moments])
 
     def _patch(self, frame: Tensor) -> Tensor:
-        (height, width, _), patch = frame.shape, self._config.patch
+        height, width, _ = frame.shape
+        patch = self._config.patch
         cells = frame.view(height // patch, patch, width // patch, patch, 3).permute(0, 2, 4, 3, 1)
         return cells.reshape(height // patch, width // patch, -1)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from backends.engine.kernels.limits import scratch_bytes
 from backends.engine.planning.demand import PhaseDemand, Setup, Source
@@ -25,10 +25,30 @@ LEAST_STRIP_ROWS = 12
 """Of the latents. A thinner strip is mostly its margins."""
 STEADY_FRAMES = 20
 """The encoder skips a repeated frame once it has filled the layers' memory, which takes about this many."""
-CLIP_HOLES, PICTURE_HOLES = 1.4, {"decode": 1.13, "encode": 1.0}
+CLIP_HOLES = 1.4
 """What the allocator reserves for a frame's passing tensors, over their size. Remembered frames pin the holes."""
-SMALL_BAND_BYTES, CAPPED_HOLES = 64 * MIB, 1.13
-"""A clip's decode in such bands gets by with fewer holes at the cap, which is far cheaper than spilling."""
+PICTURE_HOLES = {"decode": 1.13, "encode": 1.0}
+"""The same with no frames to remember."""
+SMALL_BAND_BYTES = 64 * MIB
+CAPPED_HOLES = 1.13
+"""A clip's decode in small bands gets by with fewer holes at the cap, which is far cheaper than spilling."""
+
+
+class _Convolution(NamedTuple):
+    """The values that one convolution holds."""
+
+    alive: int
+    """Beside its output."""
+    window: int
+    copy: int
+    """That it makes of its window."""
+    out: int
+
+    def peak(self, band: int) -> int:
+        """In bands, it also holds the band of its output."""
+        bands = -(-(self.window + self.out) // band)
+        passing = (self.copy + self.out) // bands if bands > 1 else self.copy
+        return self.alive + self.out + passing
 
 
 @dataclass
@@ -38,27 +58,29 @@ class _Tally:
     history: int = 0
     largest_history: int = 0
     largest_frame: int = 0
-    turns: set[tuple[int, int, int, int]] = field(default_factory=set)
-    """For each convolution: what is alive beside its output, its window, the copy it makes of that, and its output."""
+    convolutions: set[_Convolution] = field(default_factory=set)
     work: Work = field(default_factory=Work)
 
     def convolve(
         self, pixels: int, frames: int, inputs: int, outputs: int, alive: int, taps: int = 3, area: int = 9
     ) -> None:
         """One tap is a resampler, which pads its input, or holds its output a second time."""
-        seen, remembered = min(taps, frames), (taps - 1) * (frames > 1) * pixels * inputs
+        seen = min(taps, frames)
+        remembered = (taps - 1) * pixels * inputs if frames > 1 else 0
         self.history += remembered
         self.largest_history = max(self.largest_history, remembered)
         self.largest_frame = max(self.largest_frame, pixels * inputs)
         window = seen * pixels * inputs
-        self.turns.add((alive, window, window * (seen > 1 or taps == 1), pixels * outputs))
+        copy = window if seen > 1 or taps == 1 else 0
+        self.convolutions.add(_Convolution(alive, window, copy, pixels * outputs))
         # The norm, the window's copy and its reading, the bias and the residual.
         traffic = 2 * pixels * inputs + 3 * window + 6 * pixels * outputs
         self.work += Work(convolutions=2 * window * outputs * area, traffic=traffic, launches=10) * frames
 
     def resnets(self, stage: Stage, pixels: int, frames: int, waiting: int) -> None:
         """A convolution runs while the stage's input, its block's input and its own are alive."""
-        inputs, width = stage.in_channels, stage.channels
+        inputs = stage.in_channels
+        width = stage.channels
         self.convolve(pixels, frames, inputs, width, waiting + 2 * pixels * inputs)
         for _ in range(2 * len(stage.resnets) - 1):
             self.convolve(pixels, frames, width, width, waiting + pixels * (inputs + 2 * width))
@@ -69,9 +91,7 @@ class _Tally:
         self.work += Work(convolutions=frames * (4 * pixels**2 * width + 8 * pixels * width**2))
 
     def peak(self, band: int) -> int:
-        """In bands, a convolution also holds the band of its output."""
-        cuts = ((turn, -(-(turn[1] + turn[3]) // band)) for turn in self.turns)
-        return max(alive + out + (copy + out * (bands > 1)) // bands for (alive, _, copy, out), bands in cuts)
+        return max(convolution.peak(band) for convolution in self.convolutions)
 
 
 def decode_estimate(
@@ -94,7 +114,7 @@ def _decode_setups(
 ) -> tuple[Setup, ...]:
     latent_rows = height // vae.space_stride
     shapes = vae.decoder_shapes()
-    saving = Work(spilled=3 * frames * height * width, saved_pixels=frames * height * width * is_saved)
+    saving = Work(spilled=3 * frames * height * width, saved_pixels=frames * height * width if is_saved else 0)
     counts = [count for count in STRIPS if count == 1 or (frames > 1 and latent_rows >= count * LEAST_STRIP_ROWS)]
     setups = []
     for count in counts:
@@ -146,10 +166,13 @@ def encode_estimate(
     vae: VaeConfig, weights: Weights, frames: int, height: int, width: int, type_name: str, is_still: bool = False
 ) -> PhaseDemand:
     """`is_still` says that most frames are the same one."""
-    tally, stages = _Tally(), vae.encoder_stages()
-    pixels, count = height * width // vae.patch**2, frames
+    tally = _Tally()
+    stages = vae.encoder_stages()
+    pixels = height * width // vae.patch**2
+    count = frames
     # Each stage keeps its last output, to skip a repeat, and one more for its convolution in time.
-    kept = sum(pixels * stage.channels // 4 ** (depth + 1) for depth, stage in enumerate(stages)) * 2 * (frames > 1)
+    outputs = sum(pixels * stage.channels // 4 ** (depth + 1) for depth, stage in enumerate(stages))
+    kept = 2 * outputs if frames > 1 else 0
     waiting = kept + 4 * pixels * vae.pixel_channels
     tally.convolve(pixels, count, vae.pixel_channels, stages[0].in_channels, waiting)
     for stage in stages:
@@ -176,13 +199,14 @@ def _setups(
     """One for each size of band and each share of the earlier frames that waits in RAM."""
     size = bytes_of(type_name, 1)
     counts = [math.prod(shape) for shape in shapes.values()]
-    history, whole = tally.history * size, max(window + out for _, window, _, out in tally.turns) * size
+    history = tally.history * size
+    whole = max(each.window + each.out for each in tally.convolutions) * size
     # A convolution's weight is copied when it runs on a short window, and the middle attention needs room too.
     scratch = max(counts) * size + scratch_bytes(tally.largest_frame, latent_pixels**2)
     work = replace(tally.work, traffic=tally.work.traffic * size, plain_traffic=1.5 * tally.work.traffic * size)
     is_clip_decode = name == "decode" and frames > 1
     # It has reserved this much more after another phase than in an empty allocator.
-    unlucky = 2 * max(counts) * size * is_clip_decode
+    unlucky = 2 * max(counts) * size if is_clip_decode else 0
     setups = []
     for band in sorted({min(limit, whole) for limit in BAND_BYTES}, reverse=True):
         passing = tally.peak(band // size) * size

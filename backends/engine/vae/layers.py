@@ -54,17 +54,24 @@ class Layers:
         settings: Mapping[str, int],
         is_clip: bool,
     ) -> None:
-        self._weights, self._kernels, self._attention, self._is_clip = weights, kernels, attention, is_clip
-        self._band_bytes, self._spill_bytes = settings["band_bytes"], settings["spill_bytes"]
+        self._weights = weights
+        self._kernels = kernels
+        self._attention = attention
+        self._is_clip = is_clip
+        self._band_bytes = settings["band_bytes"]
+        self._spill_bytes = settings["spill_bytes"]
 
     def convolve(self, name: str, window: Sequence[Tensor], stride: int = 1, residual: Tensor | None = None) -> Tensor:
         """One output frame from `window`, oldest first. Frames before it count as zeros."""
-        weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+        weight = self._weights[f"{name}.weight"]
+        bias = self._weights[f"{name}.bias"]
         kernel = weight[:, :, :, -len(window) :].flatten(3).contiguous()
-        (height, width, channels), halo = window[-1].shape, weight.shape[1] // 2
+        height, width, channels = window[-1].shape
+        halo = weight.shape[1] // 2
 
         def band(start: int, stop: int) -> Tensor:
-            first, last = start if stride > 1 else max(start - halo, 0), min(stop + halo, height)
+            first = start if stride > 1 else max(start - halo, 0)
+            last = min(stop + halo, height)
             rows = [frame[first:last].to(bias.device) for frame in window]
             x = torch.cat(rows, dim=2) if len(rows) > 1 else rows[0]
             del rows
@@ -85,7 +92,8 @@ class Layers:
 
     def enlarge(self, name: str, x: Tensor) -> Tensor:
         """Each pixel doubled and then a 3x3 convolution, done as four of 2x2 on the pixels as they are."""
-        kernel, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+        kernel = self._weights[f"{name}.weight"]
+        bias = self._weights[f"{name}.bias"]
         height, width, channels = x.shape
         out = x.new_empty(height, 2, width, 2, len(bias))
         for start, stop in self._bands(height, 4 * width * (channels + len(bias)) * bias.element_size()):
@@ -123,10 +131,13 @@ class Layers:
         return forward
 
     def activate(self, norm: str, x: Tensor) -> Tensor:
+        """The RMS norm of that name, and then SiLU."""
         return self._kernels.rms_silu(x.reshape(-1, x.shape[2]), self._weights[f"{norm}.gamma"]).view(x.shape)
 
     def resnet(self, name: str) -> Callable[[Tensor], Tensor]:
-        first, second = self.causal(f"{name}.conv1"), self.causal(f"{name}.conv2")
+        """A residual block, which remembers the frames that it has seen."""
+        first = self.causal(f"{name}.conv1")
+        second = self.causal(f"{name}.conv2")
         widens = f"{name}.conv_shortcut.weight" in self._weights
 
         def forward(x: Tensor) -> Tensor:
@@ -137,7 +148,9 @@ class Layers:
         return forward
 
     def middle(self, name: str) -> Callable[[Tensor], Tensor]:
-        first, second = self.resnet(f"{name}.resnets.0"), self.resnet(f"{name}.resnets.1")
+        """Attention between two residual blocks."""
+        first = self.resnet(f"{name}.resnets.0")
+        second = self.resnet(f"{name}.resnets.1")
         return lambda x: second(self._attend(f"{name}.attentions.0", first(x)))
 
     def _attend(self, name: str, x: Tensor) -> Tensor:

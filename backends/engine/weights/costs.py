@@ -40,8 +40,8 @@ def expansion_work(weights: Iterable[Weight]) -> Work:
         launches += 8 * len(weight.low_ranks)
         if weight.rotation:
             traffic = ROTATION_BYTES_PER_VALUE * weight.count
-            products = 2 * weight.rotation * weight.count
-            further += Work(products=products, traffic=traffic, plain_traffic=traffic, launches=8)
+            flops = 2 * weight.rotation * weight.count
+            further += Work(products=flops, traffic=traffic, plain_traffic=traffic, launches=8)
         for delta in weight.deltas:
             further += _merge_work(delta, weight.count)
     return Work(traffic=fused, plain_traffic=plain, launches=launches) + further
@@ -60,7 +60,7 @@ def merging_bytes(weights: Iterable[Weight]) -> int:
 
 
 def low_rank_work(weights: Iterable[Weight], tokens: int, size: int) -> Work:
-    """A LoRA's two thin products, which read the input again and leave an output for the main product to add to."""
+    """A LoRA's two thin matmuls, which read the input again and leave an output for the main matmul to add to."""
     updated = [weight for weight in weights if weight.low_ranks]
     values = sum(update.down.count + update.up.count for weight in updated for update in weight.low_ranks)
     traffic = size * tokens * sum(3 * weight.shape[0] + weight.count // weight.shape[0] for weight in updated)

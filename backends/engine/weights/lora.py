@@ -188,7 +188,7 @@ def _product_shape(factors: Sequence[Factor], is_kronecker: bool) -> Shape | Non
 
 
 def _as_applied(delta: Delta, magnitude: Weight | None, shape: Shape) -> LowRank | Delta | None:
-    """A plain LoRA becomes a side product, and a DoRA gets its magnitudes as a column or a row."""
+    """A plain LoRA becomes a side matmul, and a DoRA gets its magnitudes as a column or a row."""
     if magnitude is None and len(delta.factors) == 1:
         [(up, down)] = delta.factors
         return LowRank(down, up, delta.strength * delta.scale)

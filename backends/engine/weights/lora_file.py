@@ -39,6 +39,8 @@ _NUMBER_CODES = {"F64": "d", "F32": "f", "F16": "e", "I64": "q", "I32": "i", "I1
 
 @dataclass(frozen=True, eq=False)
 class LoraFile:
+    """An adapter file's header, sorted by the modules that it updates."""
+
     file: WeightFile
     modules: dict[str, dict[str, str]]
     """Each module's keys by their role. Modules are named as the keys have them."""

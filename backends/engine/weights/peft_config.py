@@ -24,6 +24,8 @@ Patterns = tuple[tuple[re.Pattern[str], float], ...]
 
 @dataclass(frozen=True)
 class PeftConfig:
+    """The alpha and rank of one adapter, with their exceptions by module."""
+
     alpha: float
     rank: float
     is_rank_stabilized: bool

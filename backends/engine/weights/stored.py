@@ -47,6 +47,8 @@ def changed_file(path: Path) -> JobFailed:
 
 @dataclass(frozen=True)
 class StoredTensor:
+    """A run of bytes in a file, with its type and shape."""
+
     path: Path
     offset: int
     type: str
@@ -66,6 +68,7 @@ class StoredTensor:
 
     @property
     def held_type(self) -> str:
+        """Its type in memory, after any cast."""
         return self.cast or self.type
 
     @cached_property
@@ -116,7 +119,7 @@ class ScaleBlocks:
 
 @dataclass(frozen=True)
 class LowRank:
-    """Adds `scale * up @ down` to a weight. A layer computes it beside its own product."""
+    """Adds `scale * up @ down` to a weight. A layer computes it beside its own matmul."""
 
     down: "Weight"
     up: "Weight"
@@ -143,6 +146,7 @@ class Delta:
 
     @property
     def has_column_magnitudes(self) -> bool:
+        """Whether it is a DoRA with one magnitude for each input."""
         return self.magnitude is not None and self.magnitude.shape[:1] == (1,) and self.magnitude.count > 1
 
     def weights(self) -> Iterator["Weight"]:
@@ -234,7 +238,7 @@ class Weight:
         return replace(self, low_ranks=(), deltas=())
 
     def merged(self) -> "Weight":
-        """The weight with its LoRAs as deltas, for a use that has no side product."""
+        """The weight with its LoRAs as deltas, for a use that has no side matmul."""
         if not self.low_ranks:
             return self
         pairs = tuple(Delta(((update.up, update.down),), update.scale) for update in self.low_ranks)

@@ -39,6 +39,8 @@ MAX_BAR_LENGTH = 256
 
 @dataclass
 class Sound:
+    """A note or a rest."""
+
     pitch: int | None
     """None for a rest."""
     length: Fraction
@@ -48,6 +50,8 @@ class Sound:
 
 @dataclass
 class WrittenBar:
+    """A bar as the text has it, whether or not it adds up to its meter."""
+
     line: int
     meter: Meter | None
     key: Key
@@ -72,12 +76,15 @@ class Signature:
 
     @property
     def note_length(self) -> Fraction:
+        """The unit note's length, or the default that ABC gives the meter."""
         is_short = self.meter is not None and self.meter.length < Fraction(3, 4)
         return self.unit or Fraction(1, 16 if is_short else 8)
 
 
 @dataclass
 class Voice:
+    """One voice's bars so far."""
+
     name: str
     signature: Signature
     bars: list[WrittenBar] = field(default_factory=list)
@@ -96,6 +103,8 @@ class Voice:
 
 
 class Parser:
+    """The state of one text's reading."""
+
     def __init__(self, text: str) -> None:
         self.header = Signature()
         self.has_key = False

@@ -18,6 +18,8 @@ FINEST_BEAT_TYPE = 64
 
 @dataclass(frozen=True)
 class Reading:
+    """A score, with what was wrong or ignored in its text."""
+
     score: Score | None
     """None if there is no score to be had. A faulty bar is taken as it is written."""
     faults: Sequence[str] = ()

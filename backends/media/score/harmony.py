@@ -55,6 +55,8 @@ def place_from(pitch: int, lowest: int) -> int:
 
 @dataclass(frozen=True)
 class Key:
+    """A major or minor key."""
+
     fifths: int = 0
     """Sharps in the signature, or flats if negative."""
     is_minor: bool = False
@@ -88,6 +90,7 @@ class Key:
 
     @property
     def name(self) -> str:
+        """As ABC writes it, such as "F#m"."""
         return f"{name_of(self.fifths + 3)}m" if self.is_minor else name_of(self.fifths)
 
     def sharps_on(self, letter: str) -> int:
@@ -99,6 +102,7 @@ class Key:
         return spelling_of(place_from(pitch, self.fifths - 2))
 
     def transposed(self, semitones: int) -> "Key":
+        """Spelled with at most five flats or six sharps. Whole octaves keep its spelling."""
         if semitones % 12 == 0:
             return self
         return Key(place_from(pitch_class_of(self.fifths) + semitones, -5), self.is_minor)
@@ -106,6 +110,8 @@ class Key:
 
 @dataclass(frozen=True)
 class Chord:
+    """A chord symbol."""
+
     root: int
     """Its place on the line of fifths, as the bass's."""
     kind: str
@@ -119,6 +125,7 @@ class Chord:
 
     @property
     def name(self) -> str:
+        """As ABC writes it, such as "Am7/G"."""
         bass = "" if self.bass is None else f"/{name_of(self.bass)}"
         return f"{name_of(self.root)}{self.kind}{bass}"
 

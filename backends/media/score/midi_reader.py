@@ -61,6 +61,7 @@ class Track:
 
     @property
     def label(self) -> str:
+        """How messages list it."""
         return f"{self.number}: {self.name or 'unnamed'}, {len(self.notes)} notes"
 
 

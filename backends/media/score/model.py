@@ -23,11 +23,14 @@ SECTIONS = (
 
 
 class Meter(NamedTuple):
+    """A time signature."""
+
     beats: int
     beat_type: int
 
     @property
     def length(self) -> Fraction:
+        """Of one bar."""
         return Fraction(self.beats, self.beat_type)
 
     def __str__(self) -> str:
@@ -54,6 +57,8 @@ class Bar:
 
 @dataclass(frozen=True)
 class Score:
+    """Bars, the voices' notes, and chords by the time that they start."""
+
     bars: Sequence[Bar]
     voices: Mapping[str, Sequence[Note]]
     """Both of `VOICES`, each one note at a time and in order."""

@@ -14,6 +14,8 @@ SLOPE = 0.2
 
 
 class ResidualLayer(nn.Module):
+    """A convolution added to its input, with a learned scale for each channel."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.conv = nn.Conv2d(channels, channels, 3, padding=1)
@@ -40,6 +42,8 @@ class FlowBlock(nn.Module):
 
 
 class Rife(nn.Module):
+    """Makes a frame between two others."""
+
     def __init__(self, config: RifeConfig) -> None:
         super().__init__()
         self.config = config

@@ -23,11 +23,14 @@ class Interval:
 
     @property
     def needs_next(self) -> bool:
+        """Whether any of its frames lies between two source frames."""
         return any(self.moments)
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """A clip's frame times, and the rate that it is brought to."""
+
     times: Sequence[float]
     """In seconds from 0: when each source frame starts, and when the last one ends."""
     fps: float

@@ -75,6 +75,8 @@ class DenseBlock(nn.Module):
 
 
 class ResidualInResidualBlock(nn.Module):
+    """Three dense blocks, added to their input."""
+
     def __init__(self, channels: int, growth: int) -> None:
         super().__init__()
         self.rdb1 = DenseBlock(channels, growth)
@@ -96,6 +98,8 @@ class ResidualInResidualBlock(nn.Module):
 
 
 class RrdbNet(nn.Module):
+    """The large network, of residual-in-residual dense blocks."""
+
     fused: "FusedConv | None" = None
     """The kernel for its blocks, where that is quicker."""
 
@@ -138,6 +142,8 @@ class RrdbNet(nn.Module):
 
 
 class CompactNet(nn.Module):
+    """The small network, a plain stack of convolutions."""
+
     def __init__(self, config: CompactConfig) -> None:
         super().__init__()
         self.config = config

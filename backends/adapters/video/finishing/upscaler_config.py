@@ -44,6 +44,7 @@ class RrdbConfig:
 
     @property
     def scale(self) -> int:
+        """How many times longer it makes each side."""
         return (1 << self.doublings) // self.unshuffle
 
     def shapes(self) -> dict[str, Shape]:

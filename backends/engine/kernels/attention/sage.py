@@ -13,10 +13,12 @@ def attention_over(key: Tensor, value: Tensor, key_heads: int) -> Callable[[Tens
     from sageattention import sageattn
 
     def attend(query: Tensor) -> Tensor:
-        out, groups = torch.empty_like(query), query.shape[1] // key.shape[1]
+        out = torch.empty_like(query)
+        groups = query.shape[1] // key.shape[1]
         q, k, v, o = (each.view(1, len(each), -1, key.shape[1] // key_heads) for each in (query, key, value, out))
         for first in range(0, key_heads, SAGE_HEADS):
-            shared, own = slice(first, first + SAGE_HEADS), slice(groups * first, groups * (first + SAGE_HEADS))
+            shared = slice(first, first + SAGE_HEADS)
+            own = slice(groups * first, groups * (first + SAGE_HEADS))
             o[:, :, own] = sageattn(q[:, :, own], k[:, :, shared], v[:, :, shared], tensor_layout="NHD")
         return out
 

@@ -42,8 +42,8 @@ def attend(backend: str, query: Tensor, key: Tensor, value: Tensor, heads: int) 
 def attend_grouped(backend: str, query: Tensor, key: Tensor, value: Tensor, key_heads: int) -> Tensor:
     """For several query heads to each key head. Where a backend has no such mode, they go in as extra rows."""
     if backend in TAKE_GROUPS and len(key) > 1:
-        width = key.shape[1] // key_heads
-        q, k, v = (tensor.view(1, len(tensor), -1, width).transpose(1, 2) for tensor in (query, key, value))
+        head_dim = key.shape[1] // key_heads
+        q, k, v = (tensor.view(1, len(tensor), -1, head_dim).transpose(1, 2) for tensor in (query, key, value))
         with _if_supported():  # Not every build of them has it.
             return _sdpa([BACKENDS[backend]], q, k, v, enable_gqa=True).transpose(1, 2).reshape(query.shape)
     shape = (len(query), key_heads, query.shape[1] // key.shape[1], -1)
@@ -81,9 +81,10 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, key_heads: int) -
 
     cuDNN is left out: it builds a plan for each new length, and its sums do not repeat.
     """
-    width, before = key.shape[1] // key_heads, len(key) - len(query)
-    q = query.view(len(query), key_heads, -1, width).permute(1, 2, 0, 3)
-    k, v = (tensor.view(len(key), key_heads, 1, width).permute(1, 2, 0, 3) for tensor in (key, value))
+    head_dim = key.shape[1] // key_heads
+    before = len(key) - len(query)
+    q = query.view(len(query), key_heads, -1, head_dim).permute(1, 2, 0, 3)
+    k, v = (tensor.view(len(key), key_heads, 1, head_dim).permute(1, 2, 0, 3) for tensor in (key, value))
     for start in range(0, len(query), CAUSAL_QUERIES):
         part = q[:, :, start : start + CAUSAL_QUERIES]
         seen = before + start + part.shape[2]
@@ -114,13 +115,13 @@ def _if_supported() -> Iterator[None]:
 
 def _sliced(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
     """One head and a bounded number of queries at a time."""
-    heads, queries, width = q.shape
-    out = q.new_empty(queries, heads, width)
+    heads, queries, head_dim = q.shape
+    out = q.new_empty(queries, heads, head_dim)
     step = max(1, SCORE_BYTES // (8 * k.shape[1]))
     for head in range(heads):
         keys = k[head].float().T  # 16-bit scores would be coarser than the fused kernels' and can overflow.
         for start in range(0, queries, step):
-            scaled = q[head, start : start + step].float() * width**-0.5
+            scaled = q[head, start : start + step].float() * head_dim**-0.5
             scores = scaled @ keys if bias is None else torch.addmm(bias[head].float(), scaled, keys)
             scores = scores.softmax(dim=-1)
             out[start : start + step, head] = scores.to(v.dtype) @ v[head]

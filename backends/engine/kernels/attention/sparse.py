@@ -70,15 +70,20 @@ class SparseKeys(Protocol):
 
 
 class SparseBackend(Protocol):
+    """Attention that can leave out blocks of keys."""
+
     name: str
     blocks: Blocks
     shares: tuple[float, ...]
     """Those at which it is faster than dense attention, smallest first."""
 
-    def over(self, key: Tensor, value: Tensor, centroids: Centroids) -> SparseKeys: ...
+    def over(self, key: Tensor, value: Tensor, centroids: Centroids) -> SparseKeys:
+        """Prepares one layer's keys and values, for any number of queries."""
 
 
 class PlainSparse:
+    """Gathers the kept blocks, and hands them to a dense backend."""
+
     name = "plain sparse"
 
     def __init__(self, attention_backend: str, tokens: int, block: int | None = None) -> None:

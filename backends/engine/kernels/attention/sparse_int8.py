@@ -14,6 +14,8 @@ from backends.engine.planning.attention import GROUP
 
 
 class FusedSparse:
+    """Reads the kept blocks where they lie."""
+
     name = "sparse"
     shares: tuple[float, ...] = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
 

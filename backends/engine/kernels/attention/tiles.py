@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tile:
+    """One program's share of the work, and how it is launched."""
+
     has_fp8: bool
     queries: int
     keys: int

@@ -12,7 +12,7 @@ from backends.engine.kernels.matmul.triton_quantize import largest, to_int8
 
 @triton.jit
 def _in_operand_order(x: tl.tensor) -> tl.tensor:
-    """Reorders the columns so that a product's result is an FP8 operand with no exchange between threads."""
+    """Reorders the columns so that a matmul's result is an FP8 operand with no exchange between threads."""
     parts = tl.reshape(x, (x.shape[0], x.shape[1] // 16, 2, 4, 2))
     return tl.reshape(tl.permute(parts, (0, 1, 3, 2, 4)), x.shape)
 
@@ -32,12 +32,12 @@ def quantize_block(
     KEYS: tl.constexpr,
 ) -> None:
     """One block of one head. Its codes lie together, the values' transposed."""
-    block, head = tl.program_id(0), tl.program_id(1)
-    row, channel = tl.arange(0, KEYS), head * HEAD + tl.arange(0, HEAD)
-    at, inside = (
-        (block * KEYS + row).to(tl.int64)[:, None] * STRIDE + channel[None, :],
-        (block * KEYS + row < keys)[:, None],
-    )
+    block = tl.program_id(0)
+    head = tl.program_id(1)
+    row = tl.arange(0, KEYS)
+    channel = head * HEAD + tl.arange(0, HEAD)
+    at = (block * KEYS + row).to(tl.int64)[:, None] * STRIDE + channel[None, :]
+    inside = (block * KEYS + row < keys)[:, None]
     number = head * tl.num_programs(0) + block
     tile = tl.where(inside, tl.load(key + at, inside).to(tl.float32) - tl.load(key_mean + channel)[None, :], 0.0)
     scale = largest(tile, None) / 127
@@ -71,7 +71,8 @@ def _take_in(
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """One block of a running softmax. The largest weight is 256, so that FP8 keeps the small ones."""
     higher = tl.maximum(highest, tl.max(scores, 1) * scale - 8.0)
-    weights, kept = tl.exp2(scores * scale[:, None] - higher[:, None]), tl.exp2(highest - higher)
+    weights = tl.exp2(scores * scale[:, None] - higher[:, None])
+    kept = tl.exp2(highest - higher)
     if values.dtype == tl.float8e4nv:
         sums = sums * kept[:, None] + tl.dot(_in_operand_order(weights).to(values.dtype), values)
     else:

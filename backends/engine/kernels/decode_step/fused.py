@@ -17,8 +17,10 @@ from backends.engine.kernels.launch import launch
 
 ROWS = 4
 """Of a matrix, for each program."""
-RUNS, NF4_RUNS = 128, 256
-"""Of eight columns, at a time. NF4's table lookup makes the threads wait for each other, so it loads more."""
+RUNS = 128
+"""Of eight columns, at a time."""
+NF4_RUNS = 256
+"""NF4's table lookup makes the threads wait for each other, so it loads more."""
 SPLITS = 32
 """Programs that share one head's keys."""
 
@@ -83,11 +85,12 @@ class FusedTokenKernels(TokenKernels):
         launch(triton_matvec.add_matvec, grid, x, _operand(matrix), target, COUNT=matrix.rows, **options)
 
     def attend(self, qkv: Tensor, norm_q: Norm, norm_k: Norm, cache: LayerCache, cursor: Cursor) -> Tensor:
-        branches, (key_heads, width) = len(qkv), cache.data.shape[2:]
-        heads = qkv.shape[1] // width - 2 * key_heads
+        branches = len(qkv)
+        key_heads, head_dim = cache.data.shape[2:]
+        heads = qkv.shape[1] // head_dim - 2 * key_heads
         scales = cache.data if cache.scales is None else cache.scales
         stored = (*cache.data.unbind(), *scales.unbind()), cursor.starts, cursor.positions
-        sizes = {"HEADS": heads, "KEY_HEADS": key_heads, "WIDTH": width, "IS_8_BIT": cache.scales is not None}
+        sizes = {"HEADS": heads, "KEY_HEADS": key_heads, "HEAD_DIM": head_dim, "IS_8_BIT": cache.scales is not None}
         launch(
             triton_attention.append,
             (branches, heads + 2 * key_heads),
@@ -96,13 +99,13 @@ class FusedTokenKernels(TokenKernels):
             *norm_k,
             cursor.rotary,
             *stored,
-            HALF=next_power_of_2(width // 2),
+            HALF=next_power_of_2(head_dim // 2),
             **sizes,
             num_warps=1,
         )
-        parts = qkv.new_empty(branches, heads, SPLITS, width, dtype=torch.float32)
+        parts = qkv.new_empty(branches, heads, SPLITS, head_dim, dtype=torch.float32)
         weights = parts.new_empty(branches, heads, SPLITS)
-        tile = {"SPLITS": SPLITS, "COLUMNS": max(16, next_power_of_2(width))}
+        tile = {"SPLITS": SPLITS, "COLUMNS": max(16, next_power_of_2(head_dim))}
         launch(
             triton_attention.attend_part,
             (key_heads, SPLITS, branches),
@@ -110,13 +113,13 @@ class FusedTokenKernels(TokenKernels):
             *stored,
             parts,
             weights,
-            width**-0.5,
+            head_dim**-0.5,
             QUERIES=max(16, next_power_of_2(heads // key_heads)),
             KEYS=128 // qkv.element_size(),
             **sizes,
             **tile,
             num_stages=2,
         )
-        out = qkv.new_empty(branches, heads * width)
-        launch(triton_attention.join_parts, (branches * heads,), parts, weights, out, WIDTH=width, **tile)
+        out = qkv.new_empty(branches, heads * head_dim)
+        launch(triton_attention.join_parts, (branches * heads,), parts, weights, out, HEAD_DIM=head_dim, **tile)
         return out

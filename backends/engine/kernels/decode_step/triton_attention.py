@@ -1,6 +1,6 @@
 """One token's attention to the cache. Its length is read on the device, so only the rows in use are touched.
 
-`qkv` is [branches, query heads + key heads + value heads, width], and a cache is its keys, values and their scales.
+`qkv` is [branches, query heads + key heads + value heads, head_dim], and a cache is its keys, values and their scales.
 """
 
 import triton
@@ -14,16 +14,17 @@ def _store(
     entry: tl.tensor,
     low: tl.tensor,
     high: tl.tensor,
-    WIDTH: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
     IS_8_BIT: tl.constexpr,
 ) -> None:
     pair = tl.arange(0, low.shape[0])
     if IS_8_BIT:
         scale = tl.maximum(tl.max(tl.maximum(tl.abs(low), tl.abs(high))) / 127, 1e-20)
         tl.store(scales + entry, scale)
-        low, high = tl.floor(low / scale + 0.5), tl.floor(high / scale + 0.5)
-    tl.store(data + entry * WIDTH + pair, low, pair < WIDTH // 2)
-    tl.store(data + entry * WIDTH + WIDTH // 2 + pair, high, pair < WIDTH // 2)
+        low = tl.floor(low / scale + 0.5)
+        high = tl.floor(high / scale + 0.5)
+    tl.store(data + entry * HEAD_DIM + pair, low, pair < HEAD_DIM // 2)
+    tl.store(data + entry * HEAD_DIM + HEAD_DIM // 2 + pair, high, pair < HEAD_DIM // 2)
 
 
 @triton.jit
@@ -39,33 +40,39 @@ def append(
     HALF: tl.constexpr,
     HEADS: tl.constexpr,
     KEY_HEADS: tl.constexpr,
-    WIDTH: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
     IS_8_BIT: tl.constexpr,
 ) -> None:
-    """Norms and turns a query head in place, or a key head into the cache, or stores a value head."""
+    """Norms and rotates a query head in place, or a key head into the cache, or stores a value head."""
     keys, values, key_scales, value_scales = cache
-    branch, head, pair = tl.program_id(0), tl.program_id(1), tl.arange(0, HALF)
-    inside, position = pair < WIDTH // 2, tl.load(positions + branch)
+    branch = tl.program_id(0)
+    head = tl.program_id(1)
+    pair = tl.arange(0, HALF)
+    inside = pair < HEAD_DIM // 2
+    position = tl.load(positions + branch)
     entry = (tl.load(starts + branch) + position) * KEY_HEADS + head % KEY_HEADS
-    source = qkv + (branch * (HEADS + 2 * KEY_HEADS) + head) * WIDTH + pair
-    low, high = tl.load(source, inside, 0.0).to(tl.float32), tl.load(source + WIDTH // 2, inside, 0.0).to(tl.float32)
+    source = qkv + (branch * (HEADS + 2 * KEY_HEADS) + head) * HEAD_DIM + pair
+    low = tl.load(source, inside, 0.0).to(tl.float32)
+    high = tl.load(source + HEAD_DIM // 2, inside, 0.0).to(tl.float32)
     if head >= HEADS + KEY_HEADS:
-        _store(values, value_scales, entry, low, high, WIDTH, IS_8_BIT)
+        _store(values, value_scales, entry, low, high, HEAD_DIM, IS_8_BIT)
     else:
         norm = norm_q
         if head >= HEADS:
             norm = norm_k
-        scale = tl.rsqrt(tl.sum(low * low + high * high) / WIDTH + eps)
+        scale = tl.rsqrt(tl.sum(low * low + high * high) / HEAD_DIM + eps)
         first = low * scale * tl.load(norm + pair, inside, 0.0).to(tl.float32)
-        second = high * scale * tl.load(norm + WIDTH // 2 + pair, inside, 0.0).to(tl.float32)
-        turn = rotary + position * WIDTH + pair * 2
-        cos, sin = tl.load(turn, inside, 0.0), tl.load(turn + 1, inside, 0.0)
-        low, high = first * cos - second * sin, first * sin + second * cos
+        second = high * scale * tl.load(norm + HEAD_DIM // 2 + pair, inside, 0.0).to(tl.float32)
+        rope = rotary + position * HEAD_DIM + pair * 2
+        cos = tl.load(rope, inside, 0.0)
+        sin = tl.load(rope + 1, inside, 0.0)
+        low = first * cos - second * sin
+        high = first * sin + second * cos
         if head >= HEADS:
-            _store(keys, key_scales, entry, low, high, WIDTH, IS_8_BIT)
+            _store(keys, key_scales, entry, low, high, HEAD_DIM, IS_8_BIT)
         else:
             tl.store(source, low, inside)
-            tl.store(source + WIDTH // 2, high, inside)
+            tl.store(source + HEAD_DIM // 2, high, inside)
 
 
 @triton.jit
@@ -81,7 +88,7 @@ def attend_part(
     KEYS: tl.constexpr,
     HEADS: tl.constexpr,
     KEY_HEADS: tl.constexpr,
-    WIDTH: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
     IS_8_BIT: tl.constexpr,
     SPLITS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -89,32 +96,44 @@ def attend_part(
     """One key head's queries against every `SPLITS`th tile of keys: their result, and the log of its weight."""
     keys, values, key_scales, value_scales = cache
     GROUP: tl.constexpr = HEADS // KEY_HEADS
-    key_head, split, branch = tl.program_id(0), tl.program_id(1), tl.program_id(2)
-    query, column = tl.arange(0, QUERIES), tl.arange(0, COLUMNS)[None, :]
-    head, is_real = key_head * GROUP + query, (query < GROUP)[:, None] & (column < WIDTH)
-    q = tl.load(qkv + (branch * (HEADS + 2 * KEY_HEADS) + head[:, None]) * WIDTH + column, is_real, 0.0)
-    first_row, length = tl.load(starts + branch).to(tl.int32), tl.load(positions + branch).to(tl.int32) + 1
-    largest, total = tl.full((QUERIES,), -1e30, tl.float32), tl.zeros((QUERIES,), tl.float32)
+    key_head = tl.program_id(0)
+    split = tl.program_id(1)
+    branch = tl.program_id(2)
+    query = tl.arange(0, QUERIES)
+    column = tl.arange(0, COLUMNS)[None, :]
+    head = key_head * GROUP + query
+    is_real = (query < GROUP)[:, None] & (column < HEAD_DIM)
+    q = tl.load(qkv + (branch * (HEADS + 2 * KEY_HEADS) + head[:, None]) * HEAD_DIM + column, is_real, 0.0)
+    first_row = tl.load(starts + branch).to(tl.int32)
+    length = tl.load(positions + branch).to(tl.int32) + 1
+    largest = tl.full((QUERIES,), -1e30, tl.float32)
+    total = tl.zeros((QUERIES,), tl.float32)
     mixed = tl.zeros((QUERIES, COLUMNS), tl.float32)
     start = split * KEYS
     while start < length:
         token = start + tl.arange(0, KEYS)
-        entry, is_used = (first_row + token) * KEY_HEADS + key_head, token < length
-        at, inside = entry[:, None] * WIDTH + column, is_used[:, None] & (column < WIDTH)
-        k, v = tl.load(keys + at, inside, 0).to(q.dtype), tl.load(values + at, inside, 0).to(q.dtype)
+        entry = (first_row + token) * KEY_HEADS + key_head
+        is_used = token < length
+        at = entry[:, None] * HEAD_DIM + column
+        inside = is_used[:, None] & (column < HEAD_DIM)
+        k = tl.load(keys + at, inside, 0).to(q.dtype)
+        v = tl.load(values + at, inside, 0).to(q.dtype)
         scores = tl.dot(q, tl.trans(k), input_precision="ieee") * softmax_scale
         if IS_8_BIT:
             scores *= tl.load(key_scales + entry, is_used, 0.0)[None, :]
         scores = tl.where(is_used[None, :], scores, -1e30)
         new_largest = tl.maximum(largest, tl.max(scores, 1))
-        shares, fading = tl.exp(scores - new_largest[:, None]), tl.exp(largest - new_largest)
-        largest, total = new_largest, total * fading + tl.sum(shares, 1)
+        shares = tl.exp(scores - new_largest[:, None])
+        fading = tl.exp(largest - new_largest)
+        largest = new_largest
+        total = total * fading + tl.sum(shares, 1)
         if IS_8_BIT:
             shares *= tl.load(value_scales + entry, is_used, 0.0)[None, :]
         mixed = tl.dot(shares.to(q.dtype), v, mixed * fading[:, None], input_precision="ieee")
         start += SPLITS * KEYS
-    part, total = (branch * HEADS + head) * SPLITS + split, tl.maximum(total, 1e-30)
-    tl.store(parts + part[:, None] * WIDTH + column, mixed / total[:, None], is_real)
+    part = (branch * HEADS + head) * SPLITS + split
+    total = tl.maximum(total, 1e-30)
+    tl.store(parts + part[:, None] * HEAD_DIM + column, mixed / total[:, None], is_real)
     tl.store(weights + part, largest + tl.log(total), query < GROUP)
 
 
@@ -123,13 +142,15 @@ def join_parts(
     parts: tl.tensor,
     weights: tl.tensor,
     out: tl.tensor,
-    WIDTH: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
     SPLITS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    head, column = tl.program_id(0), tl.arange(0, COLUMNS)
+    """Averages a head's partial results, weighted by the softmax of their log-sums."""
+    head = tl.program_id(0)
+    column = tl.arange(0, COLUMNS)
     part = head * SPLITS + tl.arange(0, SPLITS)
-    mixed = tl.load(parts + part[:, None] * WIDTH + column[None, :], column[None, :] < WIDTH, 0.0)
+    mixed = tl.load(parts + part[:, None] * HEAD_DIM + column[None, :], column[None, :] < HEAD_DIM, 0.0)
     logs = tl.load(weights + part)
     shares = tl.exp(logs - tl.max(logs))
-    tl.store(out + head * WIDTH + column, tl.sum(mixed * shares[:, None], 0) / tl.sum(shares), column < WIDTH)
+    tl.store(out + head * HEAD_DIM + column, tl.sum(mixed * shares[:, None], 0) / tl.sum(shares), column < HEAD_DIM)

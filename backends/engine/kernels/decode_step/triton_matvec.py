@@ -35,13 +35,16 @@ def _matmul(
 ) -> tuple[tl.tensor, tl.tensor]:
     """Each branch's products with some rows. The norm's division is linear, so it waits until the end."""
     data, scales, codebook = matrix
-    one, two = tl.zeros((RUNS, row.shape[0]), tl.float32), tl.zeros((RUNS, row.shape[0]), tl.float32)
-    one_squares, two_squares = tl.zeros((RUNS, 1), tl.float32), tl.zeros((RUNS, 1), tl.float32)
+    one = tl.zeros((RUNS, row.shape[0]), tl.float32)
+    two = tl.zeros((RUNS, row.shape[0]), tl.float32)
+    one_squares = tl.zeros((RUNS, 1), tl.float32)
+    two_squares = tl.zeros((RUNS, 1), tl.float32)
     if TYPE == "NF4":
         table = tl.load(codebook + tl.arange(0, 16))  # A load for each weight would cost what the packing saves.
     for start in tl.static_range(0, COLUMNS // 8, RUNS):
         run = start + tl.arange(0, RUNS)[:, None]
-        column, scale = run[:, :, None] * 8 + tl.arange(0, 8)[None, None, :], 1.0
+        column = run[:, :, None] * 8 + tl.arange(0, 8)[None, None, :]
+        scale = 1.0
         if TYPE == "NF4":
             codes = tl.load(tl.max_contiguous(data + (row[None, :] * (COLUMNS // 8) + run), [1, 1]))
             scale = tl.load(scales + row[None, :] * (COLUMNS // 64) + run // 8)
@@ -53,14 +56,18 @@ def _matmul(
                 weight = (weight.to(tl.int16) << 7 & -16512).to(tl.float16, bitcast=True)
             weight = weight.to(tl.float32)
         value, square = _input(x, norm, column)
-        one, one_squares = one + tl.sum(weight * value, 2) * scale, one_squares + tl.sum(square, 2)
+        one = one + tl.sum(weight * value, 2) * scale
+        one_squares = one_squares + tl.sum(square, 2)
         if BRANCHES == 2:
             value, square = _input(x + COLUMNS, norm, column)
-            two, two_squares = two + tl.sum(weight * value, 2) * scale, two_squares + tl.sum(square, 2)
-    first, second = tl.sum(one, 0), tl.sum(two, 0)
+            two = two + tl.sum(weight * value, 2) * scale
+            two_squares = two_squares + tl.sum(square, 2)
+    first = tl.sum(one, 0)
+    second = tl.sum(two, 0)
     if TYPE == "I8" or TYPE == "F8_E4M3":
         factor = tl.load(scales + row) * (256.0 if TYPE == "F8_E4M3" else 1.0)
-        first, second = first * factor, second * factor
+        first = first * factor
+        second = second * factor
     if norm is not None:
         first *= tl.rsqrt(tl.sum(one_squares, 0) / COLUMNS + eps)
         second *= tl.rsqrt(tl.sum(two_squares, 0) / COLUMNS + eps)
@@ -117,6 +124,7 @@ def gated(
     ROWS: tl.constexpr,
     RUNS: tl.constexpr,
 ) -> None:
+    """SwiGLU's hidden values for the normed input, times `SCALE`."""
     at = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     row = tl.minimum(at, COUNT - 1)
     gate_one, gate_two = _matmul(x, norm, eps, gate, row, TYPE, COLUMNS, BRANCHES, RUNS)
@@ -138,6 +146,7 @@ def add_matvec(
     ROWS: tl.constexpr,
     RUNS: tl.constexpr,
 ) -> None:
+    """`target += x @ matrix.T`."""
     at = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     one, two = _matmul(x, None, 0.0, matrix, tl.minimum(at, COUNT - 1), TYPE, COLUMNS, BRANCHES, RUNS)
     tl.store(target + at, tl.load(target + at, at < COUNT).to(tl.float32) + one, at < COUNT)

@@ -1,4 +1,4 @@
-"""Merges the updates that have no cheap side product into a weight: differences, LoKr, LoHa and DoRA."""
+"""Merges the updates that have no cheap side matmul into a weight: differences, LoKr, LoHa and DoRA."""
 
 from collections.abc import Sequence
 
@@ -26,6 +26,7 @@ class Update:
 
     @property
     def rows(self) -> int:
+        """Of the matrix that its factors make."""
         first = len(self.factors[0][0])
         return first * len(self.factors[1][0]) if self.delta.is_kronecker else first
 

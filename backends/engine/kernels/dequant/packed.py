@@ -9,6 +9,8 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Packed:
+    """Its codes, with the scales and codebook that its type needs."""
+
     rows: int
     columns: int
     type: str

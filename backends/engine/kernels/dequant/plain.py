@@ -10,7 +10,10 @@ from backends.engine.weights.stored import GGML_TYPES
 
 
 class Dequant:
+    """Expands packed weights into floats."""
+
     def expand_ggml(self, packed: Tensor, type_name: str, out: Tensor) -> None:
+        """Fills `out` from GGML blocks of that type, a slice at a time."""
         values, nbytes = GGML_TYPES[type_name]
         # A GPU converts the codes as it multiplies, so the same scratch holds four times as many.
         step = SLICE_VALUES // values * (1 if out.is_cpu else 4)

@@ -133,6 +133,7 @@ def nf4(
     BLOCK_SIZE: tl.constexpr,
     RUNS: tl.constexpr,
 ) -> None:
+    """Looks each 4-bit code up, and scales it by its block's `absmax`."""
     run = tl.program_id(0).to(tl.int64) * RUNS + tl.arange(0, RUNS)[:, None]
     source = tl.minimum(run, runs - 1)
     codes = _byte(packed + source * 8 + tl.arange(0, 8)[None, :])
@@ -152,6 +153,7 @@ def nested_scales(
     GROUP: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Decodes the 8-bit `absmax` of double quantization."""
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     coded = tl.load(codebook + tl.load(codes + at, at < count, 0).to(tl.int32))
     tl.store(out + at, coded * tl.load(groups + at // GROUP, at < count, 0.0) + offset, at < count)

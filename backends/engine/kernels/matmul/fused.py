@@ -1,4 +1,4 @@
-"""The 8-bit kinds of `plain` in two launches: the operation before with the rounding, then product and finish."""
+"""The 8-bit kinds of `plain` in two launches: the operation before with the quantizing, then matmul and finish."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ TILES = (
     Tile(128, 128, 128, 8, 3),
     Tile(128, 128, 64, 4, 3),
 )
-"""All but the first fit a GeForce's 99 KiB of shared memory. A card's trial picks one."""
+"""All but the first fit a GeForce's 99 KiB of shared memory. The autotuner picks one."""
 LARGEST_FUSED_RANK = 256
 """The LoRA's loop is unrolled."""
 
@@ -39,7 +39,7 @@ class FusedMatmul(Matmul):
         super().__init__(kind, kernels, device)
         self._tile = tile
 
-    def round(self, x: Tensor) -> Quantized:
+    def quantize(self, x: Tensor) -> Quantized:
         return self._after("none", x)
 
     def norm_modulate(self, x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Quantized:
@@ -55,19 +55,22 @@ class FusedMatmul(Matmul):
         return self._after("silu_gate", gate, x)
 
     def multiply(self, x: Quantized, weight: Quantized, out: Tensor, finish: Finish) -> Tensor:
-        tile, (tokens, width), (low, up) = self._tile, out.shape, finish.lora or (None, None)
+        tile = self._tile
+        tokens, width = out.shape
+        low, up = finish.lora or (None, None)
         rank = 0 if low is None else low.shape[1]
         if rank > LARGEST_FUSED_RANK:
             return super().multiply(x, weight, out, finish)
-        kernel, matrices = triton_matmul.through_pointers, [x.codes, weight.codes, out]
+        kernel = triton_matmul.through_pointers
+        matrices = [x.codes, weight.codes, out]
         programs = cdiv(tokens, tile.rows) * cdiv(width, tile.columns)
         if tile.has_descriptors and out.element_size() == 2 and width % 8 == 0:
             blocks = [tile.rows, tile.step], [tile.columns, tile.step], [tile.rows, tile.columns // 2]
-            kernel, matrices = (
-                triton_matmul.through_descriptors,
-                [*map(TensorDescriptor.from_tensor, matrices, blocks)],
-            )
+            kernel = triton_matmul.through_descriptors
+            matrices = [*map(TensorDescriptor.from_tensor, matrices, blocks)]
             programs = min(programs, self._device.cores)
+        # The LoRA's tiles take a stage's room.
+        stages = tile.stages - 1 if tile.has_descriptors and rank > 0 else tile.stages
         launch(
             kernel,
             (programs,),
@@ -88,29 +91,29 @@ class FusedMatmul(Matmul):
             COLUMNS=tile.columns,
             STEP=tile.step,
             num_warps=tile.warps,
-            num_stages=tile.stages - (tile.has_descriptors and rank > 0),  # The LoRA's tiles take a stage's room.
+            num_stages=stages,
         )
         return out
 
     def _after(
         self, operation: str, x: Tensor, first: Tensor | None = None, second: Tensor | None = None, eps: float = 0.0
     ) -> Quantized:
-        rounded = self._empty(x)
-        block = next_power_of_2(rounded.codes.shape[1])
+        quantized = self._empty(x)
+        block = next_power_of_2(quantized.codes.shape[1])
         launch(
             triton_quantize.quantize_rows,
             (len(x),),
             x,
             first,
             second,
-            rounded.codes,
-            rounded.scales,
+            quantized.codes,
+            quantized.scales,
             eps,
             OP=operation,
             LARGEST=self._largest,
             WIDTH=x.shape[1],
-            PADDED=rounded.codes.shape[1],
+            PADDED=quantized.codes.shape[1],
             BLOCK=block,
             num_warps=min(max(block // 2048, 1), 16),
         )
-        return rounded
+        return quantized

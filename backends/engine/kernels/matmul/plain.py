@@ -1,7 +1,7 @@
-"""Products of rounded rows in plain torch: the definition of each kind, and the path for machines without Triton.
+"""Matmuls of quantized rows in plain torch: the definition of each kind, and the path for machines without Triton.
 
-Each row of both operands is divided by a scale of its own and rounded to the kind's codes. So a token's result does not
-depend on which others share its chunk.
+Each row of both operands is divided by a scale of its own and quantized to the kind's codes. So a token's result does
+not depend on which others share its chunk.
 """
 
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ CODES = {"fp8": (torch.float8_e4m3fn, 448.0), "int8": (torch.int8, 127.0), "fp16
 
 @dataclass(frozen=True)
 class Quantized:
+    """A matrix as [rows, padded columns] codes, and a scale for each row."""
+
     codes: Tensor
     scales: Tensor
     """One float32 for each row."""
@@ -30,7 +32,7 @@ class Quantized:
 
 @dataclass(frozen=True)
 class Finish:
-    """What follows a product before it is rounded: `(product + low @ up.T + bias) * scale * gate`."""
+    """What follows a matmul before its result is rounded: `(product + low @ up.T + bias) * scale * gate`."""
 
     bias: Tensor | None = None
     scale: float = 1.0
@@ -54,17 +56,23 @@ def mixing_matrix() -> Tensor:
 
 
 class Matmul:
+    """One kind of low-precision matmul. Each operation that feeds it returns its result quantized."""
+
     def __init__(self, kind: str, kernels: Kernels, device: Device) -> None:
-        self.kind, self._kernels, self._device = kind, kernels, device
+        self.kind = kind
+        self._kernels = kernels
+        self._device = device
         self.code_type, self._largest = CODES[kind]
         self._mixing = mixing_matrix().to(device.torch) if kind == "int8" else None
 
-    def round(self, x: Tensor) -> Quantized:
-        rounded, step = self._empty(x), max(1, SLICE_VALUES // x.shape[1])
+    def quantize(self, x: Tensor) -> Quantized:
+        """[rows, columns] to codes, a slice of rows at a time."""
+        quantized = self._empty(x)
+        step = max(1, SLICE_VALUES // x.shape[1])
         between = torch.float16 if x.element_size() == 2 else torch.float32  # It has bits to spare for any code.
-        padding = rounded.codes.shape[1] - x.shape[1]
+        padding = quantized.codes.shape[1] - x.shape[1]
         for rows, codes, scales in zip(
-            x.split(step), rounded.codes.split(step), rounded.scales.split(step), strict=True
+            x.split(step), quantized.codes.split(step), quantized.scales.split(step), strict=True
         ):
             rows = F.pad(rows, (0, padding)) if padding else rows
             if self._mixing is not None:
@@ -72,26 +80,28 @@ class Matmul:
             scales.copy_(torch.linalg.vector_norm(rows, torch.inf, dim=1)).add_(1e-30).div_(self._largest)
             values = torch.div(rows, scales[:, None], out=torch.empty_like(rows, dtype=between))
             codes.copy_(values.round_() if self.kind == "int8" else values)
-        return rounded
+        return quantized
 
     def norm_modulate(self, x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Quantized:
-        return self.round(self._kernels.norm_modulate(x, scale, shift, eps))
+        return self.quantize(self._kernels.norm_modulate(x, scale, shift, eps))
 
     def rms_norm(self, x: Tensor, weight: Tensor, eps: float) -> Quantized:
-        return self.round(F.rms_norm(x, x.shape[1:], weight, eps))
+        return self.quantize(F.rms_norm(x, x.shape[1:], weight, eps))
 
     def gelu(self, x: Tensor, approximate: str) -> Quantized:
-        return self.round(torch.ops.aten.gelu_(x, approximate=approximate))
+        return self.quantize(torch.ops.aten.gelu_(x, approximate=approximate))
 
     def silu_gate(self, gate: Tensor, x: Tensor) -> Quantized:
-        return self.round(self._kernels.silu_gate_(gate, x))
+        return self.quantize(self._kernels.silu_gate_(gate, x))
 
     def multiply(self, x: Quantized, weight: Quantized, out: Tensor, finish: Finish) -> Tensor:
+        """Writes `x @ weight.T`, finished, into `out`, which is [tokens, the weight's rows]."""
         step = max(32, SLICE_VALUES // out.shape[1] // 32 * 32)
         is_bare = not finish.adds and finish.gate is None and finish.scale == 1
         # These steps are fastest in one narrow type, but float16 would overflow between the two scales.
         between = torch.bfloat16 if out.dtype == torch.bfloat16 else torch.float32
-        x_scales, weight_scales = x.scales.to(between), weight.scales.to(between)
+        x_scales = x.scales.to(between)
+        weight_scales = weight.scales.to(between)
         gate = None if finish.gate is None else finish.gate.to(between)
         for start in range(0, len(out), step):
             part = slice(start, start + step)
@@ -125,8 +135,10 @@ class Matmul:
         if self.kind == "fp16":
             with self._device.summing_in_float16():
                 return x @ weight.T
-        rows, columns = len(x), len(weight)
-        x, weight = _with_whole_tiles(x), _with_whole_tiles(weight)
+        rows = len(x)
+        columns = len(weight)
+        x = _with_whole_tiles(x)
+        weight = _with_whole_tiles(weight)
         if self.kind == "int8":
             return torch._int_mm(x, weight.T)[:rows, :columns]
         one = x.new_ones((), dtype=torch.float32)  # torch's own row scales are not built on Windows.

@@ -1,4 +1,4 @@
-"""The product of two matrices of 8-bit rows, with its `Finish` applied as it is stored."""
+"""The matmul of two matrices of 8-bit rows, with its `Finish` applied as it is stored."""
 
 import triton
 import triton.language as tl
@@ -11,7 +11,8 @@ BAND = tl.constexpr(8)
 def _corner(
     tile: tl.tensor, tokens: tl.tensor, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    band, place = tile // (BAND * tl.cdiv(WIDTH, COLUMNS)), tile % (BAND * tl.cdiv(WIDTH, COLUMNS))
+    band = tile // (BAND * tl.cdiv(WIDTH, COLUMNS))
+    place = tile % (BAND * tl.cdiv(WIDTH, COLUMNS))
     height = tl.minimum(tl.cdiv(tokens, ROWS) - band * BAND, BAND)
     return (band * BAND + place % height) * ROWS, place // height * COLUMNS
 
@@ -64,7 +65,8 @@ def through_pointers(
 ) -> None:
     """One program for each tile."""
     top, left = _corner(tl.program_id(0), tokens, WIDTH, ROWS, COLUMNS)
-    row, column = top + tl.arange(0, ROWS), left + tl.arange(0, COLUMNS)
+    row = top + tl.arange(0, ROWS)
+    column = left + tl.arange(0, COLUMNS)
     # Past an edge any row will do, since its results are not stored.
     x += (row % tokens).to(tl.int64)[:, None] * DEPTH + tl.arange(0, STEP)[None, :]
     weight += (column % WIDTH).to(tl.int64)[None, :] * DEPTH + tl.arange(0, STEP)[:, None]
@@ -100,7 +102,8 @@ def through_descriptors(
     STEP: tl.constexpr,
 ) -> None:
     """For cards with a tile copier (TMA). One program for each core, which loads a tile while it stores the last."""
-    first, stride = tl.program_id(0), tl.num_programs(0)
+    first = tl.program_id(0)
+    stride = tl.num_programs(0)
     stored = first - stride  # A counter of its own lets the compiler overlap the two.
     for tile in tl.range(first, tl.cdiv(tokens, ROWS) * tl.cdiv(WIDTH, COLUMNS), stride, flatten=True):
         top, left = _corner(tile, tokens, WIDTH, ROWS, COLUMNS)
@@ -112,7 +115,8 @@ def through_descriptors(
         halves = tl.split(tl.permute(tl.reshape(sums, (ROWS, 2, COLUMNS // 2)), (0, 2, 1)))
         for half in tl.static_range(2):  # A whole tile's buffer would cost a stage of loads.
             start = left + half * (COLUMNS // 2)
-            row, column = (top + tl.arange(0, ROWS)) % tokens, (start + tl.arange(0, COLUMNS // 2)) % WIDTH
+            row = (top + tl.arange(0, ROWS)) % tokens
+            column = (start + tl.arange(0, COLUMNS // 2)) % WIDTH
             result = _finish(halves[half], row, column, x_scales, weight_scales, low, up, bias, gate, scale, RANK)
             if ADDS:
                 out.atomic_add([top, start], result.to(out.dtype))

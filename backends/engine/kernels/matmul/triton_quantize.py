@@ -1,4 +1,4 @@
-"""One Triton kernel that does the operation before a product and rounds its rows to 8 bits, as `plain` defines it."""
+"""One Triton kernel that does the operation before a matmul and quantizes its rows, as `plain` defines it."""
 
 import triton
 import triton.language as tl
@@ -74,7 +74,9 @@ def quantize_rows(
     PADDED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    number, column = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    """One program to a row. `first` and `second` are the further operands of `OP`."""
+    number = tl.program_id(0).to(tl.int64)
+    column = tl.arange(0, BLOCK)
     row = _before(x, first, second, eps, number * WIDTH, column, OP, WIDTH)
     if codes.dtype.element_ty == tl.int8:
         row = _mix(row, column, BLOCK)

@@ -26,7 +26,8 @@ class FusedNorms(Norms):
         return x
 
     def head_rotate_(self, x: Tensor, weight: Tensor, eps: float, rotary: Tensor | None = None) -> Tensor:
-        heads, half = x.shape[1] // len(weight), len(weight) // 2
+        heads = x.shape[1] // len(weight)
+        half = len(weight) // 2
         tile = {"ROWS": next_power_of_2(heads), "BLOCK": next_power_of_2(half)}
         launch(triton_norm.head_rotate, (len(x),), x, weight, rotary, eps, HEADS=heads, HALF=half, **tile)
         return x

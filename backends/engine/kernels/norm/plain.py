@@ -11,19 +11,23 @@ from backends.engine.kernels.limits import SLICE_VALUES
 
 
 def rotate_halves(heads: Tensor, rotary: Tensor, out: Tensor) -> None:
-    """Each head's two halves turned against each other by [tokens, pairs, (cos, sin)]."""
-    (first, second), (low, high), (cos, sin) = heads.chunk(2, dim=2), out.chunk(2, dim=2), rotary[:, None].unbind(3)
+    """Each head's two halves rotated against each other by [tokens, pairs, (cos, sin)]."""
+    first, second = heads.chunk(2, dim=2)
+    low, high = out.chunk(2, dim=2)
+    cos, sin = rotary[:, None].unbind(3)
     torch.addcmul(first * cos, second, sin, value=-1, out=low)
     torch.addcmul(first * sin, second, cos, out=high)
 
 
 class Norms:
+    """The operations on each token between a block's matmuls."""
+
     def norm_modulate(self, x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Tensor:
         """Layer norm, times `scale`, plus `shift`."""
         return F.layer_norm(x, x.shape[-1:], scale.to(x.dtype), shift.to(x.dtype), eps)
 
     def rms_rotate_(self, x: Tensor, weight: Tensor, eps: float, rotary: Tensor | None = None) -> Tensor:
-        """RMS norm across all heads, then each head's adjacent pairs turned by [tokens, pairs, (cos, sin)]."""
+        """RMS norm across all heads, then each head's adjacent pairs rotated by [tokens, pairs, (cos, sin)]."""
         normed = F.rms_norm(x, x.shape[-1:], weight.to(x.dtype), eps)
         if rotary is None:
             return x.copy_(normed)
@@ -45,9 +49,11 @@ class Norms:
         return x
 
     def silu_gate_(self, gate: Tensor, x: Tensor) -> Tensor:
+        """`silu(gate) * x`, written over `gate`."""
         return F.silu(gate, inplace=True).mul_(x)
 
     def add_gated_(self, x: Tensor, update: Tensor, gate: Tensor) -> Tensor:
+        """`x += update * gate`, with one gate for each channel."""
         return x.addcmul_(update, gate.to(x.dtype))
 
     def gelu_(self, x: Tensor) -> Tensor:

@@ -40,8 +40,8 @@ def rms_rotate(
     row = tl.load(x + token * WIDTH + column, inside, 0.0).to(tl.float32)
     row *= tl.rsqrt(tl.sum(row * row) / WIDTH + eps) * tl.load(weight + column, inside, 0.0).to(tl.float32)
     if HEAD > 0:
-        turn = tl.load(rotary + token * HEAD + column % HEAD, inside, 0.0)
-        cos, sin = tl.split(tl.reshape(turn, (BLOCK // 2, 2)))
+        rope = tl.load(rotary + token * HEAD + column % HEAD, inside, 0.0)
+        cos, sin = tl.split(tl.reshape(rope, (BLOCK // 2, 2)))
         first, second = tl.split(tl.reshape(row, (BLOCK // 2, 2)))
         row = tl.reshape(tl.join(first * cos - second * sin, first * sin + second * cos), (BLOCK,))
     tl.store(x + token * WIDTH + column, row, inside)
@@ -59,17 +59,22 @@ def head_rotate(
     BLOCK: tl.constexpr,
 ) -> None:
     token = tl.program_id(0).to(tl.int64)
-    head, pair = tl.arange(0, ROWS)[:, None], tl.arange(0, BLOCK)[None, :]
+    head = tl.arange(0, ROWS)[:, None]
+    pair = tl.arange(0, BLOCK)[None, :]
     inside = (head < HEADS) & (pair < HALF)
     low = x + (token * HEADS + head) * 2 * HALF + pair
-    first, second = tl.load(low, inside, 0.0).to(tl.float32), tl.load(low + HALF, inside, 0.0).to(tl.float32)
+    first = tl.load(low, inside, 0.0).to(tl.float32)
+    second = tl.load(low + HALF, inside, 0.0).to(tl.float32)
     scale = tl.rsqrt(tl.sum(first * first + second * second, axis=1) / (2 * HALF) + eps)[:, None]
     first *= scale * tl.load(weight + pair, pair < HALF, 0.0).to(tl.float32)
     second *= scale * tl.load(weight + HALF + pair, pair < HALF, 0.0).to(tl.float32)
     if rotary is not None:
-        turn = rotary + (token * HALF + pair) * 2
-        cos, sin = tl.load(turn, pair < HALF, 0.0), tl.load(turn + 1, pair < HALF, 0.0)
-        first, second = first * cos - second * sin, first * sin + second * cos
+        rope = rotary + (token * HALF + pair) * 2
+        cos = tl.load(rope, pair < HALF, 0.0)
+        sin = tl.load(rope + 1, pair < HALF, 0.0)
+        rotated = first * cos - second * sin
+        second = first * sin + second * cos
+        first = rotated
     tl.store(low, first, inside)
     tl.store(low + HALF, second, inside)
 
@@ -133,7 +138,8 @@ def add_bias(
     across = tl.cdiv(width, COLUMNS)
     row = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    at, inside = row * width + column, (row < rows) & (column < width)
+    at = row * width + column
+    inside = (row < rows) & (column < width)
     tile = tl.load(x + at, inside).to(tl.float32) + tl.load(bias + column, column < width).to(tl.float32)
     if residual is not None:
         tile += tl.load(residual + at, inside).to(tl.float32)

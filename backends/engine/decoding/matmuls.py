@@ -1,4 +1,4 @@
-"""A decoding step's matrix products: one fused kernel for plain weights, and a few more with side updates."""
+"""A decoding step's matmuls: one fused kernel for plain weights, and a few more with side updates."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,8 +15,8 @@ from backends.engine.streaming.block import Block
 from backends.engine.weights.stored import Delta, Weight
 
 
-class StepProducts:
-    """The products of `TokenKernels`, for a block's layers by name. Activations are [branches, channels]."""
+class StepMatmuls:
+    """The matmuls of `TokenKernels`, for a block's layers by name. Activations are [branches, channels]."""
 
     def __init__(self, kernels: TokenKernels, block: Block) -> None:
         self._kernels = kernels
@@ -46,7 +46,7 @@ class StepProducts:
         return not any(has_side_work(self._block.weight(name)) for name in names)
 
     def _each(self, x: Tensor, names: Sequence[str], dtype: torch.dtype) -> list[Tensor]:
-        """The updates go first and the main product is added to them, so that a small update is not rounded away."""
+        """The updates go first and the main matmul is added to them, so that a small update is not rounded away."""
         inputs = {0: x}  # By the size of their rotation.
         results = []
         for weight in map(self._block.weight, names):
