@@ -146,11 +146,6 @@ def _fetch_tensors(index: _Remote, report: _Reporter) -> None:
             hub_tensors.write_tensors(download, index.path, path, read, report)
 
 
-def check_access(downloads: Sequence[Download], listener: Listener | None = None) -> None:
-    """Raises what `fetch` would before its first byte, such as `Gated`."""
-    _look_up_all(downloads, _Reporter(listener))
-
-
 def read_range(repo: str, name: str, commit: str, start: int, stop: int, waiting: Waiting) -> bytes:
     """A part of a file, which is not kept."""
     url = hf_hub_url(repo, name, revision=commit)

@@ -20,7 +20,7 @@ from backends.adapters.wan.variants import VARIANTS
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.store import hub_cache, hub_client
 from backends.store.catalogue import Catalogue
-from backends.store.hub import Gated, check_access, fetch, read_range, save_token
+from backends.store.hub import Gated, fetch, read_range, save_token
 from backends.store.hub_cache import find
 from backends.units import MIB
 from tests.support import files
@@ -196,10 +196,9 @@ def test_every_gate_is_met_before_a_byte_is_fetched(hub, large):
     for download in closed:
         hub.files[download.repo, "w.safetensors"] = b"weights"
         hub.gated.add(download.repo)
-    for ask in (fetch, check_access):
-        with pytest.raises(Gated, match=r"co/nvidia/one, and those at \S+/nvidia/two, then give a token") as raised:
-            ask([large, *closed], Recorder())
-        assert raised.value.url == "https://huggingface.co/nvidia/one"
+    with pytest.raises(Gated, match=r"co/nvidia/one, and those at \S+/nvidia/two, then give a token") as raised:
+        fetch([large, *closed], Recorder())
+    assert raised.value.url == "https://huggingface.co/nvidia/one"
     assert hub.starts == []
 
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save
 from backends.adapters.contract import HubTensors
 from backends.errors import BadInput, Cancelled, JobFailed
 from backends.store import hub_cache, hub_tensors
-from backends.store.hub import Gated, check_access, fetch
+from backends.store.hub import Gated, fetch
 from tests.support.hub import using_hub
 from tests.support.jobs import Recorder
 
@@ -72,7 +72,7 @@ def test_a_shard_that_is_not_as_its_index_says_is_named(hub, shard):
 def test_a_gate_is_met_first_and_a_cancel_leaves_no_file(hub, monkeypatch):
     hub.gated.add(HEADS.repo)
     with pytest.raises(Gated):
-        check_access([HEADS])
+        fetch([HEADS], Recorder())
     hub.gated.clear()
 
     def cancel(progress):

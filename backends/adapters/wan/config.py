@@ -27,10 +27,6 @@ class TransformerConfig:
     max_positions: int = 1024
 
     @property
-    def width(self) -> int:
-        return self.hidden_size
-
-    @property
     def heads(self) -> int:
         return self.hidden_size // self.head_dim
 
@@ -82,10 +78,6 @@ class TextConfig:
     buckets: int = 32
     max_distance: int = 128
     eps: float = 1e-6
-
-    @property
-    def width(self) -> int:
-        return self.hidden_size
 
     @property
     def cache_key(self) -> str:
