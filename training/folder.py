@@ -56,10 +56,15 @@ def new_transformer() -> WanTransformer3DModel:
     """Untrained, with its head start."""
     config = STARTER.transformer
     transformer = WanTransformer3DModel(
-        num_attention_heads=config.heads, attention_head_dim=config.head_dim, in_channels=config.in_channels,
-        out_channels=config.out_channels, text_dim=config.text_dim, freq_dim=config.freq_dim,
-        ffn_dim=config.ffn_dim, num_layers=config.layers,
-    )  # fmt: skip
+        num_attention_heads=config.heads,
+        attention_head_dim=config.head_dim,
+        in_channels=config.in_channels,
+        out_channels=config.out_channels,
+        text_dim=config.text_dim,
+        freq_dim=config.freq_dim,
+        ffn_dim=config.ffn_dim,
+        num_layers=config.layers,
+    )
     start_transformer(transformer)
     return transformer
 

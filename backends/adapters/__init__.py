@@ -13,6 +13,7 @@ MODELS = {model: label for adapter in ADAPTERS for model, label in adapter.model
 
 
 def adapter_for(model: str) -> Adapter:
+    """The family that has this model. An unknown name is refused, with the nearest one."""
     for adapter in ADAPTERS:
         if model in adapter.models:
             return adapter
@@ -20,6 +21,7 @@ def adapter_for(model: str) -> Adapter:
 
 
 def parse_request(data: dict[str, Any], base: Path) -> Request:
+    """Checks a request's JSON. Its relative paths start from `base`."""
     named = {key.strip().lower(): value for key, value in data.items()}
     model = named.get("model")
     for adapter in ADAPTERS:

@@ -44,6 +44,7 @@ class Link:
 
     @property
     def prefix(self) -> str:
+        """Of its phases' names."""
         return f"{self.scope}{SCOPE_MARK}" if self.scope else ""
 
 
@@ -56,6 +57,8 @@ class _Finished:
 
 @dataclass(frozen=True)
 class Chain:
+    """Steps in the order that they run."""
+
     request: Request
     links: tuple[Link, ...]
     video_format: str | None
@@ -66,6 +69,7 @@ class Chain:
 
     @property
     def media(self) -> Media:
+        """What the last step makes."""
         return self.links[-1].step.media
 
     @property

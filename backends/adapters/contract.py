@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class HubFile:
+    """One file of a repository on the hub."""
+
     repo: str
     name: str
     nbytes: int = 0
@@ -56,6 +58,8 @@ Download = HubFile | HubFolders
 
 @dataclass(frozen=True)
 class Context:
+    """What preparing a task may use of the app."""
+
     cache: Path
     quantization: str
     """As the user set it; it picks the edition of the default weights."""
@@ -71,6 +75,8 @@ class Context:
 
 @dataclass(frozen=True)
 class Output:
+    """What a task has made."""
+
     files: Sequence[Path]
     """The main one first."""
     latents: Callable[[], Mapping[str, "Tensor"]]
@@ -88,7 +94,8 @@ class Task(Protocol):
         """With every default filled in."""
 
     @property
-    def notices(self) -> Sequence[str]: ...
+    def notices(self) -> Sequence[str]:
+        """What was guessed, changed or ignored, for the user to read."""
 
     @property
     def downloads(self) -> Sequence[Download]:
@@ -99,9 +106,11 @@ class Task(Protocol):
 
     def weights_key(self) -> str: ...
 
-    def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]: ...
+    def demands(self, quantization: str, dtype: str) -> Sequence[PhaseDemand]:
+        """Each phase's resource estimate, in the order that they run."""
 
-    def lossy(self, quantization: str) -> Sequence[str]: ...
+    def lossy(self, quantization: str) -> Sequence[str]:
+        """Whatever changes the result by more than rounding."""
 
     def run(self, run: "Run", out: Path, scratch: Path) -> Output:
         """Writes the media into `out`. What it leaves in `scratch` is there if the same job is run again."""
@@ -133,6 +142,8 @@ class FollowUp:
 
 @dataclass(frozen=True)
 class Adapter:
+    """One model family: its requests, and how one becomes a task."""
+
     models: Mapping[str, str]
     """Labels by the request's `model`."""
     request_type: type[Request]

@@ -16,6 +16,8 @@ Pipeline = TypeVar("Pipeline")
 
 @dataclass(frozen=True)
 class PhaseSpec(Generic[Pipeline]):
+    """One phase: its resource estimate, and the function that runs it."""
+
     estimate: PhaseDemand | None
     """None keeps it out of the plan, as when what it makes is cached. It still runs, to read that."""
     run: Callable[[Pipeline], Output | None]

@@ -12,6 +12,8 @@ LEAST_FRAMES = 17
 
 @dataclass(frozen=True)
 class Reduction:
+    """One rung: the fields that it changes, and how to say so."""
+
     fields: Mapping[str, Any]
     """A field set to None is to be left out."""
     words: str

@@ -27,6 +27,8 @@ ARGUMENT_NAMES = {
 
 @dataclass(frozen=True)
 class ReferenceResult:
+    """What diffusers made of a request."""
+
     frames: Sequence[Frame]
     latents: "torch.Tensor"
     sound: tuple[NDArray[np.float32], int] | None = None
@@ -37,15 +39,17 @@ class Reference(Protocol):
     """Its functions take the family's own task, under the `diffusers` recipe."""
 
     def check(self, task: Any) -> None:
-        """Refuses what the stock pipeline cannot reproduce."""
+        """Refuses what the reference pipeline cannot reproduce."""
 
     def load(self, task: Any, dtype: "torch.dtype") -> Any:
         """The pipeline, as diffusers' own loaders read it."""
 
-    def generate(self, task: Any, pipeline: Any) -> ReferenceResult: ...
+    def generate(self, task: Any, pipeline: Any) -> ReferenceResult:
+        """Runs the task on the pipeline that `load` gave."""
 
 
 def reference_for(request: Request) -> Reference:
+    """The `reference` module of the request's family."""
     name = f"{type(request).__module__.rpartition('.')[0]}.reference"
     if importlib.util.find_spec(name) is None:
         raise BadInput(f"diffusers has no pipeline for {request.model}. Compare an image or video model instead.")
@@ -53,6 +57,7 @@ def reference_for(request: Request) -> Reference:
 
 
 def refuse_any(problems: Iterable[tuple[object, str]]) -> None:
+    """Each problem is a condition and a message. All that hold are named at once."""
     if found := [message for applies, message in problems if applies]:
         raise BadInput(f"Stock diffusers cannot run this request. {' '.join(found)}")
 
@@ -73,6 +78,7 @@ def set_shift(pipeline: Any, shift: float) -> None:
 
 
 def as_frames(video: NDArray[np.float32]) -> list[Frame]:
+    """From [frames, height, width, 3] between 0 and 1, to 8 bits."""
     return [(frame * 255).round().astype(np.uint8) for frame in video]
 
 

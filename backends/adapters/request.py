@@ -177,7 +177,8 @@ def _explain(fields: type[Fields], problem: Any) -> str:
         text = f"{subject} {problem['ctx']['error']}"
         return text if text.endswith((".", "?")) else text + "."
     if problem["type"] == "string_too_long":
-        length, limit = len(problem["input"]), problem["ctx"]["max_length"]
+        length = len(problem["input"])
+        limit = problem["ctx"]["max_length"]
         return f"{subject} has {length} characters, over the limit of {limit}. Shorten it."
     value = ascii(problem["input"])[:60] if isinstance(problem["input"], str | int | float) else "not valid"
     if problem["type"] == "string_pattern_mismatch":

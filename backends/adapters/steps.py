@@ -104,21 +104,26 @@ class Step(Protocol):
     """Everything but `start` works without torch. The members that `Task` has too mean the same."""
 
     @property
-    def media(self) -> Media: ...
+    def media(self) -> Media:
+        """What it will make, known before it runs."""
 
     @property
-    def notices(self) -> Sequence[str]: ...
+    def notices(self) -> Sequence[str]:
+        """What was guessed, changed or ignored, for the user to read."""
 
     @property
     def downloads(self) -> Sequence[Download]: ...
 
-    def require_tools(self) -> None: ...
+    def require_tools(self) -> None:
+        """Refuses the step if a program or package that it needs is missing."""
 
     def weights_key(self) -> str: ...
 
-    def lossy(self, quantization: str) -> Sequence[str]: ...
+    def lossy(self, quantization: str) -> Sequence[str]:
+        """Whatever changes the result by more than rounding."""
 
-    def phases(self, quantization: str, dtype: str) -> Phases[Any]: ...
+    def phases(self, quantization: str, dtype: str) -> Phases[Any]:
+        """In the order that they run."""
 
     def start(self, given: StepRun) -> Any:
         """The pipeline that its phases are run on."""

@@ -32,6 +32,8 @@ LIBRARY_NOT_LOADED = (126, 1114)
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of the report."""
+
     subject: str
     state: str
     fix: str = ""

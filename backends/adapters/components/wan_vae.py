@@ -39,9 +39,17 @@ VAE_22 = replace(
     ),
 )  # fmt: skip
 VAE_STARTER = VaeConfig(
-    latent_channels=16, encoder_width=24, decoder_width=32, multipliers=(1, 2, 2), resnets_per_stage=1,
-    time_downsamples=(True, True), patch=2, has_shortcuts=True, latents_mean=(0.0,) * 16, latents_std=(1.0,) * 16,
-)  # fmt: skip
+    latent_channels=16,
+    encoder_width=24,
+    decoder_width=32,
+    multipliers=(1, 2, 2),
+    resnets_per_stage=1,
+    time_downsamples=(True, True),
+    patch=2,
+    has_shortcuts=True,
+    latents_mean=(0.0,) * 16,
+    latents_std=(1.0,) * 16,
+)
 VAES = {"Wan 2.1 VAE": VAE_21, "Wan 2.2 VAE": VAE_22, "starter's VAE": VAE_STARTER}
 
 

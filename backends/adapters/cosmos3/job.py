@@ -44,7 +44,7 @@ class CosmosJob:
     def schedule(self) -> Schedule:
         request = self.request
         found = self.components
-        # The stock pipeline's switch for NVIDIA's own schedule, which its video to video does not read.
+        # The reference pipeline's switch for NVIDIA's own schedule, which its video to video does not read.
         is_native = found.index.get("use_native_flow_schedule") and not request.controls
         solver = "unipc" if is_native else recipe_of(request.model, request.recipe)["solver"]
         return make_schedule(solver, given(request.steps), given(request.shift), found.scheduler)

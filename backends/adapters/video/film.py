@@ -232,7 +232,7 @@ class _Film(Generic[R]):
             )
 
     def _holds_colour(self, clip: ClipStep) -> bool:
-        """Not unasked where a last picture or the footage sets the colours, or the stock result is wanted."""
+        """Not unasked where a last picture or the footage sets the colours, or diffusers' result is wanted."""
         request = clip.request
         is_usual = not (self.restyles or getattr(request, "last_image", None) or _follows_reference(request))
         return clip.carried_frames > 0 and (is_usual if request.hold_colour is None else request.hold_colour)

@@ -24,6 +24,7 @@ class HeldFrames:
 
     @property
     def count(self) -> int:
+        """In latent frames."""
         return 0 if self.latents is None else self.latents.shape[1]
 
     def put_into(self, state: Tensor) -> Tensor:

@@ -15,7 +15,8 @@ from backends.engine.weights.stored import Weight, Weights, bytes_of, under
 STAGES = ("attn1.", "attn2.", "ffn.")
 """The parts of a block whose weights are expanded together."""
 ENDS = ("patch_embedding.", "proj_out.")
-LAUNCHES_PER_BLOCK, LAUNCHES_PER_CHUNK = 40, 40
+LAUNCHES_PER_BLOCK = 40
+LAUNCHES_PER_CHUNK = 40
 
 
 def held_for_compute(weights: Weights, type_name: str) -> dict[str, Weight]:
@@ -28,6 +29,7 @@ def held_for_compute(weights: Weights, type_name: str) -> dict[str, Weight]:
 
 
 def transformer_blocks(weights: Weights, layers: int) -> list[dict[str, Weight]]:
+    """Each block's weights, by their names within it."""
     blocks: list[dict[str, Weight]] = [{} for _ in range(layers)]
     for name, weight in weights.items():
         if name.startswith("blocks."):
@@ -37,6 +39,7 @@ def transformer_blocks(weights: Weights, layers: int) -> list[dict[str, Weight]]
 
 
 def text_blocks(weights: Weights, layers: int) -> list[dict[str, Weight]]:
+    """The same for the text encoder."""
     return [under(weights, f"encoder.block.{index}.layer.") for index in range(layers)]
 
 
@@ -44,10 +47,13 @@ def denoise_estimate(
     name: str, config: TransformerConfig, weights: Weights, tokens: int, passes: Sequence[int], type_name: str
 ) -> PhaseDemand:
     """`passes` are each step's."""
-    steps, branches, values = len(passes), max(passes, default=1), tokens * PATCH**2 * config.out_channels
+    steps = len(passes)
+    branches = max(passes, default=1)
+    values = tokens * PATCH**2 * config.out_channels
     weights = held_for_compute(weights, type_name)
     blocks = transformer_blocks(weights, config.layers)
-    hidden_size, size = config.hidden_size, bytes_of(type_name, 1)
+    hidden_size = config.hidden_size
+    size = bytes_of(type_name, 1)
 
     def expanded(chosen: Sequence[Weight]) -> int:
         return merging_bytes(chosen) + sum(weight.expanded_bytes(type_name) for weight in chosen)
@@ -57,12 +63,10 @@ def denoise_estimate(
     held = [weight for block in blocks for weight in block.values()]
     packed = max((weight.count for weight in held if weight.packing), default=0)
     patches = tokens * PATCH**2 * (config.in_channels * size + config.out_channels * (2 * size + 4))
-    steady = (
-        held_bytes(ends) + expanded(list(ends.values())) + patches
-        + 2 * tokens * hidden_size * size  # Keys and values.
-        + 4 * tokens * config.head_dim  # Rotary angles.
-        + (branches + 2) * TEXT_TOKENS * hidden_size * size  # The prompts, and their keys and values.
-    )  # fmt: skip
+    keys_and_values = 2 * tokens * hidden_size * size
+    rope = 4 * tokens * config.head_dim
+    prompts = (branches + 2) * TEXT_TOKENS * hidden_size * size  # With their keys and values.
+    steady = held_bytes(ends) + expanded(list(ends.values())) + patches + keys_and_values + rope + prompts
     one_pass = _layer_work(config, tokens, size) * config.layers + low_rank_work(held, tokens, size)
     work = one_pass * sum(passes) + solver_work(values, steps)
     ram = (
@@ -74,7 +78,8 @@ def denoise_estimate(
 
     setups = []
     for together in sorted({branches, 1}, reverse=True):
-        sweeps, states = sum(-(-count // together) for count in passes), together * tokens * hidden_size * size
+        sweeps = sum(-(-count // together) for count in passes)
+        states = together * tokens * hidden_size * size
         for chunk in chunk_sizes(tokens):
             scratch = scratch_bytes(packed, chunk * max(tokens, TEXT_TOKENS)) + 4 * tokens * config.head_dim
             stage = max(
@@ -98,7 +103,7 @@ def denoise_estimate(
                     lean_bytes=steady + states + stage,
                     work=work + sweep * sweeps + Work(launches=launches),
                     roundable=Roundable(
-                        quantized, feeding * bool(packed), config.head_dim, config.heads, (tokens, chunk), slack
+                        quantized, feeding if packed else 0, config.head_dim, config.heads, (tokens, chunk), slack
                     ),
                 )
             )
@@ -112,7 +117,8 @@ def denoise_estimate(
 
 
 def _layer_work(config: TransformerConfig, tokens: int, size: int) -> Work:
-    hidden_size, traffic = config.hidden_size, tokens * (24 * config.hidden_size + 2 * config.ffn_dim) * size
+    hidden_size = config.hidden_size
+    traffic = tokens * (24 * config.hidden_size + 2 * config.ffn_dim) * size
     return Work(
         products=tokens * hidden_size * (12 * hidden_size + 4 * config.ffn_dim) + 4 * TEXT_TOKENS * hidden_size**2,
         attention=4 * tokens * hidden_size * (tokens + TEXT_TOKENS),
@@ -124,7 +130,8 @@ def _layer_work(config: TransformerConfig, tokens: int, size: int) -> Work:
 def text_estimate(config: TextConfig, weights: Weights, prompts: Sequence[str]) -> PhaseDemand:
     """The tokenizer is not opened for a plan. A token is at least a byte, and typically four."""
     blocks = text_blocks(weights, config.layers)
-    largest, inner = max(weight.count for weight in blocks[0].values()), config.heads * config.head_dim
+    largest = max(weight.count for weight in blocks[0].values())
+    inner = config.heads * config.head_dim
     lengths = [len(prompt.encode(errors="replace")) + 2 for prompt in prompts]
     most, typical = ([min(length // share, TEXT_TOKENS) for length in lengths] for share in (1, 4))
     attention = config.hidden_size * inner + 3 * config.heads * max(most) ** 2 + 4 * sum(most) * inner

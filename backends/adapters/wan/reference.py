@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def check(task: WanTask | Chain) -> None:
-    """Refuses what the stock pipeline cannot reproduce."""
+    """Refuses what the reference pipeline cannot reproduce."""
     refuse_any([(isinstance(task, Chain), 'It makes one new clip. Leave out "shots", "video" and "finish".')])
     assert isinstance(task, WanTask)
     request = task.request
@@ -76,7 +76,7 @@ def _single_transformer(path: Path, config: Path, dtype: "torch.dtype", is_gguf:
 
 
 def generate(task: WanTask, pipeline: Any) -> ReferenceResult:
-    """The stock pipeline's frames and latents."""
+    """The reference pipeline's frames and latents."""
     fields = dict(task.request)
     pictures = {name: open_image(fields[name]) for name in ("image", "last_image") if fields[name]}
     [video] = pipeline(**call_arguments(fields, guidance_2="guidance_scale_2"), **pictures, output_type="np").frames

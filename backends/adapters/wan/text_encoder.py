@@ -62,7 +62,8 @@ def _feed_forward(block: Block, x: Tensor, lengths: list[int]) -> Tensor:
 def position_buckets(length: int, config: TextConfig) -> Tensor:
     """Half the buckets look back and half ahead; in each half, near distances are exact and far ones logarithmic."""
     offset = torch.arange(length)[None] - torch.arange(length)[:, None]
-    half, distance = config.buckets // 2, offset.abs()
+    half = config.buckets // 2
+    distance = offset.abs()
     exact = half // 2
     far = torch.log(distance.clamp_min(1).float() / exact) / math.log(config.max_distance / exact) * (half - exact)
     return (offset > 0) * half + torch.where(distance < exact, distance, (exact + far.long()).clamp_max(half - 1))

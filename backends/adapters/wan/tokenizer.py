@@ -14,7 +14,8 @@ from backends.errors import BadInput
 
 Tokenize = Callable[[str], list[int]]
 END_OF_TEXT = 1
-GGML_UNKNOWN, GGML_BYTE = 2, 6
+GGML_UNKNOWN = 2
+GGML_BYTE = 6
 
 
 def clean(prompt: str) -> str:

@@ -50,6 +50,7 @@ class Conditions:
 def load_transformer(
     phase: Phase, config: TransformerConfig, weights: Weights, conditions: Conditions
 ) -> Iterator["Transformer"]:
+    """One expert, ready to predict, with its blocks placed as the plan says."""
     weights = held_for_compute(weights, TYPE_NAMES[phase.dtype])
     transformer = Transformer(phase, config, weights, conditions)
     with phase.blocks(transformer_blocks(weights, config.layers)) as transformer.store:

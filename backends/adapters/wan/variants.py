@@ -34,6 +34,7 @@ class Variant:
 
     @property
     def experts(self) -> tuple[str, ...]:
+        """The roles of its transformers, the high-noise one first."""
         return ("transformer",) if self.boundary is None else ("transformer", "transformer_2")
 
     @property
@@ -51,20 +52,32 @@ _5B = TransformerConfig(hidden_size=3072, ffn_dim=14336, layers=30, in_channels=
 _1_3B = TransformerConfig(hidden_size=1536, ffn_dim=8960, layers=30, in_channels=16, out_channels=16)
 _A14B_SIZES = ((1280, 720), (832, 480))
 STARTER = Variant(
-    "starter", "Starter (tiny, moving shapes)",
+    "starter",
+    "Starter (tiny, moving shapes)",
     TransformerConfig(
-        hidden_size=192, ffn_dim=512, layers=6, in_channels=16, out_channels=16, head_dim=32, text_dim=64,
+        hidden_size=192,
+        ffn_dim=512,
+        layers=6,
+        in_channels=16,
+        out_channels=16,
+        head_dim=32,
+        text_dim=64,
         freq_dim=128,
     ),
-    "starter's VAE", None, ((64, 64),), 17,
+    "starter's VAE",
+    None,
+    ((64, 64),),
+    17,
     text=TextConfig(hidden_size=64, ffn_dim=128, layers=2, heads=4, head_dim=16, vocabulary=30),
     folder=presets.FOLDER / "starter",
     holds_first_frame=True,
     example_prompts=(
-        "a red circle moving left", "a blue square moving up", "a yellow triangle moving right",
+        "a red circle moving left",
+        "a blue square moving up",
+        "a yellow triangle moving right",
         "a green circle moving down",
     ),
-)  # fmt: skip
+)
 
 _T2V_A14B = Variant(
     name="wan22-t2v-a14b",

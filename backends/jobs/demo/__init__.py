@@ -46,9 +46,11 @@ def demo_fields(home: Home) -> dict[str, dict[str, Any]]:
         YUE2: song | _SONG,
         TRANSFER: {
             "checkpoint": str(root / TRANSFER / checkpoints.TRANSFER_MODEL),
-            "resolution": "256", "chunk_frames": 9, "steps": 2,
+            "resolution": "256",
+            "chunk_frames": 9,
+            "steps": 2,
         },
-    }  # fmt: skip
+    }
 
 
 def _build(root: Path) -> None:

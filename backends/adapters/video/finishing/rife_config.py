@@ -140,13 +140,13 @@ def rife_setup(config: RifeConfig, size: tuple[int, int], frames: int, type_name
     gathering = inputs + frame + 24
     # cuDNN copies an input into a workspace to pad its channels to a multiple of eight.
     convolving = 2 * inputs + 8 * value_bytes + value_bytes * config.block_channels[-1] // 4
-    products = sum(
+    channel_pairs = sum(
         (config.inputs(1) * channels / 8 + (RESIDUAL_LAYERS + 2) * channels**2 / 16) / stride**2
         for channels, stride in zip(config.block_channels, config.strides(size), strict=True)
     )
     traffic = pixels * len(config.block_channels) * (8 * frame + 200 + 4 * inputs)
     work = Work(
-        convolutions=18 * pixels * (products + config.encoder_channels**2),
+        convolutions=18 * pixels * (channel_pairs + config.encoder_channels**2),
         traffic=traffic,
         plain_traffic=traffic,
         launches=90 * len(config.block_channels),

@@ -84,11 +84,11 @@ class RrdbConfig:
             self.channels + 4 * self.growth
         )
         enlarged_rows = rows * 4**self.doublings
-        products = block_rows * dense + enlarged_rows * 2.5 * self.channels**2
+        channel_pairs = block_rows * dense + enlarged_rows * 2.5 * self.channels**2
         tail = enlarged_rows * 18 * self.channels
         plain = value_bytes * (tail + block_rows * (19 * self.channels + 50 * self.growth))
         fused = value_bytes * (tail + block_rows * (6 * self.channels + 14 * self.growth))
-        return Work(convolutions=18 * products, traffic=fused if value_bytes == 2 else plain, plain_traffic=plain)
+        return Work(convolutions=18 * channel_pairs, traffic=fused if value_bytes == 2 else plain, plain_traffic=plain)
 
     @property
     def launches(self) -> int:

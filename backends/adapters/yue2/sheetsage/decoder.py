@@ -143,7 +143,7 @@ def _by_head(entries: Tensor) -> Tensor:
 
 
 def _attend_one(query: Tensor, entries: Tensor, is_hidden: Tensor | None) -> Tensor:
-    """One token's attention as two products, which use the card better than a fused kernel with one query."""
+    """One token's attention as two matmuls, which use the card better than a fused kernel with one query."""
     keys, values = entries.unbind()
     scores = (query.view(-1, 1, HEAD_DIM) * HEAD_DIM**-0.5) @ keys.transpose(1, 2)
     if is_hidden is not None:

@@ -35,10 +35,12 @@ def listening_estimate(model: Component[SheetSageConfig], recording: Recording, 
     windows = len(recording.windows())
     rows = [4 * FRAMES, 2 * FRAMES, *(FRAMES for _ in blocks[2:])]
     state = max(count * channels for count, channels in zip(rows, config.stage_channels, strict=False))
-    products = sum(2 * count * each.count for count, block in zip(rows, blocks, strict=True) for each in block.values())
+    matmul_flops = sum(
+        2 * count * each.count for count, block in zip(rows, blocks, strict=True) for each in block.values()
+    )
     traffic = bytes_of(type_name, 60 * state * (config.encoder_layers + sum(config.stage_depths)))
     work = Work(
-        products=products,
+        products=matmul_flops,
         attention=4 * FRAMES**2 * config.hidden_size * config.encoder_layers,
         traffic=traffic,
         plain_traffic=traffic,
