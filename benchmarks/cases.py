@@ -14,6 +14,8 @@ ACCURACY_CLIP = Clip(832, 480, 5)
 
 @dataclass(frozen=True)
 class Case:
+    """One clip, and how it is timed."""
+
     clip: Clip
     smallest_gib: float
     repeats: int
@@ -26,6 +28,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Suite:
+    """One model's weights, and its cases."""
+
     name: str
     model: str
     suffix: str

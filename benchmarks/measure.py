@@ -37,6 +37,8 @@ def speed_of(label: str) -> Iterator[str]:
 
 
 class Silent:
+    """A listener that ignores what it hears."""
+
     def progress(self, progress: Progress) -> None: ...
 
     def preview(self, picture: object) -> None: ...
@@ -128,4 +130,5 @@ def call_by_name(name: str, *arguments: Any) -> None:
 
 
 def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
+    """The norm of the difference, over the norm of `expected`."""
     return round(float((found.float() - expected.float()).norm() / expected.float().norm()), 6)

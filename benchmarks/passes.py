@@ -78,6 +78,7 @@ def loaded(
 
 
 def shoehorn(suite: Suite, path: Path, speeds: Sequence[str], skipped: Sequence[str], profile: bool = False) -> None:
+    """Prints our rows for the suite, at each speed."""
     runner = Runner(Home(path.parent))
 
     def options(budget: float, offload: str) -> MemoryOptions:

@@ -57,6 +57,7 @@ def _time_cases(model: Any, suite: Suite, contender: str) -> None:
 
 
 def reference(suite: Suite, path: Path, skipped: Sequence[str]) -> None:
+    """Prints diffusers' rows for the suite."""
     model = _load(suite, path, DEVICE)
     _time_cases(model, suite, "stock")
     if "accuracy" not in skipped:
@@ -85,6 +86,7 @@ def _compare_velocities(model: Any, suite: Suite, path: Path) -> None:
 
 
 def mmgp(suite: Suite, path: Path) -> None:
+    """Prints the rows of diffusers' model under mmgp's offloading."""
     from mmgp import offload  # GPL: a peer here, never a dependency.
 
     model = _load(suite, path, "cpu").bfloat16()

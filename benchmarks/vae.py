@@ -79,6 +79,7 @@ def _run(engine: Engine, folder: Path, variant: Variant, clip: Clip, name: str, 
 
 
 def shoehorn(folder: Path, clips: Clips) -> None:
+    """Prints our rows for each clip and cap."""
     engine = Engine(open_device(), folder / "cache")
     contender = f"shoehorn, {engine.kernels.name}"
     for (variant, clip), budget in itertools.product(clips, CAPS_GIB):
@@ -96,6 +97,7 @@ def shoehorn(folder: Path, clips: Clips) -> None:
 
 @torch.no_grad()
 def reference(folder: Path, clips: Clips) -> None:
+    """Prints diffusers' rows, with how far our frames are from its own."""
     from accelerate import init_empty_weights
     from diffusers import AutoencoderKLWan
 

@@ -25,7 +25,7 @@ class Layer(Protocol):
 
 
 class Layers:
-    """In the job's number format. Operands that are passed in may be overwritten."""
+    """In the job's number format. Operands are [tokens, channels], and those that are passed in may be overwritten."""
 
     def __init__(self, kernels: Kernels, dtype: torch.dtype) -> None:
         self.kernels = kernels

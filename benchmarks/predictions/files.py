@@ -64,6 +64,7 @@ def _writers(root: Path) -> dict[str, list[Callable[[], object]]]:
 
 
 def write_weights(root: Path, models: Iterable[str]) -> None:
+    """Of those models that an earlier run has not written."""
     root.mkdir(parents=True, exist_ok=True)
     marks = [root / f"{model}.written" for model in models]
     if writers := [write for mark in marks if not mark.exists() for write in _writers(root)[mark.stem]]:

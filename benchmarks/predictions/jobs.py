@@ -81,6 +81,8 @@ def compared(result: dict[str, Any], is_timed: bool) -> dict[str, Any]:
 
 
 class Bench:
+    """One model's runner and home."""
+
     def __init__(self, root: Path, model: str) -> None:
         self._root = root
         self._home = Home(root / f"home-{model}")
@@ -89,12 +91,14 @@ class Bench:
         self._count = 0
 
     def calibrate(self) -> None:
+        """Afresh, whatever an earlier run measured."""
         for name in ("timings", "calibration", "quantized"):
             shutil.rmtree(self._home.cache / name, ignore_errors=True)
         print(self.runner.machine(MemoryOptions()).speeds, flush=True)
         shutil.copytree(self._home.cache / "timings", self._home.cache / "calibration")
 
     def run(self, case: Case) -> dict[str, Any]:
+        """The job's figures beside its plan's, or the label of a case that had the same plan."""
         self._count += 1
         request = parse_request(request_fields(case, self._root, self._count), self._root)
         self.forget(keeps_weights=case.is_warm)
@@ -142,6 +146,7 @@ def warm_up(root: Path, model: str, cases: Sequence[Case]) -> None:
 
 
 def run_cases(root: Path, model: str, cases: Sequence[Case]) -> list[dict[str, Any]]:
+    """Prints a row for each case, and returns the rows."""
     bench = _bench(root, model)
     rows = []
     if cases:

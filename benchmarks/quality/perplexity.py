@@ -36,6 +36,8 @@ SETTINGS = (
 
 
 class OurLinear(torch.nn.Module):
+    """One of the engine's layers, in the place of torch's."""
+
     def __init__(self, layer: Layer) -> None:
         super().__init__()
         self._layer = layer
@@ -45,8 +47,9 @@ class OurLinear(torch.nn.Module):
 
 
 def plan_for(quantization: str, matmul: str | None) -> Plan:
+    """The least plan that makes the engine use this quantization and matmul."""
     reading = PhasePlan("read", Placement(), {}, 0, 0, 1, "read", False, Roundable(0, 0, 0, 0, (0, 0)))
-    phases = (replace(reading, name="quantize"), reading)[quantization == "none" :]
+    phases = (reading,) if quantization == "none" else (replace(reading, name="quantize"), reading)
     low_precision = LowPrecision(KernelConfig(matmul) if matmul else None)
     return Plan("phase", quantization, "float32", "", 4 * GIB, 4 * GIB, phases, low_precision=low_precision)
 

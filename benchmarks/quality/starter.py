@@ -41,6 +41,8 @@ REFERENCE = "none:exact"
 
 @dataclass(frozen=True)
 class Study:
+    """The samples of one device, type and number of steps. They are kept, so a later run goes on."""
+
     scratch: Path
     device: str
     dtype: str | None
@@ -51,9 +53,11 @@ class Study:
         return self.scratch / f"{self.device.partition(':')[0]}-{self.dtype or 'default'}-{self.steps}-steps"
 
     def record(self, setting: str, seed: int) -> Path:
+        """Where one sample's figures are kept."""
         return self.folder / setting.replace(":", "-") / f"{seed}.json"
 
     def measure(self, settings: Sequence[str], seed: int) -> None:
+        """Makes the seed's clip at each setting that has no record yet."""
         kept = self.record(REFERENCE, seed).with_suffix(".npy")
         if not (kept.exists() and self.record(REFERENCE, seed).exists()):
             clip, facts = self._make(REFERENCE, seed)

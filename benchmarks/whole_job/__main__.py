@@ -33,6 +33,7 @@ def process_bytes(pid: int) -> int:
 
 
 def in_new_interpreter(home: Path, row: dict[str, Any], *arguments: str) -> None:
+    """Runs `process`, and samples its RAM into `row`."""
     command = [sys.executable, "-m", "benchmarks.whole_job.process", str(home), *arguments]
     process = subprocess.Popen(command, env=os.environ | {"TRITON_CACHE_DIR": str(home / "triton")})
     with sampling(row, "sampled_ram_gib", partial(process_bytes, process.pid)):
@@ -41,6 +42,7 @@ def in_new_interpreter(home: Path, row: dict[str, Any], *arguments: str) -> None
 
 
 def figures(out: Path) -> dict[str, Any]:
+    """A result's times and peaks, beside its plan's."""
     result = json.loads((out / "result.json").read_text())
     planned = {phase["name"]: phase["peak_vram_gib"] for phase in result["plan"]["phases"]}
     return {

@@ -34,6 +34,7 @@ class Profile:
 
     @contextmanager
     def of_host(self) -> Iterator[None]:
+        """Samples which line the job's thread is on."""
         seconds: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         stop = threading.Event()
         job = threading.get_ident()
@@ -55,6 +56,7 @@ class Profile:
 
     @contextmanager
     def of_card(self) -> Iterator[None]:
+        """Records the kernels that the card runs."""
         import torch
 
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as recording:

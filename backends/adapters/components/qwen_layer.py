@@ -67,11 +67,11 @@ class Attention:
         self._linears = {name: layers.linear(block, name, into_stream=name == "out") for name in names}
 
     def normed(self, x: Tensor) -> Operand:
-        """What the keys, values and queries are computed from."""
+        """[tokens, hidden size]: what the keys, values and queries are computed from."""
         return _normed(self._block, "norm1", x, self._config, self._layers)
 
     def keys_and_values(self, normed: Operand, rotary: Tensor, out: Tensor | None = None) -> Tensor:
-        """[(keys, values), tokens, key width]."""
+        """[(keys, values), tokens, kv_dim]."""
         if out is None:
             out = rotary.new_empty(2, len(rotary), self._config.kv_dim, dtype=self._layers.dtype)
         self.keys(normed, rotary, out[0])
@@ -79,11 +79,11 @@ class Attention:
         return out
 
     def keys(self, normed: Operand, rotary: Tensor, out: Tensor, norm: str = "norm_k") -> Tensor:
-        """[tokens, key width], through the block's `norm` if it has that."""
+        """[tokens, kv_dim], through the block's `norm` if it has that."""
         return self._rotated("k", norm, normed, rotary, out)
 
     def queries(self, normed: Operand, rotary: Tensor) -> Tensor:
-        """[tokens, query width]."""
+        """[tokens, query_dim]."""
         return self._rotated("q", "norm_q", normed, rotary, None)
 
     def add_to(self, x: Tensor, attended: Tensor) -> None:

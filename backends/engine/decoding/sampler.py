@@ -72,7 +72,7 @@ class Sampler:
         return token
 
     def scores(self, logits: Tensor) -> Tensor:
-        """After guidance, the penalty, the temperature and the masks."""
+        """[branches, choices] to [choices], after guidance, the penalty, the temperature and the masks."""
         rules = self.rules
         scores = logits[0] if len(logits) == 1 else torch.lerp(logits[1], logits[0], rules.guidance)
         recent = self.history.index_select(0, self._window + self.count)

@@ -36,6 +36,7 @@ class FlowBlock(nn.Module):
         self.up = nn.ConvTranspose2d(channels, 4 * outputs, 4, stride=2, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:
+        """On [batch, channels, rows, columns]."""
         for conv in self.down:
             x = F.leaky_relu_(conv(x), SLOPE)
         return F.pixel_shuffle(self.up(self.layers(x)), 2)
