@@ -1,12 +1,15 @@
 import functools
 import gc
 import os
+import sys
 
 import pytest
 
 # Set before any import reads them: no test may reach the hub, or the user's own downloads.
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "SHOEHORN_NO_SETUP": "1"}
 os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no-such-cache")
+if sys.platform == "linux":  # As a job sets it. Here the references' imports would start the allocator first.
+    os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 
 import torch
 

@@ -169,6 +169,7 @@ def test_a_first_draft_job_compiles_ahead_and_repeats(on_gpu, monkeypatch):
     compile_ahead = Launch.compile
     monkeypatch.setattr(Launch, "compile", lambda launch: ahead.append(compile_ahead(launch)) or ahead[-1])
     monkeypatch.setenv("SHOEHORN_DRAFT_SHARE", "0.25")
+    monkeypatch.setattr("backends.engine.autotune.LEAST_GAIN", 0)  # Another program may be using the card.
     request = {"model": "starter", "prompt": "a red circle", "width": 512, "height": 512, "frames": 33, "steps": 2}
     request |= {"speed": "draft", "format": "png", "seed": 1}
     first = on_gpu.run(request)
