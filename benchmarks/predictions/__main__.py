@@ -1,12 +1,13 @@
 """Whole jobs at full size, each phase's peak and the job's time held against the plan. Then the presets' own jobs.
 
 python -m benchmarks.predictions FOLDER [--models MODEL ...] [--only timed|presets|largest] [--plain [--bare]]
-    [--speed SPEED]
+    [--speeds SPEED ...]
 
 FOLDER needs 100 GB. The weights written there are used again by a later run.
 """
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import os
@@ -31,11 +32,12 @@ def main() -> None:
     parser.add_argument("--only", choices=["timed", "presets", "largest"])
     parser.add_argument("--plain", action="store_true", help="no Triton and no expandable segments, as on Windows")
     parser.add_argument("--bare", action="store_true", help="also no pinning, and no flash or cuDNN attention")
-    parser.add_argument("--speed", default="exact")
+    parser.add_argument("--speeds", nargs="+", default=["exact"], choices=["exact", "fast", "fastest"], help="in turn")
     arguments = parser.parse_args()
     root = arguments.folder.absolute()
     cases = [*COMBINATIONS, *LARGEST, *preset_cases()]
-    cases = [replace(case, fields=case.fields | {"speed": arguments.speed}) for case in cases]
+    speeds = itertools.cycle(arguments.speeds)
+    cases = [replace(case, fields=case.fields | {"speed": next(speeds)}) for case in cases]
     os.environ.update(AS_ON_WINDOWS if arguments.plain else {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
     files.write_weights(root, arguments.models)
     rows = []

@@ -26,9 +26,9 @@ from benchmarks.predictions.cases import Case
 from benchmarks.predictions.files import forget_results, request_fields
 from tests.support.guardrail import GuardrailDouble
 
-MOST_ABOVE_SHARE = 0.1
-MOST_ABOVE_GIB = 300 * MIB / GIB
-TIME_TOLERANCE = 0.25
+MOST_ABOVE_SHARE = 0.05
+MOST_ABOVE_GIB = 200 * MIB / GIB
+TIME_TOLERANCE = 0.15
 DOUBLED_PHASES = ("check_text", "check_frames")
 """The guardrail's double takes no time, so these count on neither side."""
 
@@ -67,10 +67,11 @@ def compared(result: dict[str, Any], is_timed: bool) -> dict[str, Any]:
     }
     timed = [figures[2:] for name, figures in phases.items() if name not in DOUBLED_PHASES]
     predicted, measured = map(sum, zip(*timed, strict=True))
+    is_close = plan["kernels"] == "triton"  # The plain path's count is only an upper bound.
     misses = [
         name
         for name, (planned, peak, *_) in phases.items()
-        if not peak <= planned <= peak + max(MOST_ABOVE_SHARE * peak, MOST_ABOVE_GIB)
+        if planned < peak or (is_close and planned > peak + max(MOST_ABOVE_SHARE * peak, MOST_ABOVE_GIB))
     ]
     if is_timed and abs(predicted / measured - 1) > TIME_TOLERANCE:
         misses.append("time")
@@ -90,11 +91,12 @@ class Bench:
         self._ran: dict[str, str] = {}
         self._count = 0
 
-    def calibrate(self) -> None:
-        """Afresh, whatever an earlier run measured."""
+    def calibrate(self, cases: Sequence[Case]) -> None:
+        """Afresh, whatever an earlier run measured. It also autotunes, if a case needs that."""
+        speed = "exact" if all(case.fields["speed"] == "exact" for case in cases) else "fastest"
         for name in ("timings", "calibration", "quantized"):
             shutil.rmtree(self._home.cache / name, ignore_errors=True)
-        print(self.runner.machine(MemoryOptions()).speeds, flush=True)
+        print(self.runner.machine(MemoryOptions(), speed).speeds, flush=True)
         shutil.copytree(self._home.cache / "timings", self._home.cache / "calibration")
 
     def run(self, case: Case) -> dict[str, Any]:
@@ -137,9 +139,15 @@ def _shortened(case: Case) -> Case:
 def warm_up(root: Path, model: str, cases: Sequence[Case]) -> None:
     """A short job of each kind compiles the kernels, which a user waits for once."""
     kinds = {
-        (case.options.quantization, case.fields.get("kv_cache"), "style_image" in case.fields): case for case in cases
+        (
+            case.options.quantization,
+            case.fields["speed"],
+            case.fields.get("kv_cache"),
+            "style_image" in case.fields,
+        ): case
+        for case in cases
     }
-    _bench(root, model).calibrate()
+    _bench(root, model).calibrate(cases)
     for case in kinds.values():
         _bench(root, model).run(_shortened(case))
     _bench(root, model).forget()
@@ -150,9 +158,9 @@ def run_cases(root: Path, model: str, cases: Sequence[Case]) -> list[dict[str, A
     bench = _bench(root, model)
     rows = []
     if cases:
-        bench.calibrate()
+        bench.calibrate(cases)
         for case in cases:
-            with recorded(model=model, case=case.label, is_fitted=case.is_fitted) as row:
+            with recorded(model=model, case=case.label, speed=case.fields["speed"], is_fitted=case.is_fitted) as row:
                 row |= bench.run(case)
             rows.append(row)
         bench.forget()
