@@ -3,6 +3,8 @@
 import hashlib
 from pathlib import Path
 
+from safetensors.torch import load_file
+
 from tests.support.cosmos import COSMOS
 from tests.support.jobs import I2V, SMALL
 from tests.support.transfer import moving_blocks, save_frames, transfer_request
@@ -28,3 +30,9 @@ def contents(out: Path, result):
     paths = (out / name for name in result["outputs"])
     files = sorted(file for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
     return {file.relative_to(out).as_posix(): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+
+
+def transformer_tensors(request):
+    """Those of a sample's checkpoint, in float32."""
+    folder = Path(request["checkpoint"], "" if "lyrics" in request else "transformer")
+    return {name: each.float() for path in folder.glob("*.safetensors") for name, each in load_file(path).items()}
