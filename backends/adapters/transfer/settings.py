@@ -5,6 +5,7 @@ from typing import Any
 import presets
 from backends.adapters.request import given
 from backends.adapters.transfer.request import TransferRequest
+from backends.adapters.video.clip import weighted_word_notices
 from backends.adapters.video.controls.settings import check_fields, filled_values, refuse_first
 from backends.engine.sampling.schedule import Schedule, folder_shift, make_schedule
 from backends.errors import BadInput
@@ -81,7 +82,7 @@ def fill_in(
     values, notices = filled_values(request, source, recipe, SIZES[request.resolution])
     filled = request.model_copy(update=values)
     if request.stage == "video":
-        notices += _sampling_notices(filled, recipe)
+        notices += _sampling_notices(filled, recipe) + weighted_word_notices(filled, is_guided(filled))
     return filled, notices + request.ignored_notices
 
 

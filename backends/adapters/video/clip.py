@@ -89,13 +89,18 @@ def prompt_notices(request: Any, is_guided: bool, default_negative: str = "") ->
     negative = request.negative_prompt or ""
     if not is_guided and negative.strip() and negative != default_negative:
         notices.append('The "negative_prompt" has no effect at a guidance of 1. Raise "guidance" to use it.')
-    texts = f"{request.prompt}\n{negative}" if is_guided else request.prompt
-    if weighted := WEIGHTED_WORDS.search(texts):
-        notices.append(
-            f"{request.model} reads {weighted[0][-60:]} as plain text: weights on words have no effect. "
-            "Describe what matters in more words."
-        )
-    return notices
+    return notices + weighted_word_notices(request, is_guided)
+
+
+def weighted_word_notices(request: Any, is_guided: bool) -> list[str]:
+    """For a weight on a word, as other programs take one, in a prompt that the model reads."""
+    texts = f"{request.prompt}\n{request.negative_prompt or ''}" if is_guided else request.prompt
+    if not (weighted := WEIGHTED_WORDS.search(texts)):
+        return []
+    return [
+        f"{request.model} reads {weighted[0][-60:]} as plain text: weights on words have no effect. "
+        "Describe what matters in more words."
+    ]
 
 
 def as_shots(frames: int, longest: int, carried: int, stride: int = 4) -> dict[str, Any]:
