@@ -11,12 +11,23 @@ from backends.engine.weights.reader import WeightFile
 
 CHECKPOINT_MARKS = ("model_index.json", "google/umt5-xxl", "qwen.tiktoken")
 """What shows that a folder is a whole model."""
+OWN_MODELS = (
+    (r"(^|\.)blocks\.\d+\.(modulation|scale_shift_table)$", "a transformer of Wan or a relative"),
+    (r"^norm_moe_gen\.", "a Cosmos 3 transformer"),
+    (r"^control_blocks\.\d+\.attn2\.k_img\.", "a controlnet of Cosmos Transfer 2.5"),
+    (r"^transformer_blocks\.\d+\.attn2\.k_img\.|^net(_ema)?\.control_embedder\.", "a Cosmos Transfer 2.5 transformer"),
+    (r"(^|\.)vae2llm\.weight$", "YuE2"),
+    (r"^decoder\..*\.gamma$", "a Wan VAE"),
+)
+"""For a file in another family's request, or in another field."""
 OTHER_MODELS = (
     (r"(^|\.)(input_hint_block|controlnet_(cond_embedding|blocks|x_embedder))\.", "a ControlNet for another model"),
-    (r"txt_in[._]individual_token_refiner", "HunyuanVideo"),
+    (r"(txt_in[._]individual|context_embedder[._])_?token_refiner", "HunyuanVideo"),
     (r"(double|single|single_transformer)_blocks[._]\d", "FLUX or a relative"),
     (r"joint_blocks[._]\d", "Stable Diffusion 3"),
-    (r"(^|\.)(adaln_single|patchify_proj)\.", "LTX-Video or PixArt"),
+    (r"(^|\.)(adaln_single|patchify_proj|caption_projection)\.", "LTX-Video or PixArt"),
+    (r"adaln_modulation_self_attn|transformer_blocks[._]\d+[._]norm3[._]linear_1", "Cosmos Predict or a relative"),
+    (r"(^|\.)(cap_embedder|noise_refiner)\.", "Z-Image or Lumina"),
     (r"transformer_blocks[._]\d+[._](img|txt)_mod[._]", "Qwen-Image"),
     (r"input_blocks[._]\d|down_blocks[._]\d+[._]attentions", "Stable Diffusion or SDXL"),
     (r"feature_extractor\.conv_layers\.", "a wav2vec 2.0 audio encoder"),
@@ -43,10 +54,12 @@ class Recognised:
 
 
 def what_instead(file: WeightFile) -> str | None:
-    """A phrase for a file that is not what was wanted: a LoRA, or a well-known model that no family runs."""
+    """A phrase for a file that is not what was wanted: a LoRA, or a well-known model."""
     names = "\n".join(file.weights)
-    model = next((model for mark, model in OTHER_MODELS if re.search(mark, names, re.MULTILINE)), None)
-    if kinds_of(sort_keys(file)):
+    is_lora = bool(kinds_of(sort_keys(file)))
+    marks = OTHER_MODELS if is_lora else (*OWN_MODELS, *OTHER_MODELS)
+    model = next((model for mark, model in marks if re.search(mark, names, re.MULTILINE)), None)
+    if is_lora:
         return f"a LoRA for {model}" if model else "a LoRA"
     return model
 

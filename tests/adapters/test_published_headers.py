@@ -1,6 +1,7 @@
 """Full-size files without weights, whose names and shapes are provably those of the published checkpoints."""
 
 import hashlib
+import itertools
 from functools import partial
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from backends.adapters.components.wan_vae import VAE_21, VAE_22
 from backends.adapters.wan.config import TextConfig
 from backends.adapters.wan.variants import VARIANTS
+from backends.adapters.yue2.config import OobleckConfig, stored_vae_name
 from backends.adapters.yue2.config import TransformerConfig as SongConfig
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
@@ -27,6 +29,31 @@ def vae(config):
     return config.encoder_shapes() | config.decoder_shapes(), partial(spellings.original_vae, is_22=config is VAE_22)
 
 
+def song_vae():
+    """The file also holds the encoder, which no job reads. It mirrors the decoder, and puts out means and scales."""
+    decoder = OobleckConfig().decoder()
+    shapes = {stored_vae_name(name): shape for name, shape in decoder.shapes().items()}
+    shapes |= {name: shape[1:2] for name, shape in shapes.items() if name.endswith(("alpha", "beta"))}
+
+    def conv(layer, *shape):
+        parts = {"weight_v": shape, "weight_g": (shape[0], 1, 1), "bias": shape[:1]}
+        shapes.update({f"encoder.layers.{layer}.{part}": each for part, each in parts.items()})
+
+    def snake(layer, channels):
+        shapes.update({f"encoder.layers.{layer}.{part}": (channels,) for part in ("alpha", "beta")})
+
+    conv(0, decoder.width, decoder.speakers, 7)
+    for block, (outputs, inputs, stride) in enumerate(reversed(decoder.stages()), 1):
+        for unit, (place, kernel) in itertools.product(range(3), ((0, 7), (2, 1))):
+            snake(f"{block}.layers.{unit}.layers.{place}", inputs)
+            conv(f"{block}.layers.{unit}.layers.{place + 1}", inputs, inputs, kernel)
+        snake(f"{block}.layers.3", inputs)
+        conv(f"{block}.layers.4", outputs, inputs, 2 * stride)
+    snake(7, outputs)
+    conv(8, 2 * decoder.latent_channels, outputs, 3)
+    return shapes, str
+
+
 # The checksums are those in configs/model_configs.py of diffsynth 2.1.12, which made them from the real files.
 PUBLISHED = {
     "5b": ("1f5ab7703c6fc803fdded85ff040c316", transformer(FIVE_B), "transformer", {FIVE_B}),
@@ -42,6 +69,7 @@ PUBLISHED = {
         {FIVE_B, T2V, I2V, *WAN_21},
     ),
     "yue2": ("bbf2429c299689138aaea6cd6a9b80ab", (SongConfig().shapes(), str), "transformer", {"yue2-3b"}),
+    "yue2 vae": ("2c8808833766c8bb497b44aaa90bfb45", song_vae(), "vae", {"yue2-3b"}),
 }
 
 
@@ -79,11 +107,12 @@ def test_wans_files_are_planned_for_an_8_gb_card(shoehorn, paths, pictures, mode
     assert {expert.config for expert in task.components.experts.values()} == {VARIANTS[model].transformer}
 
 
-def test_yue2s_file_is_planned_for_an_8_gb_card(shoehorn, paths, yue2, tmp_path):
+def test_yue2s_files_are_planned_for_an_8_gb_card(shoehorn, paths, yue2, tmp_path):
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "qwen.tiktoken").write_bytes((yue2.folder / "qwen.tiktoken").read_bytes())
     request = {"style": "folk", "lyrics": "la", "checkpoint": str(tmp_path)}
-    task = shoehorn.plan(request | {"files": {"transformer": str(paths["yue2"])}}).task
+    task = shoehorn.plan(request | {"files": {"transformer": str(paths["yue2"]), "vae": str(paths["yue2 vae"])}}).task
     options = MemoryOptions("8gb")
     assert plan_task(task, options, nominal_machine(options)).plan.fits
     assert task.components.model.file.path == paths["yue2"]
+    assert (task.components.vae.config, task.downloads) == (OobleckConfig().decoder(), ())

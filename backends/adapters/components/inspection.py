@@ -8,8 +8,9 @@ from typing import Any
 
 from backends.adapters.components.component import Component, ConfigT
 from backends.adapters.recognition import what_instead
-from backends.engine.weights.reader import WeightFile, lacking, take_weights
-from backends.engine.weights.stored import Shape
+from backends.adapters.resolver import own_file
+from backends.engine.weights.reader import WeightFile, lacking, open_weights, take_weights
+from backends.engine.weights.stored import Shape, Weights
 from backends.errors import BadInput
 from backends.files import read_json_object
 
@@ -29,12 +30,7 @@ class Inspection:
         self.file = file
         self.path = file.path
         self.weights = {rename(name): weight for name, weight in file.weights.items()}
-        if not any(re.search(mark, name) for name in self.weights):
-            found = what_instead(file)
-            raise BadInput(
-                f'{self.path} is not {kind}, which "{field}" must be. {f"It is {found}. " if found else ""}'
-                "Check which file goes in which field."
-            )
+        _require_mark(file, self.weights, field, kind, mark)
 
     def shape(self, name: str, dimensions: int) -> Shape:
         """A tensor's shape, which has at least so many dimensions."""
@@ -54,6 +50,36 @@ class Inspection:
         """The network, after checking that the file has all of `shapes`."""
         weights = take_weights(self.path, self.weights, shapes)
         return Component(config, weights, self.file, tuple(name for name in self.weights if name not in shapes))
+
+
+def open_as(path: Path, field: str, kind: str, mark: str) -> WeightFile:
+    """A file that the request names in `field`. Refuses one in which no tensor's name matches `mark`."""
+    file = open_weights(own_file(path, field))
+    _require_mark(file, file.weights, field, kind, mark)
+    return file
+
+
+def _require_mark(file: WeightFile, names: Iterable[str], field: str, kind: str, mark: str) -> None:
+    if not any(re.search(mark, name) for name in names):
+        found = what_instead(file)
+        raise BadInput(
+            f'{file.path} is not {kind}, which "{field}" must be. {f"It is {found}. " if found else ""}'
+            "Check which file goes in which field."
+        )
+
+
+def check_layers(path: Path, unused: Weights, model: str, is_in_checkpoint: bool = False) -> list[str]:
+    """Refuses a file whose `unused` tensors include a layer, which makes it another model.
+
+    A checkpoint's own transformer only gets a notice, since its config says which model it is.
+    """
+    layers = [name[:200] for name, weight in unused.items() if name.endswith("weight") and len(weight.shape) > 1]
+    if layers and not is_in_checkpoint:
+        raise BadInput(
+            f"{path} is a model built on {model}, with layers that Shoehorn cannot run, such as {layers[0]}. "
+            "Use a plain file of that model."
+        )
+    return [f"{path} has {len(layers)} layers that its config does not use, such as {layers[0]}."] if layers else []
 
 
 def configured(config: ConfigT, config_path: Path | None, fields: dict[str, str]) -> ConfigT:

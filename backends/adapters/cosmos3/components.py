@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from backends.adapters.components.component import Component
+from backends.adapters.components.inspection import check_layers, open_as
 from backends.adapters.components.wan_vae import VAE_22, open_vae
 from backends.adapters.contract import Context, HubFile, HubFolders, HubTensors
-from backends.adapters.cosmos3.config import EDGE, LABELS, NANO, PUBLISHED, SoundConfig, TransformerConfig
+from backends.adapters.cosmos3.config import EDGE, LABELS, NANO, PUBLISHED, ROLES, TEXT, SoundConfig, TransformerConfig
 from backends.adapters.cosmos3.request import MAX_CAPTION_CHARACTERS, CosmosRequest
 from backends.adapters.request import given
 from backends.adapters.resolver import Resolver, own_file
@@ -59,9 +60,11 @@ def find_components(
     checkpoint = request.checkpoint or _usual_checkpoint(request.model, context.quantization)
     folder = None
     if request.stage == "video":
+        _check_own_files(request)
         nbytes = DOWNLOAD_BYTES.get(checkpoint, 0) + (SOUND_BYTES if request.sound else 0)
         folder = resolver.checkpoint(checkpoint, _patterns(request), nbytes if checkpoint in DOWNLOAD_BYTES else 0)
     found = _open_folder(folder, request, continues) if folder else _stand_ins(request, is_nf4=checkpoint == NF4)
+    resolver.notices += _check_layers(request, found.transformer)
     if request.actions:
         return replace(found, action_heads=_action_heads(request, found, checkpoint, context, resolver))
     return found
@@ -79,6 +82,24 @@ def official_negative_prompt(
     elif (path := resolver.published(NEGATIVE_PROMPT)) is None:
         return "-" * NEGATIVE_PROMPT_CHARACTERS
     return json.dumps(read_json_object(path, 4 * MAX_CAPTION_CHARACTERS)) if path else None
+
+
+def _check_own_files(request: CosmosRequest) -> None:
+    """Another model's file is refused before the rest is downloaded."""
+    if request.files.transformer:
+        open_as(request.files.transformer, "files.transformer", "a Cosmos 3 transformer", r"^layers\..*_moe_gen\.")
+    if request.files.vae:
+        open_vae(own_file(request.files.vae, "files.vae"), None, request.model, "Wan 2.2 VAE", needs_encoder=False)
+
+
+def _check_layers(request: CosmosRequest, transformer: Component[TransformerConfig]) -> list[str]:
+    if transformer.file is None:
+        return []
+    last = f"layers.{transformer.config.num_hidden_layers - 1}."
+    unneeded = ("lm_head.", "audio_", "action_", *(f"{last}{roles[TEXT]}." for roles in ROLES.values()))
+    weights = transformer.file.weights
+    unused = {name: weights[name] for name in weights if not (name in transformer.weights or name.startswith(unneeded))}
+    return check_layers(transformer.file.path, unused, "Cosmos 3", is_in_checkpoint=not request.files.transformer)
 
 
 def _usual_checkpoint(model: str, quantization: str) -> str:

@@ -65,7 +65,7 @@ def prepare_clip(request: CosmosRequest, context: Context, continues: bool = Fal
         is_guarded=request.guardrail,
         guardrail_double=context.guardrail,
         downloads=all_downloads(resolver, context, request.guardrail),
-        notices=[*notices, *prompt_notices, *request.ignored_notices],
+        notices=[*resolver.notices, *notices, *prompt_notices, *request.ignored_notices],
         actions=actions,
         carried_frames=CONTINUED_FRAMES if continues else 0,
     )

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from backends.adapters.components.component import Component
+from backends.adapters.components.inspection import check_layers, open_as
 from backends.adapters.components.wan_vae import VAE_21, open_vae
 from backends.adapters.contract import HubFile
-from backends.adapters.resolver import Resolver, sibling
+from backends.adapters.resolver import Resolver, own_file, sibling
 from backends.adapters.transfer import nvidia_files
 from backends.adapters.transfer.config import LABEL, ControlConfig, TextConfig, TransformerConfig
 from backends.adapters.transfer.request import MODEL, TransferRequest
 from backends.engine.vae.config import VaeConfig
-from backends.engine.weights.reader import open_torch_weights, open_weights, take_weights
+from backends.engine.weights.reader import open_weights, take_weights
 from backends.engine.weights.stored import placeholder
 from backends.errors import BadInput
 from backends.files import read_json_object
@@ -47,8 +48,12 @@ def find_components(request: TransferRequest, resolver: Resolver) -> Components:
     found = Components(_stand_in(TransformerConfig()), _stand_in(TextConfig()), Component(VAE_21, {}))
     if request.stage == "controls":
         return found
+    _check_own_files(request)
     if folder := _general_folder(request, resolver):
         found = _open_general(folder, request)
+    if file := found.transformer.file:
+        unused = {name: weight for name, weight in file.weights.items() if name not in found.transformer.weights}
+        resolver.notices += check_layers(file.path, unused, LABEL, is_in_checkpoint=not request.files.transformer)
     if not _is_one_file(request):
         for name, control in request.used_controls.items():
             found.controlnets[name] = _controlnet(name, control.checkpoint, found, resolver)
@@ -58,9 +63,9 @@ def find_components(request: TransferRequest, resolver: Resolver) -> Components:
         raise BadInput(
             f'{request.files.transformer} is made for one control. Keep one, or leave out "files.transformer".'
         )
-    file = _nvidia_file(request, folder, resolver)
+    path = _nvidia_file(request, folder, resolver)
     found.transformer, found.controlnets[name] = nvidia_files.open_nets(
-        file if folder else None, found.transformer.config, request.is_distilled
+        path if folder else None, found.transformer.config, request.is_distilled
     )
     return found
 
@@ -68,7 +73,19 @@ def find_components(request: TransferRequest, resolver: Resolver) -> Components:
 def _is_one_file(request: TransferRequest) -> bool:
     """NVIDIA's own files hold a transformer together with its controlnet."""
     own = request.files.transformer
-    return request.is_distilled or (own is not None and own.suffix.lower() == ".pt")
+    return request.is_distilled or (own is not None and nvidia_files.is_nvidias(own_file(own, "files.transformer")))
+
+
+def _check_own_files(request: TransferRequest) -> None:
+    """Another model's file is refused before the rest is downloaded."""
+    files = request.files
+    if files.transformer and not _is_one_file(request):
+        mark = r"^transformer_blocks\.\d+\.attn2\.k_img\."
+        open_as(files.transformer, "files.transformer", f"a {LABEL} transformer", mark)
+    if files.text_encoder:
+        open_as(files.text_encoder, "files.text_encoder", "Cosmos-Reason1", r"layers\.\d+\.self_attn\.q_proj\.bias$")
+    if files.vae:
+        open_vae(own_file(files.vae, "files.vae"), None, MODEL, "Wan 2.1 VAE", needs_encoder=True)
 
 
 def _general_folder(request: TransferRequest, resolver: Resolver) -> Path | None:
@@ -99,7 +116,7 @@ def _controlnet(name: str, checkpoint: str | None, found: Components, resolver: 
 
 def _nvidia_file(request: TransferRequest, general: Path | None, resolver: Resolver) -> Path | None:
     if own := request.files.transformer:
-        return open_torch_weights(own).path  # A bad one is refused before the rest is downloaded.
+        return nvidia_files.open_file(own).path  # A bad one is refused before the rest is downloaded.
     name = f"{nvidia_files.DISTILLED_FOLDER}/{nvidia_files.DISTILLED_NAME}"
     download = HubFile(REPO, name, nvidia_files.DISTILLED_BYTES, nvidia_files.DISTILLED_REVISION)
     return sibling(general, name) or resolver.published(download)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from backends.adapters.components.component import Component
 from backends.adapters.transfer.config import ControlConfig, TransformerConfig
-from backends.engine.weights.reader import open_torch_weights, take_weights
+from backends.engine.weights.reader import WeightFile, open_torch_weights, open_weights, take_weights
 from backends.engine.weights.stored import Shape, Weight, placeholder, under
 from backends.errors import BadInput
 
@@ -36,6 +36,17 @@ RENAMED = {
 }
 
 
+def is_nvidias(path: Path) -> bool:
+    """Whether it is one of NVIDIA's files, as published or converted to another container."""
+    marks = ("net.control_embedder.", "net_ema.control_embedder.")
+    return path.suffix.lower() == ".pt" or any(name.startswith(marks) for name in open_weights(path).weights)
+
+
+def open_file(path: Path) -> WeightFile:
+    """Its header."""
+    return open_torch_weights(path) if path.suffix.lower() == ".pt" else open_weights(path)
+
+
 def open_nets(
     path: Path | None, config: TransformerConfig, is_distilled: bool
 ) -> tuple[Component[TransformerConfig], Component[ControlConfig]]:
@@ -48,7 +59,7 @@ def open_nets(
         control_shapes = _without_style(control_shapes)
     if path is None:
         return Component(config, _stand_ins(shapes)), Component(control, _stand_ins(control_shapes))
-    file = open_torch_weights(path)
+    file = open_file(path)
     weights = under(file.weights, "net_ema.") or under(file.weights, "net.")
     has_style = "img_context_proj.0.weight" in weights
     if is_distilled and (has_style or not weights):

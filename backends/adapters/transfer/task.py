@@ -46,6 +46,7 @@ def prepare(request: Request, context: Context) -> Task:
     found = find_components(request, resolver)
     footage = open_source(request)
     request, notices = fill_in(request, footage, found.scheduler)
+    notices += resolver.notices
     controls, control_notices = find_controls(request, footage, resolver, context.cache)
     is_video = request.stage == "video"
     if is_video and request.is_distilled and len(controls.starts) > 1:

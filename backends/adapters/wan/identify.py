@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from backends.adapters.components.component import Component
-from backends.adapters.components.inspection import Inspection, configured
+from backends.adapters.components.inspection import Inspection, check_layers, configured
 from backends.adapters.components.wan_vae import is_vae
 from backends.adapters.wan import names
 from backends.adapters.wan.config import PATCH, TextConfig, TransformerConfig
@@ -97,11 +97,7 @@ def open_transformer(
     if hidden_size % config.head_dim or config.head_dim % PATCH:
         raise BadInput(f'{path} has a hidden size that does not divide into heads. Name its folder as "checkpoint".')
     component = file.component(config, config.shapes())
-    if extra := [name for name in component.unused if name.endswith("weight") and len(file.weights[name].shape) > 1]:
-        raise BadInput(
-            f"{path} is a model built on Wan's, with layers that Shoehorn cannot run, such as {extra[0][:200]}. "
-            f"Use a plain {variant.name} file."
-        )
+    check_layers(path, {name: file.weights[name] for name in component.unused}, "Wan")
     return component
 
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backends.adapters.components.component import Component
+from backends.adapters.components.inspection import check_layers, open_as
 from backends.adapters.contract import Context, Download, HubFile
+from backends.adapters.recognition import what_instead
 from backends.adapters.resolver import Resolver, own_file, sibling
 from backends.adapters.yue2 import one_file
 from backends.adapters.yue2.config import LABEL, OobleckConfig, TransformerConfig, stored_vae_name
@@ -81,7 +83,7 @@ def _find_model(
             raise BadInput('"checkpoint" is a file, and so is "files.transformer". Keep one.', field="checkpoint")
         path = Path(checkpoint)
         checkpoint = None
-    file = open_weights(path) if path else None
+    file = _open_file(path) if path else None
     if file and not checkpoint and one_file.TOKENIZER in file.weights:
         return None, file
 
@@ -98,7 +100,18 @@ def _find_model(
         )
     if folder:
         TransformerConfig.read(folder / "config.json", LABEL)  # Another model's folder is named as that.
-    return folder, file or (open_weights(folder) if folder else None)
+    return folder, file or (_open_file(folder) if folder else None)
+
+
+def _open_file(path: Path) -> WeightFile:
+    file = open_weights(path)
+    if not one_file.is_one_file(file.weights) and not any(".nar_" in name for name in file.weights):
+        found = what_instead(file)
+        raise BadInput(
+            f"{path} holds another model than YuE2. {f'It is {found}. ' if found else ''}"
+            f"Use {MODEL_REPO}, or ComfyUI's one-file YuE2."
+        )
+    return file
 
 
 def _open_model(folder: Path | None, file: WeightFile) -> Component[TransformerConfig]:
@@ -107,10 +120,8 @@ def _open_model(folder: Path | None, file: WeightFile) -> Component[TransformerC
         config = TransformerConfig.read(folder / "config.json", LABEL)
     else:
         config = one_file.transformer_config(file.path, weights)
-    shapes = config.shapes()
-    if not any(name in weights for name in shapes):
-        raise BadInput(f"{file.path} holds another model than YuE2. Use {MODEL_REPO}, or ComfyUI's one-file YuE2.")
-    taken = take_weights(file.path, weights, shapes)
+    taken = take_weights(file.path, weights, config.shapes())
+    check_layers(file.path, {name: weight for name, weight in weights.items() if name not in taken}, LABEL)
     if packed := [name for name, weight in taken.items() if weight.nf4 and ".layers." not in name]:
         raise BadInput(f"{file.path} has {packed[0]} in NF4, which cannot be read by rows. Use {MODEL_REPO}.")
     return Component(config, taken, file)
@@ -142,7 +153,10 @@ def _open_vae(path: Path) -> Component[AudioVaeConfig]:
         file = open_weights(path).part(one_file.VAE_PREFIX)
         config = one_file.vae_config(path, file.weights).decoder()
     else:
-        config = OobleckConfig.read((path.parent if path.is_file() else path) / "config.json", "YuE2-Vae").decoder()
-        file = open_weights(path)
+        file = open_as(path, "files.vae", "YuE2's VAE", r"^decoder\.layers\.\d+\.layers\.")
+        config_path = (path.parent if path.is_file() else path) / "config.json"
+        is_alone = path.is_file() and not config_path.is_file()
+        found = one_file.vae_config(path, file.weights) if is_alone else OobleckConfig.read(config_path, "YuE2-Vae")
+        config = found.decoder()
     taken = take_weights(path, file.weights, {stored_vae_name(name): shape for name, shape in config.shapes().items()})
     return Component(config, {name: taken[stored_vae_name(name)] for name in config.shapes()}, file)

@@ -80,7 +80,7 @@ def transformer_config(path: Path, weights: Weights) -> TransformerConfig:
 
 
 def vae_config(path: Path, weights: Weights) -> OobleckConfig:
-    """From the weights under `VAE_PREFIX`."""
+    """From the weights under `VAE_PREFIX`, or those of a VAE's file that has no config beside it."""
     try:
         blocks = range(len(OobleckConfig().decoder_config.strides))
         inputs = [weights[stored_vae_name(f"decoder.block.{index}.conv_t1.weight_v")].shape[0] for index in blocks]

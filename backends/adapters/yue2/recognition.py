@@ -20,7 +20,8 @@ def recognise(file: WeightFile) -> Recognised | None:
         return Recognised(("checkpoint", "transformer", "vae"), (MODEL,), "YuE2 all-in-one file")
     if "vae2llm.weight" in file.weights and any(".nar_" in name for name in file.weights):
         return Recognised(("transformer",), (MODEL,), "YuE2 transformer")
-    if stored_vae_name("decoder.snake1.alpha") in file.weights and file.path.with_name("config.json").is_file():
+    if stored_vae_name("decoder.snake1.alpha") in file.weights:
+        one_file.vae_config(file.path, file.weights)
         return Recognised(("vae",), (MODEL,), "YuE2 VAE")
     if is_sheetsage(file.weights):
         open_sheetsage(file.path)

@@ -99,7 +99,8 @@ def _refuse_unknown_scales(path: Path, tensors: dict[str, StoredTensor]) -> None
         for depth in (1, 2):
             owner = tensors.get(name.rsplit(".", depth)[0] + ".weight")
             if owner and len(owner.shape) == 2 and not name.endswith((".weight", ".bias")):
-                raise _unknown_format(path, name[:200])
+                is_nvfp4 = owner.type == "U8" and name.endswith(".weight_scale_2")
+                raise _unknown_format(path, f"nvfp4, going by {name[:200]}" if is_nvfp4 else name[:200])
 
 
 def _scaled_weight(path: Path, layer: str, data: StoredTensor, scale: StoredTensor, rotation: int) -> Weight:

@@ -22,6 +22,7 @@ from backends.adapters.transfer.config import TransformerConfig
 from backends.engine.weights.reader import open_torch_weights
 from backends.errors import BadInput, Cancelled
 from backends.store.catalogue import Catalogue
+from tests.support import files
 from tests.support.checkpoints import scramble
 from tests.support.fuzz import check_read_or_refused, damaged_bytes
 from tests.support.jobs import Recorder, error
@@ -188,8 +189,10 @@ def test_nvidias_file_for_one_control_replaces_both_nets(shoehorn, ask, transfer
     from_folders = shoehorn.run(request | {"controls": {"depth": depth | {"checkpoint": str(tmp_path / "net")}}})
     request["files"] = {"transformer": "depth_ema_bf16.pt"}
     assert shoehorn.run(request | {"controls": {"depth": depth}}).latents.equal(from_folders.latents)
-    with pytest.raises(BadInput, match="made for one control"):
-        shoehorn.plan(request | {"controls": {"depth": depth, "edge": {}}})
+    for path in ("depth_ema_bf16.pt", files.save(tmp_path / "converted.safetensors", state)):
+        with pytest.raises(BadInput, match="made for one control"):
+            shoehorn.plan(request | {"files": {"transformer": path}, "controls": {"depth": depth, "edge": {}}})
+    assert shoehorn.plan(request | {"files": {"transformer": path}, "controls": {"depth": depth}}).plan.fits
 
 
 def test_nvidias_request_may_hold_what_nvidia_ignores(shoehorn, ask, student):

@@ -33,6 +33,7 @@ def prepare_controlled(request: CosmosRequest, context: Context) -> "ControlledC
     found = find_components(request, context, resolver)
     footage = open_source(request)
     request, notices = fill_in(request, footage, found)
+    notices += resolver.notices
     token_ids: list[list[int]] = [[]]
     if request.stage == "video":
         request, prompt_notices = with_negative_prompt(request, is_guided(request), found, context, resolver)
