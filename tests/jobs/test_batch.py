@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -81,6 +82,8 @@ def test_every_model_with_bad_items_between_and_a_rerun(ask, yue2, transfer, tmp
 
 @pytest.mark.parametrize("flags", [[], ["--ray"]], ids=["local", "ray"])
 def test_a_folder_and_a_template_survive_a_killed_worker(transfer, tmp_path, flags):
+    if flags and not find_spec("ray"):
+        pytest.skip("needs Ray")
     for name, seed in (("b10", 1), ("b9", 2)):
         write_frames(moving_blocks(30, seed=seed), tmp_path / "clips", "h264", 10, name=name)
         save_frames(tmp_path / "depth" / name, moving_blocks(30, seed=seed + 2))
