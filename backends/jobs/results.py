@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from backends.jobs.output_folder import holding, in_the_way
 from backends.jobs.publishing import Claim, claims_in, content_hash, unpublish
 from backends.jobs.resume import remove_state
 from backends.media.tags import read_comment
+from backends.media.video import FRAME_NAME
 from backends.store.versions import refuse_newer
 from backends.units import GIB
 
@@ -22,7 +22,6 @@ RESULT_VERSION = 1
 RESULT_FILE = "result.json"
 RESULT_KEYS = {"version", "status", "outputs", "request", "plan", "seconds"}
 UNTAGGED_FILES = ("score.abc", "sound.wav", "latents.safetensors")
-FRAME_NAME = re.compile(r"\d{5}\.png")
 COPYING_SECONDS = 2
 """In a copied folder, an output may be this much newer than its result."""
 UNTIMED_SECONDS = 60

@@ -119,7 +119,7 @@ def _plan_setup(
     room = machine.budget_bytes if machine.is_gpu else min(machine.budget_bytes, machine.ram_bytes - base_ram)
     resident = len(sizes) if mode in ("none", "phase") else _most_resident(sizes, room - working, setup.sweeps)
     # With no offloading, the phase's own blocks may still be there from the last job.
-    prelude = overhead + phase.prelude_bytes + sum(sizes) * (mode == "none")
+    prelude = overhead + phase.prelude_bytes + (sum(sizes) if mode == "none" else 0)
     vram = working + _device_bytes(sizes)[resident]
     # Keeping other phases' weights on the card is no reason to run at the cap.
     if machine.is_gpu and mode != "none" and vram - setup.yielding_bytes <= room:
@@ -145,7 +145,8 @@ def _as_found(plan: Plan, phases: Sequence[PhaseDemand], machine: Machine) -> Pl
 
     No choice depends on those, so that a seed gives the same result on a cold machine and a warm one.
     """
-    sizes, keeps = {phase.holder: phase.weight_bytes for phase in phases}, plan.offload == "none"
+    sizes = {phase.holder: phase.weight_bytes for phase in phases}
+    keeps = plan.offload == "none"
     loaded = {holder for holder, method in machine.held or () if keeps and method == plan.quantization}
     found: list[PhasePlan] = []
     pinned = 0
@@ -155,7 +156,10 @@ def _as_found(plan: Plan, phases: Sequence[PhaseDemand], machine: Machine) -> Pl
         loading = reading_seconds(phase, machine, _cached_share(phase, machine, spare_ram))
         loading += _pinning_seconds(phase, planned.placement, machine, pinned)
         is_handed_on = bool(found) and found[-1].holding == planned.holding
-        loading *= 0 if phase.holder in loaded or is_handed_on else 1 / phase.rounds if keeps else 1
+        if phase.holder in loaded or is_handed_on:
+            loading = 0.0
+        elif keeps:
+            loading /= phase.rounds
         seconds = phase_seconds(phase, setup, planned.placement, machine, spare_ram, loading)
         hoped = phase_seconds(phase, setup, planned.placement, machine, spare_ram, loading, HOPED_SHARE)
         absent = 0
