@@ -125,6 +125,7 @@ class Arc(TorchFunctionMode):
         if name in ("numpy", "__array__"):
             raise TypeError("can't convert xpu:0 device type tensor to numpy")
         if name == F.scaled_dot_product_attention.__name__ and not torch.backends.cuda.math_sdp_enabled():
+            assert not torch.backends.cuda.mem_efficient_sdp_enabled(), "an Arc would build the whole score matrix"
             raise RuntimeError("No available kernel. Aborting execution.")  # As on Windows.
         on_host = [tensor for tensor, is_on_card in zip(inputs, places, strict=True) if not is_on_card]
         if name not in MAY_MIX and any(tensor.ndim for tensor in on_host):

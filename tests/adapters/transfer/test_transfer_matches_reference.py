@@ -9,6 +9,7 @@ from diffusers import UniPCMultistepScheduler
 from PIL import Image
 
 from backends.engine import video_attention
+from tests.support import files
 from tests.support.jobs import error
 from tests.support.transfer import moving_blocks, reference_controlnet, reference_transfer, save_frames
 
@@ -58,11 +59,15 @@ def test_nvidias_one_picture_request(shoehorn, transfer, tmp_path):
     source = moving_blocks(3)
     request = {"name": "image_to_image", "prompt": "a coast", "video_path": save_frames(tmp_path / "source", source)}
     request |= {"max_frames": 1, "num_video_frames_per_chunk": 1, "seed": 1, "edge": {}}
+    stock = reference_transfer(transfer)
+    for name, weight in stock.transformer.named_parameters():
+        if name.endswith(("to_q.weight", "to_k.weight")):
+            weight *= 1e-3  # So small that their norms' epsilon shows.
+    request["files"] = {"transformer": files.save(tmp_path / "small.safetensors", stock.transformer.state_dict())}
     job = shoehorn.run(request | {"checkpoint": str(transfer), "width": 48, "num_steps": 1, "guidance": 0})
     assert job.result["outputs"][:2] == ["image.png", "control_edge"]
 
     # The stock pipeline raises a chunk to five frames, so its networks take the one step themselves.
-    stock = reference_transfer(transfer)
     as_trained(stock.transformer, stock.controlnet)
     edges = torch.from_numpy(np.array(Image.open(job.out / "control_edge/00000.png"))).permute(2, 0, 1)
     hint = stock.vae.encode(edges[None, :, None] / 127.5 - 1).latent_dist.mode()
