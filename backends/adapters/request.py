@@ -15,6 +15,7 @@ from backends.files import plain_text
 
 TAG_VERSION = 1
 MAX_SEED = 2**63 - 1
+MAX_LORAS = 100
 RULES = {
     "int_from_float": "It must be a whole number",
     "int_parsing": "It must be a whole number",

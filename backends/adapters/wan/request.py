@@ -5,11 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from backends.adapters.description import GIVEN, Shown
-from backends.adapters.request import AnyCase, Fields, FilePath, FolderOrHubId, Number, Whole
+from backends.adapters.request import MAX_LORAS, AnyCase, Fields, FilePath, FolderOrHubId, Number, Whole
 from backends.adapters.video.request import MAX_SHOTS, NOT_AN_IMAGE, SHOTS, Shot, VideoRequest
 from backends.adapters.wan.variants import VARIANTS
 
-MAX_LORAS = 32
 MAX_MOTION_FRAMES = 33
 RECIPES = {
     "lightning": "Lightning: a few steps, many times quicker",

@@ -6,7 +6,18 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from backends.adapters.description import GIVEN, Shown
 from backends.adapters.paths import locate
-from backends.adapters.request import MAX_SEED, AnyCase, Fields, FilePath, Number, Request, Speed, Whole, base_of
+from backends.adapters.request import (
+    MAX_LORAS,
+    MAX_SEED,
+    AnyCase,
+    Fields,
+    FilePath,
+    Number,
+    Request,
+    Speed,
+    Whole,
+    base_of,
+)
 from backends.files import read_json_object
 from backends.units import MIB
 
@@ -14,7 +25,6 @@ MODEL = "yue2-3b"
 CONTEXT = 24576
 MAX_CHARACTERS = 200_000
 """Of the style, the lyrics or a score. The context is full well before that."""
-MAX_LORAS = 32
 MAX_SEMITONES = 24
 Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
 Ignored = Annotated[Text | int | float | None, Shown("Ignored", widget="hidden")]

@@ -44,7 +44,7 @@ def apply_lora(
     return patched, list(left)
 
 
-@lru_cache(maxsize=64)  # Each shot of a film, and each change of a form, applies the same LoRAs again.
+@lru_cache(maxsize=256)  # Each shot of a film, and each change of a form, applies the same LoRAs again.
 def _match(
     lora: LoraFile, model: tuple[tuple[str, Shape], ...], strength: float, find: FindWeight, under: str
 ) -> tuple[list[tuple[tuple[str, ...], LowRank | Delta]], list[str]]:

@@ -97,7 +97,7 @@ def read_lora(path: Path) -> LoraFile:
     return _configured(file, tuple(read_peft_configs(file).items()))
 
 
-@lru_cache(maxsize=48)
+@lru_cache(maxsize=128)
 def _configured(file: WeightFile, configs: tuple[tuple[str, PeftConfig], ...]) -> LoraFile:
     return LoraFile(file, sort_keys(file).modules, dict(configs))
 

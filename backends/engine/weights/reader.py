@@ -59,7 +59,7 @@ def _naming_unreadable(path: Path) -> Iterator[None]:
         raise BadInput(f"Cannot read {error.filename or path}: {error.strerror}. Check the path.") from error
 
 
-@lru_cache(maxsize=48)  # A request's networks and its LoRAs.
+@lru_cache(maxsize=128)  # A request's networks and its LoRAs.
 def _describe(path: Path, shards: tuple[Path, ...], read: Callable[[Path], Header], _fingerprint: str) -> WeightFile:
     tensors: dict[str, StoredTensor] = {}
     metadata: dict[str, Any] = {}
