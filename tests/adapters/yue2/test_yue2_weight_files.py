@@ -80,6 +80,10 @@ def write_lora(path, state, layout, kind, strengths):
                 "lokr_w2_b": random(4, columns // 2),
             }
             update = torch.kron(parts["lokr_w1"], parts["lokr_w2_a"] @ parts["lokr_w2_b"]) * 2
+        elif kind == "loha":
+            parts = {f"hada_w{n}_a": 3 * random(rows, 4) for n in "12"}
+            parts |= {f"hada_w{n}_b": random(4, columns) for n in "12"}
+            update = (parts["hada_w1_a"] @ parts["hada_w1_b"]) * (parts["hada_w2_a"] @ parts["hada_w2_b"]) * 2
         else:
             down, up = random(4, columns), random(rows, 4)
             parts = (
@@ -102,7 +106,13 @@ def write_lora(path, state, layout, kind, strengths):
 
 @pytest.mark.parametrize(
     ("layout", "kind", "offload"),
-    [("comfyui", "lora", "none"), ("m-a-p", "lora", "disk"), ("comfyui", "lokr", "stream"), ("m-a-p", "dora", "phase")],
+    [
+        ("comfyui", "lora", "none"),
+        ("m-a-p", "lora", "disk"),
+        ("comfyui", "lokr", "stream"),
+        ("comfyui", "loha", "disk"),
+        ("m-a-p", "dora", "phase"),
+    ],
 )
 def test_a_lora_equals_merged_weights(sing, state, tmp_path, layout, kind, offload):
     merged = write_lora(tmp_path / "lora.safetensors", state, layout, kind, strengths=(0.8, -0.5))
@@ -112,7 +122,7 @@ def test_a_lora_equals_merged_weights(sing, state, tmp_path, layout, kind, offlo
     assert found[0] == codes
     assert error(found[1], latents) < 1e-4
     warnings = " ".join(job.result["warnings"])
-    assert ("match nothing" in warnings, "rebuilt for every token" in warnings) == (False, kind == "dora")
+    assert ("match nothing" in warnings, "rebuilt for every token" in warnings) == (False, kind in ("loha", "dora"))
 
 
 def test_only_the_half_that_a_lora_changes_runs_again(shoehorn, sing, state, tmp_path):
