@@ -102,7 +102,7 @@ def test_a_new_card_is_calibrated_once(tmp_path, started, monkeypatch, card, is_
 def test_the_supervisor_outlasts_a_queue_that_cannot_be_written(tmp_path, started):
     queue = Queue(tmp_path / "queue.sqlite")
     with Supervisor(Home(tmp_path), queue, "cpu"):
-        with mock.patch.object(queue, "switch", side_effect=QueueUnavailable("disk I/O error")) as failing:
+        with mock.patch.object(queue, "current", side_effect=QueueUnavailable("disk I/O error")) as failing:
             wait_until(lambda: failing.called)
         queue.add({}, {})
         wait_until(lambda: started, 10)

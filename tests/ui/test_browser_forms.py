@@ -66,6 +66,7 @@ def test_bad_input_is_named_beside_its_control_until_it_is_mended(idle, pictures
         idle.field("First frame").set_input_files(tmp_path / name)
         expect(idle.verdict).to_contain_text(re.compile(f"Cannot run yet{name}"))
         expect(idle.verdict).not_to_contain_text(str(tmp_path))
+        expect(page.locator('[data-path="image"] .problem')).to_contain_text(name)
     for kind in ("paste", "drop"):
         page.evaluate(GIVE_FILE, [kind, list(png)])
         expect(page.locator('[data-path="image"]')).to_contain_text(f"{kind}.png")

@@ -91,6 +91,7 @@ def test_every_job_can_be_reached_and_a_double_click_removes_one(studio, serve, 
     expect(page.locator("#queue")).to_contain_text("60 jobs · about 60 min left")
     app.button(f"Remove job {waiting[55]}").dblclick(delay=150)
     expect(page.locator("#queue li")).to_have_count(59)
+    expect(page.locator("#queue:focus-within")).to_have_count(1)
 
     app.field("Page").fill("3")
     app.field("Page").press("Enter")

@@ -74,5 +74,7 @@ def test_wan_restyles_a_folder_of_clips_and_a_bad_one_is_noticed_from_another_ta
     app.click("Show", app.notices)
     expect(app.stage).to_contain_text("b.mp4")
     expect(app.stage.locator("video")).to_have_count(2)
+    app.click("c", app.stage)
+    expect(app.actions).to_contain_text("a blue square moving up")
     made = [(request["prompt"], request["strength"]) for request in newest_requests(server, 2)]
     assert made == [("a red circle moving left", 0.3), ("a blue square moving up", 0.3)]

@@ -71,7 +71,7 @@ def _archive(studio: Studio, request: Request) -> Response:
         for job in (found(studio, number) for number in numbers)
         for index, path in enumerate(studio.history.outputs(job))
     ]
-    return _zipped(studio, named, f"shoehorn-{len(numbers)}-results")
+    return _zipped(studio, named, "shoehorn-results")
 
 
 def _zipped(studio: Studio, named: list[tuple[str, Path]], name: str) -> Response:

@@ -18,6 +18,8 @@ LOGIN_HEADING = "<h1>Shoehorn</h1><p>Large generative models on the card you own
 MOUNT = f"""import(new URL(".{PREFIX}/static/js/main.js", document.baseURI))
     .then((main) => main.mount(element, {{styles: props.styles, hasLogin: props.has_login}}))
     .catch((error) => {{ element.textContent = `Shoehorn could not open: ${{error.message}} Reload the page.`; }});"""
+API_POLL_SECONDS = 0.1
+"""Left to itself, except on Windows, Gradio looks for API calls every millisecond, and has no option for that."""
 DAY_SECONDS = 86_400
 
 
@@ -28,6 +30,8 @@ def launch(studio: Studio, access: Access, port: int | None, open_browser: bool)
         add_endpoints(studio)
         styles = [name for name in names if name.endswith(".css")]
         gr.HTML(js_on_load=MOUNT, apply_default_css=False, styles=styles, has_login=bool(access.login))
+    page._queue.sleep_when_free = API_POLL_SECONDS
+    page._queue.progress_update_sleep_when_free = API_POLL_SECONDS
     monitor_of(studio)
     scripts = (name for name in names if name.startswith("js/"))
     options: dict[str, Any] = {
@@ -41,7 +45,7 @@ def launch(studio: Studio, access: Access, port: int | None, open_browser: bool)
         "css": SURROUNDINGS,
         "head": "".join(f'<link rel="modulepreload" href=".{PREFIX}/static/{name}">' for name in scripts),
         "favicon_path": STATIC / "logo.svg",
-        "footer_links": ["api"],
+        "footer_links": [],
         "allowed_paths": [str(studio.home.outputs)],
         "max_file_size": MAX_UPLOAD_BYTES,
         "app_kwargs": {"routes": routes(studio)},

@@ -143,9 +143,7 @@ def _facts(job: Job) -> list[str]:
     result = job.result or {}
     request = job.full_request
     made = {name: result[name] for name in ("width", "height", "frames") if isinstance(result.get(name), int)}
-    if shots := result.get("shots"):
-        made["frames"] = shots[-1]["first_frame"] + shots[-1]["frames"]
-    facts = media_text(request | made | (result.get("finished") or {}))
+    facts = media_text(request | made | job.memo.media | (result.get("finished") or {}))
     if seconds := result.get("audio_seconds"):
         facts.append(clock_time(round(seconds)))
     if _takes_seed(job):

@@ -25,5 +25,5 @@ ADAPTER = Adapter(
         "export": "Saving",
     },
     follow_ups=FOLLOW_UPS,
-    offers=(Offer(TAB, MODEL, "Smoother, larger, looped or with music", button="Finish", needs=("video",)),),
+    offers=(Offer(TAB, MODEL, "Smoother, larger, looped or with music", button="Finish", needs=("video", "finish")),),
 )

@@ -12,6 +12,8 @@ class Memo:
 
     seconds: float | None = None
     """Its predicted time."""
+    media: dict[str, Any] = field(default_factory=dict)
+    """The width, height, frames and fps that it was planned to make, if it makes a clip."""
     folders: dict[str, str] = field(default_factory=dict)
     """The fingerprints, by path, of what it reads in place: folders, and a dataset's clips."""
     group: str = ""

@@ -168,13 +168,12 @@ class Studio:
     ) -> list[int]:
         """Queues none of them unless all can run. `memos` are one for each, if any."""
         self.queue.require_room(len(requests))
-        seconds = []
-        for fields in requests:
+        known = []
+        for fields, memo in zip(requests, memos or [Memo()] * len(requests), strict=True):
             job = self.plan(fields, options)
             job.require_runnable()
-            seconds.append(job.plan.seconds)
-        asked = zip(requests, memos or [Memo()] * len(requests), seconds, strict=True)
-        return [self._add(fields, options, replace(memo, seconds=time)) for fields, memo, time in asked]
+            known.append(replace(memo, seconds=job.plan.seconds, media=media_of(job)))
+        return [self._add(fields, options, memo) for fields, memo in zip(requests, known, strict=True)]
 
     def submit_folder(
         self, requests: Sequence[dict[str, Any]], options: MemoryOptions, memos: Sequence[Memo]
@@ -246,6 +245,12 @@ class Studio:
                 card = replace(card, usable_bytes=card.usable_bytes + _held_bytes(usage, options.device))
             machine = timings.applied_to(this_machine(card, options, usage.ram_bytes if usage else 0))
         return replace(machine, held=None) if usage else machine
+
+
+def media_of(job: PlannedJob) -> dict[str, Any]:
+    """The width, height, frames and fps of the clip that it will make. Empty for a task that does not say."""
+    media = getattr(job.task, "media", None)
+    return {name: getattr(media, name) for name in ("width", "height", "frames", "fps")} if media else {}
 
 
 def _held_bytes(usage: WorkerUsage, device: str | None) -> int:

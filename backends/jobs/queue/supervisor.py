@@ -20,6 +20,7 @@ from backends.store.home import Home
 from backends.store.timings import Timings
 
 POLL_SECONDS = 0.25
+IDLE_POLL_SECONDS = 0.5
 CANCEL_GRACE_SECONDS = 5
 """A worker that has not answered Cancel by then is ended, whatever it is stuck in."""
 PACKAGE_ROOT = Path(__file__).resolve().parents[3]
@@ -86,7 +87,7 @@ class Supervisor:
 
     def _supervise(self) -> None:
         self._is_card_new = self._wants_calibration()
-        while not self._stopping.wait(POLL_SECONDS):
+        while not self._stopping.wait(POLL_SECONDS if self.worker else IDLE_POLL_SECONDS):
             with suppress(BadInput, OSError):  # On a full disk, the queue goes on once there is room.
                 self._look()
 
@@ -96,8 +97,10 @@ class Supervisor:
                 self._queue.claim()  # A worker that cannot even start counts against the first job.
             self._release(self._last_words(status) if status else None)
             self.worker = None
-        is_paused = self._queue.switch("paused")
         job = self._queue.current()
+        if not (job or self.worker or self._is_card_new or self._queue.switch("free_card")):
+            return
+        is_paused = self._queue.switch("paused")
         if is_asked := self._queue.switch("free_card"):
             self._queue.set_switch("free_card", False)
         if self.worker and (is_paused or is_asked or self._ignores_cancel(job)):

@@ -73,6 +73,8 @@ def effects(studio: Studio, draft: Draft, settings: Settings, name: str) -> Json
 
 def _at_the_pace_of(known: PlannedJob, job: PlannedJob) -> PlannedJob:
     """Past jobs correct each speed apart, so one that has never run would seem far from one that has."""
+    if known.counted_seconds.keys() != job.counted_seconds.keys():  # One of them has its shots made already.
+        return job
     pace = known.plan.seconds / (sum(known.counted_seconds.values()) or 1)
     phases = tuple(
         replace(phase, seconds=pace * job.counted_seconds[phase.name], hoped_saving=pace * phase.hoped_saving)
@@ -108,12 +110,16 @@ def compare(studio: Studio, draft: Draft, settings: Settings, path: str, typed: 
 
 def submit_folder(studio: Studio, draft: Draft, settings: Settings, folder: str) -> Json:
     """Queues the form's job for each clip in a folder. A text file of a clip's name holds that clip's prompt."""
+    if not folder.strip():
+        raise BadInput("Give the folder's path.")
     filled = Form(studio, draft.model_copy(update={"fields": draft.fields | {"video": folder}}), settings)
     template = {name: value for name, value in filled.request().items() if name != "video"}
     if filled.takes_seed:
         template.setdefault("seed", new_seed())
     with restricted_to(studio.allowlist()):
         items = folder_items(studio.locate(folder), template, Path.cwd())
+    if still := next((item for item in items if not item.problem and not item.request.get("video")), None):
+        raise BadInput(f"{still.origin} is a picture. Give a folder that holds only clips, or folders of frames.")
     if refused := next((item for item in items if item.problem), None):
         raise BadInput(f"{refused.origin}: {refused.problem}")
     requests = [item.request for item in items]

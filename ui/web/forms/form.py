@@ -149,13 +149,18 @@ class Form:
         return required | fields | self._fixed | ({"frames": 1} if self.is_still else {})
 
     def lacking(self) -> list[Description]:
-        """The fields that the user has yet to fill. A film's first shot may fill them."""
-        shots = self.values.get("shots")
-        first = shots[0] if isinstance(shots, list) and shots else {}
+        """The fields that the user has yet to fill."""
         needs = ((need,) if isinstance(need, str) else need for need in self.offer.needs)
-        unmet = (names for names in needs if not any(self.values.get(name) or first.get(name) for name in names))
-        fields = (self.field(names[0]) for names in unmet)
+        fields = (self.field(names[0]) for names in needs if not any(map(self._has, names)))
         return [field for field in fields if field]
+
+    def _has(self, name: str) -> bool:
+        """In a film, every shot may have its own text, and the first its picture."""
+        field = self.field(name)
+        shots = self.typed.get("shots")
+        shots = shots if isinstance(shots, list) and shots else [{}]
+        asked = shots if field and field.widget in TEXT_WIDGETS else shots[:1]
+        return bool((self.usual | self.typed).get(name)) or all(shot.get(name) for shot in asked)
 
     @property
     def _fixed(self) -> Json:

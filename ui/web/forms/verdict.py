@@ -1,6 +1,7 @@
 """What stands by the button: whether the job will run, how long it takes, and the cure if it will not."""
 
-from dataclasses import asdict, dataclass, field
+import os
+from dataclasses import dataclass, field
 from typing import Literal
 
 from huggingface_hub import constants
@@ -8,17 +9,19 @@ from PIL import Image
 
 from backends.adapters.description import Description
 from backends.adapters.video.clip import as_shots
+from backends.adapters.video.request import MAX_SHOTS
 from backends.engine.devices.survey import read_gpu
 from backends.engine.planning.plan import Plan
 from backends.errors import BadInput, JobFailed
 from backends.files import replacing
 from backends.jobs import guardrail_setup
 from backends.jobs.planning import PlannedJob
-from backends.jobs.queue.studio import Prediction
+from backends.jobs.queue.studio import Prediction, media_of
 from backends.store import hub, hub_cache
 from backends.units import GIB, size_text
 from ui.web.forms.form import TEXT_WIDGETS, Form
 from ui.web.forms.state import Json
+from ui.web.forms.values import by_path
 from ui.web.forms.words import Words
 from ui.wording import media_text, phase_text, plan_time, time_text
 
@@ -59,18 +62,21 @@ def verdict_of(form: Form) -> Verdict:
     try:
         fields = predicted_fields(form)
         if fields is None:
-            return _asking_for(next(each for each in lacking if each.widget not in TEXT_WIDGETS))
+            return _asking_for(form, next(each for each in lacking if each.widget not in TEXT_WIDGETS))
         prediction = studio.predict(fields, form.settings.options(studio))
     except BadInput as error:
-        return Verdict("bad", "Cannot run yet", words.of(error), words.field_of(error))
+        at = error.field or _naming_the_file(form, str(error)) or words.field_of(error)
+        return Verdict("bad", "Cannot run yet", words.of(error), at, _shots_instead(form, form.values))
     except (JobFailed, OSError) as error:
         return Verdict("bad", "Cannot run yet", words.of(error))
 
     job = prediction.shown
-    verdict = _obstacle(form, prediction, words) or (_asking_for(lacking[0]) if lacking else _clear(form))
+    verdict = _obstacle(form, prediction, words) or (_asking_for(form, lacking[0]) if lacking else _clear(form))
     verdict.filled = job.task.request.model_dump(mode="json")
     verdict.time = f"about {plan_time(job.plan)}" if job.plan.fits else ""
     verdict.facts = _facts(job, verdict.filled)
+    if form.takes_seed and form.draft.takes > 1 and verdict.time:
+        verdict.time += " each"
     verdict.download_bytes = job.download_bytes
     verdict.plan = _plan(job, words)
     verdict.cures += _shots_instead(form, verdict.filled)
@@ -99,7 +105,18 @@ def predicted_fields(form: Form) -> Json | None:
     return fields
 
 
-def _asking_for(lacking: Description) -> Verdict:
+def _naming_the_file(form: Form, message: str) -> str | None:
+    """The control that holds the file which a message is about."""
+    typed = by_path(form.typed).items()
+    paths = ((path, value) for path, value in typed if isinstance(value, str) and os.path.isabs(value))
+    return next((path for path, value in paths if value in message), None)
+
+
+def _asking_for(form: Form, lacking: Description) -> Verdict:
+    if lacking.children:
+        return Verdict("waiting", "Choose what to do", at=lacking.name)
+    if lacking.widget in TEXT_WIDGETS and form.typed.get("shots"):
+        return Verdict("waiting", f"Write each shot's {lacking.shown.label.lower()}", at=lacking.name)
     verb = "Write" if lacking.widget in TEXT_WIDGETS else "Add"
     return Verdict("waiting", f"{verb} the {lacking.shown.label.lower()}", at=lacking.name)
 
@@ -174,23 +191,22 @@ def _clear(form: Form) -> Verdict:
 def _shots_instead(form: Form, filled: Json) -> list[Json]:
     shots = form.field("shots")
     frames = filled.get("frames")
-    if not (form.offer.longest_seconds and shots and frames and form.fps) or form.typed.get("shots"):
+    if not (form.offer.longest_seconds and shots and isinstance(frames, int) and form.fps) or form.typed.get("shots"):
         return []
     longest = round(form.offer.longest_seconds * form.fps)
     carried = form.typed.get("motion_frames") or form.recipe_fields.get("motion_frames", USUAL_CARRIED_FRAMES)
-    if frames <= longest or carried >= longest:
+    if not isinstance(carried, int) or not 0 < carried < longest < frames <= MAX_SHOTS * longest:
         return []
     fields = as_shots(frames, longest, carried)
     count = len(fields["shots"])
     cure = {"label": f"Make it {count} shots", "fields": fields, "draft": {"seconds": ""}}
-    return [cure] if count <= shots.limits.get("max_length", count) else []
+    return [cure] if count <= MAX_SHOTS else []
 
 
 def _facts(job: PlannedJob, filled: Json) -> list[str]:
     plan = job.plan
     facts = [f"{plan.vram_bytes / GIB:.1f} of {plan.budget_bytes / GIB:.1f} GiB"] if plan.fits else []
-    media = getattr(job.task, "media", None)
-    facts += media_text(filled | asdict(media) if media else filled)
+    facts += media_text(filled | media_of(job))
     if job.download_bytes:
         facts.append(f"{size_text(job.download_bytes)} to download")
     return facts

@@ -13,7 +13,9 @@ from ui.wording import PHASES
 QUOTED = re.compile(r'(?:[Tt]he field )?"([a-z_][\w.]*)"')
 BARE_NAME = re.compile(r"(?<![\w/\\.\"'-])([a-z]+(?:_[a-z\d]+)+)(?![\w/\\-]|\.\w)")
 """Such as text_encoder, outside quotes and paths."""
-MODEL_IDS = re.compile(rf"(?<![\w/\\.-])({'|'.join(re.escape(name) for name in MODELS if '-' in name)})(?![\w/\\-])")
+_IDS = (re.escape(name) if "-" in name else f"^{name}(?= [a-z])" for name in MODELS)
+"""One that is a plain word counts only where it opens a message."""
+MODEL_IDS = re.compile(rf"(?<![\w/\\.-])({'|'.join(_IDS)})(?![\w/\\-])")
 OUTPUTS = {"comparison": "Beside the source"}
 REPHRASED = (
     (r"([Ss])et (“[^”]+”) to true", r"\1witch on \2"),
@@ -21,6 +23,8 @@ REPHRASED = (
     (r"([Ll])eave ((?:“[^”]+”(?:, | and | or )?)+|it|them|the field) out", r"\1eave \2 empty"),
     (r"is missing\. Add it", "is empty. Fill it in"),
     (r"\b([Aa])n (“[^AEIOU])", r"\1 \2"),
+    (r"is empty\. Add (?:\w+, )+\w+ or \w+\.", "has none switched on. Switch one on."),
+    (r" \(cannot identify image file .*?'\)", ""),
     (r"The request", "The form"),
     (r" \(--[a-z-]+\)", ""),
     (r"the (?:command|folders of) `models(?: add)?`", "the Models tab's folders"),
@@ -35,6 +39,7 @@ class Words:
 
     def __init__(self, model: str, home: Path) -> None:
         self._descriptions = all_fields(model) if model in MODELS else ()
+        self._results = re.compile(rf"^{re.escape(str(home))}[/\\]outputs[/\\](\d{{6}})\S*(?= )")
         self._own_folders = re.compile(
             rf"{re.escape(str(home))}[/\\](?:inputs[/\\](?:forms[/\\]\w+[/\\])?|cache[/\\](?:[\w.-]+[/\\])*)"
         )
@@ -42,6 +47,7 @@ class Words:
     def of(self, message: object) -> str:
         """Without field names, model ids, flags or the paths of Shoehorn's own copies."""
         text = self._own_folders.sub("", str(message))
+        text = self._results.sub(lambda found: f"The result of job {int(found[1])}", text)
         text = QUOTED.sub(self._labelled, text)
         text = MODEL_IDS.sub(lambda found: MODELS[found[1]], text)
         text = re.sub(r"\b(\w+) phase\b", lambda found: _phase(found[1]) or found[0], text)
@@ -70,7 +76,8 @@ class Words:
             elif field := next(chain, None):
                 labels.append(field.shown.label)
         if labels:
-            return ", ".join(labels[-2:])
+            is_one_of_many = len(labels) > 2 or any(map(str.isdecimal, path.split(".")))
+            return ", ".join(labels[-2:]) if is_one_of_many else labels[-1]
         return next((each.shown.label for each in _at_any_depth(self._descriptions) if each.name == path), None)
 
     def value(self, path: str, value: object) -> str:

@@ -34,6 +34,17 @@ export function patch(parent, children) {
   }
 }
 
+/** If `change` removes the control that has the focus, the nearest part that is left takes it. Tab goes on from there. */
+export function keepingFocus(root, change) {
+  const around = [];
+  for (let element = root.activeElement; element; element = element.parentElement) around.push(element);
+  change();
+  if (!around.length || around[0].isConnected || root.activeElement) return;
+  const nearest = around.find((element) => element.isConnected);
+  nearest.tabIndex = -1;
+  nearest.focus({ preventScroll: true });
+}
+
 function flattened(children, place) {
   return children.flatMap((node, index) => {
     if (Array.isArray(node)) return flattened(node, `${place}${index}.`);

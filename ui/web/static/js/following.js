@@ -9,7 +9,7 @@ import { refreshHistory } from "./tabs/history.js";
 import { refreshModels } from "./tabs/catalogue.js";
 
 const BUSY_MS = 500;
-const IDLE_MS = 1500;
+const IDLE_MS = 2000;
 const VRAM_CHANGE_GIB = 0.25;
 const RAM_CHANGE_GIB = 1;
 let judgedWith = null;

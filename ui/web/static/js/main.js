@@ -1,6 +1,6 @@
 // Draws the studio inside Gradio's component. The shadow root keeps the two apart in their styles.
 
-import { h, patch } from "./dom.js";
+import { h, keepingFocus, patch } from "./dom.js";
 import { follow, refreshAll } from "./following.js";
 import { onDrop, onPaste } from "./form/files.js";
 import { press } from "./form/launch.js";
@@ -24,7 +24,7 @@ export async function mount(host, { styles, hasLogin }) {
   const view = { open: {}, picked: {}, seenUntil: opening.now, ...opening.view };
   if (!(view.tab in TAB_LABELS)) view.tab = "video";
   const container = root.appendChild(document.createElement("div"));
-  drawWith(() => patch(container, [studio()]));
+  drawWith(() => keepingFocus(root, () => patch(container, [studio()])));
   update({ ...opening, view, hasLogin, root });
   remember("view"); // From now on, a job that fails while the page is closed is shown at the next visit.
   if (opening.hasNewFlags) fillForms(state.settings.preset);

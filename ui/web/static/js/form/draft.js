@@ -45,7 +45,7 @@ export function changeSettings(changes) {
   judge();
 }
 
-/** What to make goes along to the other model. How to make it stays with each, for when it is chosen again. */
+/** What to make, and the LoRAs that fit, go along to the other model. How to make it stays with each, for when it is chosen again. */
 export function changeModel(model) {
   const { fields, others } = draft();
   const own = new Set(
@@ -55,7 +55,15 @@ export function changeModel(model) {
   );
   const only = (isOwn) => Object.fromEntries(Object.entries(fields).filter(([name]) => own.has(name) === isOwn));
   const left = { ...others, [form().model]: only(true) };
-  changeDraft({ model, fields: { ...only(false), ...left[model] }, others: left });
+  const fitting = fields.loras?.filter(({ path }) => fitsModel(path, model));
+  const carried = fitting?.length ? { loras: fitting } : {};
+  changeDraft({ model, fields: { ...only(false), ...carried, ...left[model] }, others: left });
+}
+
+function fitsModel(loraPath, model) {
+  return state.catalogue?.loras.some(
+    ({ items, models }) => models.includes(model) && items.some(({ path }) => path === loraPath),
+  );
 }
 
 const isShared = ({ name, group }) => SHARED_GROUPS.includes(group) || SHARED_FIELDS.includes(name);

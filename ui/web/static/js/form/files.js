@@ -13,11 +13,18 @@ import { fieldAt, form, setFields, typed } from "./draft.js";
 import { idOf, labelled } from "./fields.js";
 
 const KINDS = {
-  picture: { icon: "image", type: "image/", results: "image", accept: "image/*,.heic,.avif" },
-  clip: { icon: "film", type: "video/", results: "video" },
-  sound: { icon: "music", type: "audio/", results: "sound" },
+  picture: { icon: "image", results: "image", accept: "image/*,.heic,.avif" },
+  clip: { icon: "film", results: "video" },
+  sound: { icon: "music", results: "sound" },
   file: { icon: "file" },
   folder: { icon: "folder" },
+};
+
+const SUFFIXES = {
+  file: /\.(abc|midi?)$/i,
+  picture: /\.(heic|avif|webp|jfif|tiff?)$/i,
+  clip: /\.(mkv|mov|m2?ts|mxf|flv|y4m)$/i,
+  sound: /\.(flac|opus|m4a)$/i,
 };
 
 export function fileField(field) {
@@ -50,8 +57,11 @@ export function fileField(field) {
   });
 }
 
-/** A job's own copy of a file is named by its hash. */
-const shownName = (path) => fileName(path).replace(/^[0-9a-f]{32}\..*/, "As in that job");
+/** A result is named by its job's folder, and a job's own copy of a file by its hash. */
+function shownName(path) {
+  const [, job] = /[\\/]outputs[\\/](\d{6})(?:[\\/][^\\/]+)?$/.exec(path) ?? [];
+  return job ? `Job ${Number(job)}` : fileName(path).replace(/^[0-9a-f]{32}\..*/, "As in that job");
+}
 
 function emptyHint({ widget, path }) {
   if (path === "video" && state.view.tab === "video") return "To continue";
@@ -112,16 +122,22 @@ async function findDialog(field, kind) {
   ]);
 }
 
+/** Windows gives no type for many formats, and calls MIDI a sound. */
+function widgetFor({ name, type }) {
+  const bySuffix = Object.keys(SUFFIXES).find((widget) => SUFFIXES[widget].test(name));
+  return bySuffix ?? { image: "picture", video: "clip", audio: "sound" }[type.split("/")[0]];
+}
+
 /** A file that misses every field goes to the first one in front that takes its kind. */
 function place(file) {
   if (state.view.tab === "history") return restoreFile(file);
   if (!hasForm() || !form()) return null;
-  const takers = form().fields.filter(
-    ({ widget, group }) => group === "source" && file.type.startsWith(KINDS[widget]?.type),
-  );
-  const soundtrack = file.type.startsWith("audio/") && fieldAt("finish.audio");
-  const field = takers[0] ?? soundtrack;
-  return field ? take(field.path, file) : notify(`${form().label} has no place for ${file.name}.`, { tone: "bad" });
+  const kind = widgetFor(file);
+  const inFront = form().fields.find(({ widget, group }) => group === "source" && widget === kind);
+  const field = inFront ?? (kind === "sound" && fieldAt("finish.audio"));
+  if (field) return take(field.path, file);
+  const advice = kind === "picture" && state.view.tab === "video" ? " Choose a model that starts from a photo." : "";
+  return notify(`${form().label} has no place for ${file.name}.${advice}`, { tone: "bad" });
 }
 
 export function onDrop(event) {

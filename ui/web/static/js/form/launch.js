@@ -36,7 +36,7 @@ export function launch() {
 }
 
 function verdictView({ tone, headline, text, at, time, facts = [], elsewhere, cures, fix }) {
-  const all = [...(fix ? [fix] : []), ...cures].map((cure) =>
+  const all = [...cures, ...(fix ? [fix] : [])].map((cure) =>
     button(cure.label, () => apply(cure), { key: cure.label }),
   );
   const install = state.pulse?.downloads.find(({ name }) => name === "guardrail");

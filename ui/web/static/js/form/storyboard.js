@@ -2,6 +2,7 @@
 
 import { button, fold } from "../controls.js";
 import { h } from "../dom.js";
+import { notify } from "../following.js";
 import { icon } from "../icons.js";
 import { address } from "../server.js";
 import { closeDialog, openDialog } from "../shell/dialog.js";
@@ -16,6 +17,15 @@ const setShots = (next) => setFields({ shots: next.length ? next : "" });
 function addShot() {
   setShots(shots().length ? [...shots(), {}] : [{}, {}]);
   requestAnimationFrame(() => [...state.root.querySelectorAll(".shot textarea")].at(-1)?.focus());
+}
+
+function removeShot(index) {
+  const { tab } = state.view;
+  const before = shots();
+  setShots(before.toSpliced(index, 1));
+  notify(`Shot ${index + 1} is removed.`, {
+    action: { label: "Undo", run: () => setFields({ shots: before }, { tab }) },
+  });
 }
 
 export const addShotButton = () =>
@@ -66,7 +76,7 @@ function card(shot, index, made) {
       tool(`Move ${name} later`, "right", () => move(1), index === shots().length - 1),
       tool(`Edit ${name}`, "sliders", () => shotDialog(index)),
       tool(`Retake ${name}`, "again", retake, !made),
-      tool(`Remove ${name}`, "trash", () => setShots(shots().toSpliced(index, 1))),
+      tool(`Remove ${name}`, "trash", () => removeShot(index)),
     ),
   );
 }

@@ -46,9 +46,12 @@ export const refreshStage = oneAtATime(async () => {
   await openAwaitedScore(strip);
 });
 
+export const canStandTogether = (job) =>
+  Boolean(job?.group) && job.groupSize <= MOST_SIDE_BY_SIDE && job.kind !== "sound";
+
 function withItsGroup(id, listed) {
   const job = listed.find((each) => each.id === id);
-  const isShared = job?.group && job.groupSize <= MOST_SIDE_BY_SIDE && job.kind !== "sound" && !state.isAlone;
+  const isShared = canStandTogether(job) && !state.isAlone;
   const group = isShared ? listed.filter((each) => each.group === job.group).map((each) => each.id) : [id];
   return group.filter(Boolean).sort((first, second) => first - second);
 }

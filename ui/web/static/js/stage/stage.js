@@ -8,7 +8,7 @@ import { icon } from "../icons.js";
 import { address } from "../server.js";
 import { state, update } from "../store.js";
 import { actions } from "./actions.js";
-import { pick } from "./choosing.js";
+import { canStandTogether, pick } from "./choosing.js";
 import { player, tiles } from "./player.js";
 import { isEditingScore, scoreEditor } from "./score-editor.js";
 
@@ -23,8 +23,12 @@ export function stage() {
     return [screen([tiles(controlsPreview), close])];
   }
   if (staged.length > 1) return [screen(sideBySide(staged))];
-  if (staged.length) return [screen(jobView(staged[0])), actions(staged[0])];
+  if (staged.length) return [screen(jobView(staged[0])), actions(staged[0], togetherButton(staged[0]))];
   return [screen(state.strips[state.view.tab] && examples(), "plain")];
+}
+
+function togetherButton(job) {
+  return canStandTogether(job) && button("Side by side", () => pick(job.id), { icon: "compare" });
 }
 
 const screen = (content, look = "") => h("section.stage", { id: "stage", class: look, "aria-label": "Stage" }, content);
@@ -49,7 +53,10 @@ function examples() {
 
 function sideBySide(jobs) {
   const cell = (job) => {
-    const open = button(job.label, () => pick(job.id, true), { look: "quiet", title: "Show it alone" });
+    const open = button(job.label, () => pick(job.id, true), {
+      look: "chip",
+      title: "Show it alone, with its buttons",
+    });
     return h("figure", { key: job.id }, jobView(job, { isOneOfSeveral: true }), h("figcaption", {}, open));
   };
   return h("div.side-by-side", { "data-count": jobs.length }, jobs.map(cell));

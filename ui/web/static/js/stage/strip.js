@@ -13,7 +13,7 @@ export function strip() {
   const item = (job) => {
     const isShown = state.staged.some(({ id }) => id === job.id);
     const props = { key: job.id, title: job.title, "aria-label": jobName(job), "aria-current": isShown };
-    return h("button", { ...props, onclick: () => pick(job.id) }, thumbnail(job));
+    return h("button", { ...props, onclick: () => pick(job.id, true) }, thumbnail(job));
   };
   return [
     group && groupProgress(group),

@@ -3,7 +3,6 @@
 import { button, entry, fold, meter } from "../controls.js";
 import { h } from "../dom.js";
 import { act, notify } from "../following.js";
-import { address } from "../server.js";
 import { confirmed } from "../shell/dialog.js";
 import { state } from "../store.js";
 import { refreshModels } from "./catalogue.js";
@@ -33,11 +32,9 @@ export function modelsTab() {
       catalogue.problem && h("p.problem", {}, catalogue.problem),
       h("div.model-cards", {}, catalogue.models.map(modelCard)),
     ),
-    h("aside", {}, folders(catalogue), guardrail(catalogue.guardrail), token(catalogue), apiLink()),
+    h("aside", {}, folders(catalogue), guardrail(catalogue.guardrail), token(catalogue)),
   );
 }
-
-const apiLink = () => h("p.help", {}, "For programs: ", outside(address("../?view=api"), "the API"));
 
 function modelCard({ model, label, purpose, licence, editions, page, isOnDisk, summary, error }) {
   return h(
