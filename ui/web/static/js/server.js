@@ -42,6 +42,7 @@ export function oneAtATime(refresh) {
   let running = null;
   let isWanted = false;
   async function drain() {
+    await null; // One click may ask several times, and only its last state counts.
     while (isWanted) {
       isWanted = false;
       await refresh().catch(unlessRefusal);
