@@ -64,8 +64,11 @@ def test_score_first_then_takes_from_the_edited_score_then_one_is_redone(app, se
     expect(app.field("Longest length")).to_have_value("0.1")
     app.click("Close the score")
     app.field("Moment").fill("2")
+    app.button("Reset the form").scroll_into_view_if_needed()
     app.click("Redo from 0:02")
+    expect(app.field("Style")).to_be_in_viewport(ratio=1)
     expect(app.field("Keep")).to_have_value("2")
+    expect(page.locator("#launch")).to_have_text("Redo the rest")
     app.make()
     assert newest_request(server)["keep_seconds"] == 2
 

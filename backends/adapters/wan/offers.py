@@ -56,7 +56,7 @@ def _restyling(variant: Variant) -> Offer:
         "transfer",
         variant.name,
         "Restyle a clip, or refine a draft" if variant.folder is None else PURPOSES[variant.name],
-        button="Restyle",
+        button="Restyle or refine",
         start={"strength": RESTYLING},
         leaves_out=("join", *_lacking(variant)),
         needs=("video", "prompt"),

@@ -85,7 +85,7 @@ class Files(Fields):
     """Weights in place of the checkpoint's or the published ones."""
 
     transformer: Annotated[FilePath | None, Shown("Transformer", help="ComfyUI's one-file YuE2 works too.")] = None
-    vae: Annotated[FilePath | None, Shown("VAE folder", help="Left out: YuE2-Vae beside the model.")] = None
+    vae: Annotated[FilePath | None, Shown("VAE folder", help="Empty: YuE2-Vae beside the model.")] = None
     transcriber: Annotated[
         FilePath | None, Shown("Transcriber", help="SheetSage2, as one file.", when={"cover": GIVEN})
     ] = None
@@ -97,7 +97,7 @@ class Lora(Fields):
     path: Annotated[FilePath, Shown("LoRA", widget="lora")]
     strength: Annotated[Number, Shown("Strength")] = Field(default=1.0, ge=-100, le=100)
     strength_2: Annotated[
-        Number | None, Shown("Strength on the sound", help="For the acoustic half. Left out: the same.")
+        Number | None, Shown("Strength on the sound", help="For the acoustic half. Empty: the same.")
     ] = Field(default=None, ge=-100, le=100)
 
 
@@ -117,7 +117,7 @@ class SongRequest(Request):
     abc_path: Annotated[FilePath | None, Shown("Score file", "source", "file", help="MIDI, or ABC notation.")] = None
     midi_track: Annotated[
         Whole | None,
-        Shown("MIDI track", "source", help="The one to sing. Left out: the likeliest.", when={"abc_path": GIVEN}),
+        Shown("MIDI track", "source", help="The one to sing. Empty: the likeliest.", when={"abc_path": GIVEN}),
     ] = Field(None, ge=1)
     abc: Annotated[Text | None, Shown("Score in ABC notation", "source", "score")] = None
     check_score: Annotated[
@@ -128,7 +128,7 @@ class SongRequest(Request):
     ] = None
     keep_seconds: Annotated[
         Number | None,
-        Shown("Keep", "source", help="Left out: all of it.", unit="seconds", when={"continue_from": GIVEN}),
+        Shown("Keep", "source", help="Empty: all of it.", unit="seconds", when={"continue_from": GIVEN}),
     ] = Field(None, ge=0, le=3600)
     max_minutes: Annotated[Number | None, Shown("Longest length", "main", unit="minutes")] = Field(None, gt=0, le=60)
     instrumental: Annotated[
@@ -152,15 +152,21 @@ class SongRequest(Request):
     stage: Annotated[Literal["audio", "plan"], AnyCase, Shown("Stage", widget="hidden")] = "audio"
     """"plan" stops after the score."""
     cfg_scale: Annotated[
-        Number | None, Shown("Guidance", "sampling", help="1 is none. Any other doubles the cache.")
+        Number | None, Shown("Guidance", "sampling", help="1 is none. Any other value takes more VRAM.")
     ] = Field(None, ge=0, le=20)
-    config: Annotated[Settings, BeforeValidator(_read_if_path), Shown("Settings", "sampling")] = Field(
+    config: Annotated[Settings, BeforeValidator(_read_if_path), Shown("Advanced sampling", "sampling")] = Field(
         default_factory=lambda: Settings.model_validate({})
     )
     abc_sampling: Annotated[Sampling | None, Shown("Sampling of the score", widget="hidden")] = None
     semantic_sampling: Annotated[Sampling | None, Shown("Sampling of the song", widget="hidden")] = None
     kv_cache: Annotated[
-        Literal["full", "int8"], AnyCase, Shown("Key-value cache", "sampling", help="int8 halves it, and is lossy.")
+        Literal["full", "int8"],
+        AnyCase,
+        Shown(
+            "Key-value cache",
+            "sampling",
+            choices={"full": "Full: exact", "int8": "8-bit: less VRAM for a long song, and slightly lossy"},
+        ),
     ] = "full"
     format: Annotated[
         Literal["flac", "wav", "mp3"], AnyCase, Shown("Format", "output", help="FLAC and WAV are lossless.")

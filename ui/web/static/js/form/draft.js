@@ -45,7 +45,7 @@ export function changeSettings(changes) {
   judge();
 }
 
-/** What to make, and the LoRAs that fit, go along to the other model. How to make it stays with each, for when it is chosen again. */
+/** What to make, and the LoRAs that fit, go along to the other model. How to make it stays with each. */
 export function changeModel(model) {
   const { fields, others } = draft();
   const own = new Set(

@@ -17,8 +17,12 @@ const ANSWER_MS = 6000;
 const ICONS = { good: "check", paused: "pause", waiting: "edit", bad: "alert" };
 let isPressed = false;
 
+function buttonLabel() {
+  if (typed("continue_from")) return typed("keep_seconds") == null ? "Continue the song" : "Redo the rest";
+  return typed("abc") ? "Render from this score" : (form()?.button ?? "Generate");
+}
+
 export function launch() {
-  const label = typed("abc") ? "Render from this score" : (form()?.button ?? "Generate");
   const takes = draft().takes > 1 ? ` (${draft().takes} takes)` : "";
   const props = { look: "primary", id: "launch", title: "Ctrl+Enter", "aria-busy": isPressed };
   return h(
@@ -29,7 +33,7 @@ export function launch() {
     h(
       "div.buttons",
       {},
-      button(label + takes, () => press(), props),
+      button(buttonLabel() + takes, () => press(), props),
       scoreButton(),
     ),
   );

@@ -11,14 +11,17 @@ import { followNewJobs } from "./choosing.js";
 
 async function fill(name, values, said) {
   const answer = await act(name, { ...values, settings: state.settings });
-  if (answer?.draft) replaceDraft(answer.draft, answer.settings, said);
+  if (answer?.draft) {
+    replaceDraft(answer.draft, answer.settings, said);
+    state.root.querySelector(".fields")?.scrollTo({ top: 0 }); // The prompt is what one changes next.
+  }
   return answer;
 }
 
 export const useSettings = (job) => fill("settings_of", { job: job.id }, `The form has job ${job.id}'s settings.`);
 
 export function redoFrom(job, seconds) {
-  return fill("redo_from", { job: job.id, seconds }, "Change the later lyrics if you like, and press the button.");
+  return fill("redo_from", { job: job.id, seconds }, "Change the later lyrics if you like, and press “Redo the rest”.");
 }
 
 export async function restoreFile(file) {

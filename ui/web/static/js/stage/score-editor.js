@@ -82,7 +82,7 @@ export function scoreEditor() {
 
 /** Stops after the score, which then opens in the editor. */
 export function scoreButton() {
-  if (!fieldAt("abc") || typed("abc")) return null;
+  if (!fieldAt("abc") || typed("abc") || typed("continue_from")) return null;
   const onclick = async () => {
     const queued = await press("submit", { changes: { stage: "plan" } });
     if (queued) changeDraft({ awaitedScore: queued.jobs[0] }, { tab: "music" });
