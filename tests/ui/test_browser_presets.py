@@ -57,7 +57,7 @@ def test_presets_cards_and_fixes_reach_the_verdict_and_the_queue(studio, serve, 
     app.choose("Preset", "12 GB")
     expect(verdict).to_contain_text("of 11.0 GiB")
     app.model("5B")
-    app.field("Recipe").select_option("official")
+    app.choose("Recipe", "Official")
     expect(panel).to_contain_text("passes: 61 of 100 skipped")
     expect(page.get_by_role("group", name="Speed").locator(".figure").nth(2)).to_contain_text(re.compile(r"−\d+%"))
     app.choose("Speed", "Exact")
