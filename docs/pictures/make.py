@@ -151,6 +151,7 @@ def camera(app: Visit, folder: Path) -> None:
 def reworking(app: Visit, folder: Path) -> None:
     """The Video to Video tab's three jobs."""
     app.click("Restyle", app.actions)
+    app.model("Cosmos Transfer")
     app.choose("Resolution", "256")
     app.unfold("More for Edges")
     app.choose("Threshold", "Very low")

@@ -77,15 +77,15 @@ class Visit:
         self.field(label).set_input_files(path)
         expect(self.button(f"Remove {label}")).to_be_visible()
 
-    def press(self):
+    def press(self, name=None):
         """Returns the number of the job that it queues."""
-        self.page.locator("#launch").click()
+        (self.button(name) if name else self.page.locator("#launch")).click()
         expect(self.answer).to_contain_text("Queued as job")
         return int(re.search(r"\d+", self.answer.inner_text())[0])
 
-    def make(self):
+    def make(self, name=None):
         """Presses the button, and waits for the result."""
-        job = self.press()
+        job = self.press(name)
         expect(self.page.get_by_role("region", name=f"Job {job}", exact=True)).to_contain_text("made in")
         return job
 

@@ -128,12 +128,13 @@ def test_a_film_is_written_on_the_storyboard_retaken_and_finished(app, server):
     assert film["request"]["shots"][1]["cut"]
     expect(app.page.locator(".shot img").last).to_have_js_property("complete", True)
 
-    app.click("Retake shot 2")
-    expect(app.answer).to_contain_text("Queued")
-    expect(app.actions).to_contain_text("made in")
-    retake = result_of(server, Home(server.home).last_job())
+    retake = result_of(server, app.make("Retake shot 2"))
     assert [shot["kept"] for shot in retake["shots"]] == [True, False]
 
+    app.click("Restyle", app.actions)
+    expect(app.page.get_by_role("button", name="Model:")).to_contain_text("Starter")
+    expect(app.verdict).to_contain_text("Fits")
+    app.tab("Image / Video")
     app.click("Finish", app.actions)
     app.fill(finish__fps="29,97", finish__height=128)
     app.field("Smoothing method").get_by_label("Optical flow").check()
@@ -143,6 +144,7 @@ def test_a_film_is_written_on_the_storyboard_retaken_and_finished(app, server):
     app.make()
     expect(app.actions).to_contain_text("at 29.97 fps")
     assert app.video_facts()[0][:2] == [128, 128]
+    assert app.download("Download").suggested_filename.startswith("a-red-circle-moving-left-")
 
 
 def test_cosmos_makes_a_clip_with_sound_and_plots_a_camera_path(app, pictures):

@@ -141,13 +141,18 @@ def test_with_no_gpu_a_preset_shows_its_cards_time_beside_this_machines(tmp_path
     [
         ({"fields": {"shots": [{"prompt": "a fox"}, {}]}}, "waiting", "Write each shot's prompt"),
         ({"fields": {"prompt": "a fox"}, "seconds": "300"}, "bad", "Make it 60 shots"),
+        (
+            {"fields": {"prompt": "a"}, "seconds": "900"},
+            "bad",
+            "One clip can be at most 255 seconds long. Ask for fewer.",
+        ),
         ({"tab": "transfer", "model": "finish", "fields": {"video": "a.mp4"}}, "waiting", "Choose what to do"),
     ],
 )
 def test_the_verdict_asks_for_what_is_lacking_or_offers_the_cure(studio, draft, tone, said):
     verdict = asking.verdict(studio, Draft(**{"tab": "video", "model": T2V} | draft), EIGHT_GB)
     assert verdict["tone"] == tone
-    assert said in (verdict["headline"], *(cure["label"] for cure in verdict["cures"]))
+    assert said in (verdict["headline"], verdict["text"], *(cure["label"] for cure in verdict["cures"]))
 
 
 def test_the_last_visits_settings_hold_until_the_flags_change(studio):
@@ -172,6 +177,7 @@ def test_the_last_visits_settings_hold_until_the_flags_change(studio):
         (T2V, 'Add an "image" for text_encoder.', "Add a “First frame” for “Text encoder”."),
         (T2V, "a/text_encoder, text_encoder.gguf, my_lora", "a/text_encoder, text_encoder.gguf, my_lora"),
         ("starter", "starter was trained on this.", f"{MODELS['starter']} was trained on this."),
+        (T2V, "It cannot be read as a video (moov atom not found).", "It cannot be read as a video."),
         (T2V, "HOME/outputs/000012/video.mp4 does not exist.", "The result of job 12 does not exist."),
         (T2V, "HOME/inputs/forms/0123abcd/my photo.png is damaged.", "my photo.png is damaged."),
         ("yue2-3b", 'Or leave "abc" and "abc_path" out.', "Or leave “Score in ABC notation” and “Score file” empty."),

@@ -44,7 +44,7 @@ def card(studio: Studio, job: Job) -> Json:
         "status": "cancelling" if job.cancel_asked and not job.finished else job.status,
         "tab": tab_of(job.request),
         "kind": kind,
-        "title": job.prompt[:TITLE_CHARACTERS],
+        "title": job.title[:TITLE_CHARACTERS],
         "model": MODELS.get(model, model),
         "label": job.memo.label,
         "group": job.memo.group,

@@ -6,6 +6,7 @@ from typing import Any
 
 from backends.adapters.contract import FollowUp, Result
 from backends.adapters.wan.film import IMAGE_A14B, TEXT_A14B
+from backends.adapters.wan.offers import RESTYLING
 from backends.adapters.wan.request import WanRequest
 from backends.adapters.wan.settings import can_continue, recipe_of, side_multiple, usual_motion_frames
 from backends.adapters.wan.variants import VARIANTS
@@ -60,6 +61,13 @@ def _refine(result: Result) -> dict[str, Any] | None:
     return fields | _larger(made, fields["model"]) | {"video": str(result.path), "strength": strength}
 
 
+def _restyle(result: Result) -> dict[str, Any] | None:
+    """Wan's own clips, with the weights that made them, so that nothing more is downloaded."""
+    if result.kind != "video" or result.request.get("model") not in VARIANTS:
+        return None
+    return _settings(result.request) | {"video": str(result.path), "prompt": result.prompt, "strength": RESTYLING}
+
+
 def _presets_model(result: Result) -> dict[str, Any]:
     variant = VARIANTS.get(result.preset.get("model", ""))
     if variant and variant.takes_image:
@@ -100,4 +108,5 @@ FOLLOW_UPS = (
     FollowUp("Animate", "video", _animate),
     FollowUp("Continue", "video", _continue),
     FollowUp("Refine", "transfer", _refine),
+    FollowUp("Restyle", "transfer", _restyle),
 )

@@ -16,6 +16,8 @@ class Memo:
     """The width, height, frames and fps that it was planned to make, if it makes a clip."""
     folders: dict[str, str] = field(default_factory=dict)
     """The fingerprints, by path, of what it reads in place: folders, and a dataset's clips."""
+    source: str = ""
+    """What its first input was called: a file's name, or the title of the job that made it."""
     group: str = ""
     """Shared by the jobs of one comparison or one folder of clips."""
     group_size: int = 0
@@ -53,6 +55,11 @@ class Job:
         """What it was asked to make: a song's style, a prompt, or a film's first."""
         shots = self.request.get("shots") or [{}]
         return str(self.request.get("style") or self.request.get("prompt") or shots[0].get("prompt") or "")
+
+    @property
+    def title(self) -> str:
+        """A job that has no prompt goes by its source."""
+        return self.prompt or self.memo.source
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ def song_as(history: History, job: Job, sound_format: str) -> Path:
 
 def download_name(job: Job, output: Path, is_main: bool) -> str:
     """Such as "a-red-fox-runs-12.mp4": the prompt's first words and the job's number."""
-    title = job.memo.label or job.prompt or job.request["model"]
+    title = job.memo.label or job.title or job.request["model"]
     words = "-".join(re.findall(r"[^\W_]+", title.lower()[: 4 * NAME_CHARACTERS]))[:NAME_CHARACTERS].strip("-")
     parts = [words, str(job.id)] if is_main else [words, str(job.id), output.stem]
     return "-".join(filter(None, parts)) + output.suffix

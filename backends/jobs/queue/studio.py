@@ -227,7 +227,16 @@ class Studio:
         kept = {str(path): str(self.inputs.keep_for_job(path)) for path in files}
         folders = {str(path): fingerprint([path]) for path in request.inputs() if path.exists() and path not in files}
         stored = _with_paths(request.model_dump(mode="json"), kept)
-        return self.queue.add(stored, asdict(options), replace(memo, folders=folders))
+        return self.queue.add(
+            stored, asdict(options), replace(memo, folders=folders, source=self._name_of(request.inputs()))
+        )
+
+    def _name_of(self, inputs: Sequence[Path]) -> str:
+        for path in inputs[:1]:
+            is_result = path.parent.parent == self.home.outputs and path.parent.name.isdecimal()
+            maker = self.queue.get(int(path.parent.name[:18])) if is_result else None
+            return maker.title if maker else path.stem
+        return ""
 
     def _imagined_machine(self, options: MemoryOptions) -> Machine | None:
         card = survey(options.device)

@@ -7,6 +7,7 @@ from typing import Any
 from backends.adapters import adapter_for
 from backends.adapters.description import Description, described
 from backends.adapters.request import SPEEDS
+from backends.adapters.video.request import MAX_FRAMES
 from backends.errors import BadInput
 from backends.jobs.planning import overlaid
 from backends.jobs.queue.studio import Studio
@@ -144,6 +145,9 @@ class Form:
         """Its fields, for `Studio.parse`."""
         if self.offer.sizes and not self.is_still:
             positive_number(self.draft.seconds, "Seconds", "seconds", sizing.MAX_SECONDS)
+            if self.fps and "frames" not in self.typed and self.usual.get("frames", 0) > MAX_FRAMES:
+                most = int(MAX_FRAMES / self.fps)
+                raise BadInput(f"One clip can be at most {most} seconds long. Ask for fewer.", field="seconds")
         required = {each.name: "" for each in self.descriptions if each.is_required and each.widget in TEXT_WIDGETS}
         fields = applied(all_fields(self.model), self.values, {})
         return required | fields | self._fixed | ({"frames": 1} if self.is_still else {})
