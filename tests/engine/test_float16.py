@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from backends.engine.kernels import headroom
 from backends.errors import JobFailed
+from tests.support import files
 from tests.support.jobs import error
 from tests.support.samples import FAMILIES
 
@@ -25,7 +26,7 @@ def with_large_activations(request, family, folder):
     source = Path(request["checkpoint"])
     copy = shutil.copytree(source if family in ("wan", "cosmos") else source.parent, folder)
     for path in copy.rglob("*.safetensors"):
-        tensors = load_file(path)
+        tensors = files.load(path)
         loud = {
             name: factor for name in tensors for pattern, factor in LOUD[family].items() if re.search(pattern, name)
         }

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from tests.support import files
 from tests.support.jobs import Shoehorn
@@ -19,7 +18,7 @@ def retyped(checkpoint, folder, rounded_to, saved_as):
         if checkpoint.with_name(name).exists():
             shutil.copytree(checkpoint.with_name(name), folder / name)
     for path in folder.rglob("*.safetensors"):
-        files.save(path, {name: each.to(rounded_to).to(saved_as) for name, each in load_file(path).items()})
+        files.save(path, {name: each.to(rounded_to).to(saved_as) for name, each in files.load(path).items()})
     return str(folder / checkpoint.name)
 
 

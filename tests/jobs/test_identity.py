@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from backends.adapters import parse_request
 from backends.engine.planning.options import MemoryOptions
@@ -34,7 +33,7 @@ def save_lora(path, seed):
 
 def lengthen_header(path):
     """The same tensors, at other offsets."""
-    files.save(path.with_suffix(".new"), load_file(path), {"note": "x" * 999})
+    files.save(path.with_suffix(".new"), files.load(path), {"note": "x" * 999})
     path.write_bytes(path.with_suffix(".new").read_bytes())
 
 

@@ -5,6 +5,7 @@ import json
 import math
 import sys
 
+import safetensors.torch
 import torch
 from safetensors.torch import save_file
 
@@ -17,6 +18,11 @@ def save(path, tensors, metadata=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     save_file({name: tensor.clone().contiguous() for name, tensor in tensors.items()}, path, metadata)
     return str(path)
+
+
+def load(path):
+    """Without mapping the file, which Windows could then not replace."""
+    return safetensors.torch.load(path.read_bytes())
 
 
 def state_of(module):

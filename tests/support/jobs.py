@@ -8,7 +8,6 @@ from unittest import mock
 
 import numpy as np
 from PIL import Image
-from safetensors.torch import load_file
 
 from backends.adapters import parse_request
 from backends.engine.planning.machine import this_machine
@@ -16,6 +15,7 @@ from backends.engine.planning.options import MemoryOptions
 from backends.jobs.planning import plan_task, prepare
 from backends.jobs.runner import Runner
 from backends.store.home import Home
+from tests.support import files
 
 FIVE_B, T2V, I2V = "wan22-ti2v-5b", "wan22-t2v-a14b", "wan22-i2v-a14b"
 SMALL = {"prompt": "a red fox runs", "width": 96, "height": 64, "frames": 9, "steps": 4, "seed": 7}
@@ -50,7 +50,7 @@ class Finished:
 
     @property
     def latents(self):
-        return load_file(self.out / "latents.safetensors")["latents"]
+        return files.load(self.out / "latents.safetensors")["latents"]
 
     @property
     def frames(self):

@@ -21,7 +21,7 @@ from backends.jobs.queue.studio import Studio
 from backends.store.home import Home
 from backends.store.model_store import ModelStore
 from tests.support.jobs import FIVE_B, T2V
-from tests.support.processes import wait_until
+from tests.support.processes import HAS_SYMLINKS, wait_until
 from ui.web.access import Access
 
 
@@ -137,12 +137,13 @@ def test_no_field_names_a_path_outside_the_fence(tmp_path, monkeypatch):
     secret.write_text("{}")
     studio.home.uploads.mkdir(parents=True)
     upload, link = studio.home.uploads / "a.png", studio.home.uploads / "link.png"
-    link.symlink_to(secret)
+    outside = [secret, tmp_path / "absent", studio.home.uploads / "../../queue.sqlite", "~", "someone/model"]
+    if HAS_SYMLINKS:
+        link.symlink_to(secret)
+        outside.append(link)
     wan, song = {"model": FIVE_B, "prompt": "a"}, {"style": "", "lyrics": ""}
     transfer = {"video_path": str(upload), "edge": {}}
-    for path in map(
-        str, (secret, tmp_path / "absent", link, studio.home.uploads / "../../queue.sqlite", "~", "someone/model")
-    ):
+    for path in map(str, outside):
         requests = [wan | {name: path} for name in ("image", "checkpoint")] + [
             song | {name: path} for name in ("abc_path", "config")
         ]
