@@ -83,7 +83,7 @@ def test_only_disk_mode_goes_back_to_the_file(tmp_path, in_ram, rereads):
     assert len(list(store.sweep(is_last=True))) == 6
     path.write_bytes(b"")  # Would crash a reader that had the file mapped.
     if rereads:
-        with pytest.raises(JobFailed, match="changed while it was being read"):
+        with pytest.raises(JobFailed, match="changed or was removed"):
             list(store.sweep())
     else:
         assert len(list(store.sweep())) == 6
