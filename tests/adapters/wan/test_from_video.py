@@ -172,5 +172,5 @@ def test_an_image_is_restyled_to_an_image_and_animated_by_its_own_model(shoehorn
     job = shoehorn.run(STARTER | {"video": random_picture(tmp_path / "a.png", (64, 64)), "strength": 0.5})
     assert job.result["outputs"][0] == "image.png"
     assert job.latents.shape == torch.Size([1, 16, 1, 8, 8])
-    animated = shoehorn.plan(follow_up("Send to Image / Video", job.result["request"], job.out / "image.png", "image"))
+    animated = shoehorn.plan(follow_up("Animate", job.result["request"], job.out / "image.png", "image"))
     assert (animated.task.request.model, animated.task.media.frames, animated.download_bytes) == ("starter", 17, 0)

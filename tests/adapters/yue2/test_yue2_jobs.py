@@ -82,7 +82,7 @@ def test_lyrics_and_scores_from_any_editor_make_the_same_tokens(shoehorn, ask, t
 
 def test_broken_downloads_are_named(shoehorn, ask, yue2, tmp_path):
     folder = shutil.copytree(yue2.folder.parent, tmp_path / "copy") / "YuE2-3B"
-    with pytest.raises(BadInput, match='"model_type" that is not YuE2-Vae'):
+    with pytest.raises(BadInput, match=r'is not YuE2.s VAE, which "files\.vae" must be'):
         shoehorn.plan(ask(files={"vae": str(folder)}))
     (folder / "qwen.tiktoken").write_bytes((folder / "qwen.tiktoken").read_bytes()[:9000])
     with pytest.raises(BadInput, match=r"qwen\.tiktoken is missing or damaged"):
