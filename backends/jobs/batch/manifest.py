@@ -111,10 +111,10 @@ class Manifest:
             self.path.open("ab").close()
 
     def _take(self, entry: dict[str, Any]) -> None:
-        key = entry["key"]
-        status = entry["status"]
         if entry["version"] > FORMAT_VERSION:
             raise BadInput(f"{self.path} was written by a newer Shoehorn. Update, or choose another --out.")
+        key = entry["key"]
+        status = entry["status"]
         if status not in STATUSES:
             return
         name = folder_name(entry["name"], 2 * MAX_NAME_CHARACTERS)  # A number may follow the longest name.
