@@ -67,7 +67,8 @@ def test_the_plan_counts_the_gain_and_the_memory(shoehorn):
     assert set(fast.lossy) - set(exact.lossy) == {"matrix products in 8 bits, if autotuning keeps that"}
 
 
-def test_a_job_that_fits_only_at_a_slower_speed_says_so(shoehorn):
+def test_a_job_that_fits_only_at_a_slower_speed_says_so(shoehorn, monkeypatch):
+    monkeypatch.setattr("backends.engine.planning.machine.wants_triton", lambda: True)  # It only plans.
     options, request = MemoryOptions(preset="24gb", quantization="none"), {"model": "wan22-t2v-a14b", "prompt": "a fox"}
     tasks = {speed: shoehorn.plan(request | {"speed": speed}, quantization="none").task for speed in get_args(Speed)}
 
