@@ -34,8 +34,9 @@ def hub():
     assert served.strays == []  # With its telemetry on, the hub's client asks for more than files.
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory, hub):
+    """Each file starts with empty stages, whichever ran before it."""
     home = tmp_path_factory.mktemp("home")
     downloads = {
         "HF_HOME": str(home / "hf"),
