@@ -206,7 +206,7 @@ def _scoped(run: "Run", link: Link) -> Iterator[None]:
     if link.scope:
         release_freed_memory()
     else:
-        run.engine.tidy()
+        run.tidy()
     run.scope = link.prefix
     try:
         yield

@@ -21,6 +21,7 @@ from backends.engine.kernels.crashes import CrashLog
 from backends.engine.kernels.low_precision import AttentionOver, make_attention, make_matmul, usual_attention
 from backends.engine.layers import Layers, LowPrecisionLayers
 from backends.engine.planning.attention import SparseOverrides
+from backends.engine.planning.demand import RING_SLABS
 from backends.engine.planning.low_precision import KernelConfig, LowPrecision
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
 from backends.engine.progress import Listener, Tracker
@@ -90,6 +91,7 @@ class Engine:
         key = (weights_key, plan.offload, plan.quantization, plan.dtype)
         self.drop(keep=[phase.holding for phase in plan.phases] if weights_key and key == self._kept_for else [])
         self._kept_for = key
+        self.uploader.resize_ring(RING_SLABS)
         self.device.limit_memory(plan.budget_bytes)
         try:
             yield Run(self, plan, listener)
@@ -145,6 +147,13 @@ class Run:
     def has_phase(self, name: str) -> bool:
         """Whether the plan has it, within the current step."""
         return any(phase.name == self.scope + name for phase in self.plan.phases)
+
+    def tidy(self) -> None:
+        """Between steps. With no blocks left to load, most of the upload ring's RAM goes too."""
+        later = (phase.placement for phase in self.plan.phases if phase.name not in self.seconds)
+        if not any(place.resident or place.streamed for place in later):
+            self.engine.uploader.resize_ring(1)
+        self.engine.tidy()
 
     def quantized(self, parts: Mapping[str, Weights]) -> dict[str, dict[str, Weight]]:
         """Each part's weights under the plan's quantization, made now unless they are cached."""

@@ -65,9 +65,14 @@ class Uploader:
         self._pool = ThreadPoolExecutor(READERS, thread_name_prefix="upload")
         self._stream = device.new_stream()
         self._ring: queue.SimpleQueue[tuple[torch.Tensor, Any]] = queue.SimpleQueue()
-        # Pinned now, because pinning can fail once the card is nearly full.
-        for _ in range(RING_SLABS if device.is_gpu else 0):
-            self._ring.put((self._host_bytes(slab_bytes, pinned=True), None))
+        self.resize_ring(RING_SLABS)
+
+    def resize_ring(self, slabs: int) -> None:
+        """Between uploads. The slabs are pinned at once, because pinning can fail when the card is nearly full."""
+        while self.device.is_gpu and self._ring.qsize() < slabs:
+            self._ring.put((self._host_bytes(self._slab_bytes, pinned=True), None))
+        while self._ring.qsize() > slabs:
+            self.device.wait_on_host(self._ring.get()[1])
 
     def start(self, layout: Layout, buffer: torch.Tensor, stream: Any = None, copy: HostCopy | None = None) -> Upload:
         """Begins to fill `buffer` once the computing that is already queued has let go of it."""
