@@ -24,6 +24,11 @@ HAS_GPU = torch.cuda.is_available()
 AS_ON_WINDOWS = {"SHOEHORN_KERNELS": "torch", "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:False"}
 
 
+def environment_of(is_plain: bool) -> dict[str, str]:
+    """The variables that choose the kernels and the allocator."""
+    return AS_ON_WINDOWS if is_plain else {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+
+
 def one_of(names: Sequence[str]) -> Callable[[str], str]:
     """An argument's type. argparse's `choices` refuses a list of defaults, and a typo would measure nothing."""
     return lambda name: names[names.index(name)]
@@ -111,7 +116,7 @@ def recorded(**row: Any) -> Iterator[dict[str, Any]]:
 def in_own_process(work: Callable[..., Any], *arguments: Any, environment: dict[str, str] | None = None) -> None:
     """So that no contender inherits another's pinned memory, allocator or patches. A failed set-up ends the run."""
     before = dict(os.environ)
-    os.environ.update({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"} | (environment or {}))
+    os.environ.update(environment_of(is_plain=False) | (environment or {}))
     try:
         with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
             pool.submit(work, *arguments).result()

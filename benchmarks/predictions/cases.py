@@ -1,4 +1,4 @@
-"""The jobs. Only those marked `is_fitted` were used to set the planner's constants."""
+"""The jobs. Each model's first is run as a user's first would be."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,12 +23,16 @@ class Case:
     fields: dict[str, Any]
     """Here `image` and `style_image` are booleans, and `video` is a count of frames."""
     options: MemoryOptions
-    is_fitted: bool = False
+    is_plain: bool = False
     is_warm: bool = False
     """It finds the weights that the case before it left on the card."""
     free_gib: float | None = None
     group: str = "timed"
-    """The other groups' models run side by side, and show only their memory."""
+    """The other groups show only their memory."""
+
+    @property
+    def speed(self) -> str:
+        return str(self.fields.get("speed", "exact"))
 
 
 def _clip(size: str, steps: int, **fields: Any) -> tuple[str, dict[str, Any]]:
@@ -49,7 +53,7 @@ def _song(minutes: float, score: int, steps: int, **fields: Any) -> tuple[str, d
     """Random weights would end a stage by chance, and a plan counts each at its longest."""
     lengths = {"abc": score or 1, "semantic": int(minutes * TOKENS_A_MINUTE)}
     config = {stage: {"min_tokens": count, "max_tokens": count} for stage, count in lengths.items()}
-    label = " ".join([f"{minutes:g} min", *fields])
+    label = " ".join([f"{minutes:g} min", *(name for name in fields if name != "speed")])
     return label, {"cot": "full" if score else "off", "config": config | {"ode_steps": steps}} | fields
 
 
@@ -61,37 +65,37 @@ def _case(
 
 LONG = "A red robot walks down a wet street at night, lit by shop windows. " * 25
 COMBINATIONS = (
-    _case(A14B, _clip("1024x1024x1", 12), 7, "auto", is_fitted=True),
-    _case(A14B, _clip("832x480x33", 4, recipe="lightning"), 20, "phase", is_fitted=True),
-    _case(A14B, _clip("640x368x49", 4, recipe="lightning"), 3, "stream", is_fitted=True),
-    _case(A14B, _clip("1280x720x9", 6, prompt=LONG), 32, "none"),
-    _case(A14B, _clip("960x544x25", 4, recipe="lightning"), 5, "disk"),
-    _case(FIVE_B, _clip("1280x704x121", 3, recipe="lightning"), 7, "auto", is_fitted=True),
-    _case(FIVE_B, _clip("832x480x49", 16, image=True), 16, "phase", is_fitted=True),
-    _case(FIVE_B, _clip("640x352x33", 30), 24, "none", "int8", is_fitted=True),
+    _case(A14B, _clip("832x480x33", 4, recipe="lightning", speed="fastest"), 7, "auto"),
+    _case(A14B, _clip("1024x1024x1", 12), 20, "phase"),
+    _case(A14B, _clip("640x368x49", 4, recipe="lightning", speed="draft"), 3, "stream"),
+    _case(A14B, _clip("1280x720x9", 6, prompt=LONG, speed="fast"), 32, "none"),
+    _case(A14B, _clip("960x544x25", 4, recipe="lightning"), 5, "disk", is_plain=True),
+    _case(FIVE_B, _clip("1280x704x121", 3, speed="fastest"), 7, "auto"),
+    _case(FIVE_B, _clip("832x480x49", 16, image=True), 16, "phase", is_plain=True),
+    _case(FIVE_B, _clip("640x352x33", 30), 24, "none", "int8"),
     _case(FIVE_B, _clip("960x544x33", 16), 24, "none", "int8", is_warm=True),
-    _case(FIVE_B, _clip("1280x704x49", 6, image=True), 12, "phase", "nf4"),
+    _case(FIVE_B, _clip("1280x704x49", 6, image=True, speed="fast"), 12, "phase", "nf4"),
     _case(FIVE_B, _clip("1024x1024x1", 40), 14, "stream"),
-    _case(FIVE_B, _clip("960x544x81", 6), 4.5, "disk", "int8"),
-    _case(COSMOS, _clip("512x512x9", 70), 8, "auto", is_fitted=True),
-    _case(COSMOS, _clip("832x480x121", 4), 6, "auto", is_fitted=True),
-    _case(COSMOS, _clip("1280x720x1", 50, prompt=LONG), 14, "none", is_fitted=True),
-    _case(COSMOS, _clip("1280x720x49", 4, image=True), 12, "phase"),
-    _case(COSMOS, _clip("640x640x61", 10), 3.75, "stream"),
+    _case(FIVE_B, _clip("960x544x81", 6, speed="draft"), 4.5, "disk", "int8"),
+    _case(COSMOS, _clip("832x480x121", 4, speed="fast"), 6, "auto"),
+    _case(COSMOS, _clip("512x512x9", 70), 8, "auto"),
+    _case(COSMOS, _clip("1280x720x1", 50, prompt=LONG, speed="fastest"), 14, "none"),
+    _case(COSMOS, _clip("1280x720x49", 4, image=True, speed="draft"), 12, "phase"),
+    _case(COSMOS, _clip("640x640x61", 10, speed="fastest"), 3.75, "stream"),
     _case(COSMOS, _clip("960x960x1", 60), 9, "disk"),
-    _case(COSMOS, _clip("832x480x25", 24, prompt=LONG), 10, "phase"),
-    _case(TRANSFER, _footage("768x432x93", 2, "edge"), 7, "auto", is_fitted=True),
-    _case(TRANSFER, _footage("640x384x29", 4, "edge", "vis", chunks=2), 16, "phase", is_fitted=True),
-    _case(TRANSFER, _footage("640x384x21", 4, "depth", "seg", style_image=True), 16, "phase", is_fitted=True),
-    _case(TRANSFER, _footage("1280x704x29", 3, "edge"), 16, "phase", "int8"),
-    _case(TRANSFER, _footage("480x480x61", 5, "edge"), 3, "stream"),
-    _case(YUE, _song(1, 512, 32), 8, "phase", is_fitted=True),
-    _case(YUE, _song(1, 256, 16, cfg_scale=1.5), 6, "auto", "nf4", is_fitted=True),
-    _case(YUE, _song(1.5, 400, 16, kv_cache="int8"), 2.75, "auto", "int8"),
-    _case(YUE, _song(1.25, 0, 32), 12, "none"),
+    _case(COSMOS, _clip("832x480x25", 24, prompt=LONG, speed="fastest"), 10, "phase", is_plain=True),
+    _case(TRANSFER, _footage("768x432x93", 2, "edge"), 7, "auto"),
+    _case(TRANSFER, _footage("640x384x29", 4, "edge", "vis", chunks=2, speed="fast"), 16, "phase"),
+    _case(TRANSFER, _footage("640x384x21", 4, "depth", "seg", style_image=True), 16, "phase"),
+    _case(TRANSFER, _footage("1280x704x29", 3, "edge", speed="fastest"), 16, "phase", "int8"),
+    _case(TRANSFER, _footage("480x480x61", 5, "edge"), 3, "stream", is_plain=True),
+    _case(YUE, _song(1, 512, 32, speed="fastest"), 8, "phase"),
+    _case(YUE, _song(1, 256, 16, cfg_scale=1.5), 6, "auto", "nf4"),
+    _case(YUE, _song(1.5, 400, 16, kv_cache="int8", speed="fast"), 2.75, "auto", "int8"),
+    _case(YUE, _song(1, 0, 32), 12, "none", is_plain=True),
 )
 LARGEST = tuple(
-    _case(model, job, 7, "auto", group="largest")
+    _case(model, job, 7, "auto", group="largest", is_plain=True)
     for model, job in (
         (A14B, _clip("1280x720x81", 2, recipe="lightning")),
         (FIVE_B, _clip("1280x704x121", 2, image=True)),
@@ -122,11 +126,11 @@ def preset_cases() -> list[Case]:
         video, transfer, music = (dict(card.defaults[tab]) for tab in ("video", "transfer", "music"))
         longest_score = presets.recipe("yue2", music["recipe"], "abc")["max_tokens"]
         jobs: tuple[dict[str, Any], ...] = (
-            video,
-            transfer | {"steps": 2, "video": transfer["chunk_frames"]},
+            video | {"steps": 2},
+            transfer | {"steps": 1, "video": transfer["chunk_frames"]},
             music | _song(music["max_minutes"], longest_score, 2)[1],
         )
         label = f"{card.name}, {free_gib} GiB free" if free_gib else card.name
-        group = "timed" if free_gib else "presets"
+        group = "busy" if free_gib else "presets"
         cases += [Case(fields["model"], label, fields, options, free_gib=free_gib, group=group) for fields in jobs]
     return cases

@@ -1,6 +1,7 @@
 """Runs a model's cases in one process, as the worker would, and holds each against its plan."""
 
 import ctypes
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,6 @@ from backends.adapters import parse_request
 from backends.engine.devices.card import CONTEXT_BYTES
 from backends.engine.devices.device import Accelerator
 from backends.engine.kernels.attention import sdpa
-from backends.engine.planning.options import MemoryOptions
 from backends.jobs.planning import plan_task, prepare
 from backends.jobs.runner import Runner
 from backends.store.home import Home
@@ -82,22 +82,18 @@ def compared(result: dict[str, Any], is_timed: bool) -> dict[str, Any]:
 
 
 class Bench:
-    """One model's runner and home."""
+    """One model's runner, in a home that knows the card's speeds and no past job."""
 
-    def __init__(self, root: Path, model: str) -> None:
+    def __init__(self, root: Path, model: str, tuned: Path) -> None:
         self._root = root
-        self._home = Home(root / f"home-{model}")
-        self.runner = Runner(self._home, guardrail=GuardrailDouble)
+        self._tuned = tuned
+        self.home = Home(tuned.with_name(model))
+        shutil.rmtree(self.home.root, ignore_errors=True)
+        shutil.copytree(tuned, self.home.root)
+        os.environ["TRITON_CACHE_DIR"] = str(self.home.root / "triton")
+        self.runner = Runner(self.home, guardrail=GuardrailDouble)
         self._ran: dict[str, str] = {}
         self._count = 0
-
-    def calibrate(self, cases: Sequence[Case]) -> None:
-        """Afresh, whatever an earlier run measured. It also autotunes, if a case needs that."""
-        speed = "exact" if all(case.fields["speed"] == "exact" for case in cases) else "fastest"
-        for name in ("timings", "calibration", "quantized"):
-            shutil.rmtree(self._home.cache / name, ignore_errors=True)
-        print(self.runner.machine(MemoryOptions(), speed).speeds, flush=True)
-        shutil.copytree(self._home.cache / "timings", self._home.cache / "calibration")
 
     def run(self, case: Case) -> dict[str, Any]:
         """The job's figures beside its plan's, or the label of a case that had the same plan."""
@@ -106,17 +102,19 @@ class Bench:
         self.forget(keeps_weights=case.is_warm)
         with leaving_free(case.free_gib):
             if case.group == "presets":
-                task = prepare(request, case.options, self._home, GuardrailDouble)
-                plan = plan_task(task, case.options, self.runner.machine(case.options)).plan
+                task = prepare(request, case.options, self.home, GuardrailDouble)
+                plan = plan_task(task, case.options, self.runner.machine(case.options, case.speed)).plan
                 choices = repr([case.fields, plan.offload, [(each.placement, each.settings) for each in plan.phases]])
                 if self._ran.setdefault(choices, case.label) != case.label:
                     return {"same_plan_as": self._ran[choices]}
-            return compared(self.runner.run(request, case.options, self._home.outputs, Silent()), case.group == "timed")
+            return compared(self.runner.run(request, case.options, self.home.outputs, Silent()), case.group == "timed")
 
     def forget(self, keeps_weights: bool = False) -> None:
         """So that only the calibration informs the next plan, and every phase runs."""
-        shutil.copytree(self._home.cache / "calibration", self._home.cache / "timings", dirs_exist_ok=True)
-        forget_results(self._home.cache)
+        shutil.rmtree(self.home.cache / "timings", ignore_errors=True)
+        shutil.copytree(Home(self._tuned).cache, self.home.cache, dirs_exist_ok=True)
+        forget_results(self.home.cache)
+        shutil.rmtree(self.home.outputs, ignore_errors=True)
         if keeps_weights:
             self.runner.engine.tidy()
         else:
@@ -136,32 +134,27 @@ def _shortened(case: Case) -> Case:
     return replace(case, fields=case.fields | changes, options=replace(case.options, preset=None), free_gib=None)
 
 
-def warm_up(root: Path, model: str, cases: Sequence[Case]) -> None:
-    """A short job of each kind compiles the kernels, which a user waits for once."""
+def warm_up(root: Path, tuned: Path, cases: Sequence[Case]) -> None:
+    """A short job of each kind compiles the kernels and loads the libraries, which a user waits for once."""
     kinds = {
-        (
-            case.options.quantization,
-            case.fields["speed"],
-            case.fields.get("kv_cache"),
-            "style_image" in case.fields,
-        ): case
+        (case.options.quantization, case.speed, case.fields.get("kv_cache"), "style_image" in case.fields): case
         for case in cases
     }
-    _bench(root, model).calibrate(cases)
+    bench = _bench(root, cases[0].model, tuned)
     for case in kinds.values():
-        _bench(root, model).run(_shortened(case))
-    _bench(root, model).forget()
+        with recorded(model=case.model, warming_up=case.label):
+            bench.run(_shortened(case))
+    bench.forget()
+    shutil.rmtree(bench.home.cache / "quantized", ignore_errors=True)
 
 
-def run_cases(root: Path, model: str, cases: Sequence[Case]) -> list[dict[str, Any]]:
-    """Prints a row for each case, and returns the rows."""
-    bench = _bench(root, model)
+def run_cases(root: Path, tuned: Path, cases: Sequence[Case], **labels: Any) -> list[dict[str, Any]]:
+    """Prints a row for each of one model's cases, and returns the rows."""
+    bench = _bench(root, cases[0].model, tuned)
     rows = []
-    if cases:
-        bench.calibrate(cases)
-        for case in cases:
-            with recorded(model=model, case=case.label, speed=case.fields["speed"], is_fitted=case.is_fitted) as row:
-                row |= bench.run(case)
-            rows.append(row)
-        bench.forget()
+    for case in cases:
+        with recorded(model=case.model, case=case.label, speed=case.speed, plain=case.is_plain, **labels) as row:
+            row |= bench.run(case)
+        rows.append(row)
+    bench.forget()
     return rows

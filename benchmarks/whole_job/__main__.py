@@ -8,37 +8,15 @@ FOLDER needs 100 GB. The weights written there, and the card's calibration and a
 
 import argparse
 import json
-import os
-import re
 import shutil
-import subprocess
-import sys
 import zlib
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import AS_ON_WINDOWS, recorded, sampling
+from benchmarks.measure import recorded
 from benchmarks.predictions.cases import WHOLE_JOBS
 from benchmarks.predictions.files import forget_results, request_fields, write_weights
-
-
-def process_bytes(pid: int) -> int:
-    """Anonymous plus shared memory, which is where the driver's pinned pages are counted."""
-    with suppress(OSError):
-        status = Path(f"/proc/{pid}/status").read_text()
-        return 1024 * sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status)))
-    return 0
-
-
-def in_new_interpreter(home: Path, row: dict[str, Any], *arguments: str) -> None:
-    """Runs `process`, and samples its RAM into `row`."""
-    command = [sys.executable, "-m", "benchmarks.whole_job.process", str(home), *arguments]
-    process = subprocess.Popen(command, env=os.environ | {"TRITON_CACHE_DIR": str(home / "triton")})
-    with sampling(row, "sampled_ram_gib", partial(process_bytes, process.pid)):
-        if process.wait():
-            raise RuntimeError(f"status {process.returncode}")
+from benchmarks.whole_job.homes import started, tuned_home, wait_for
 
 
 def figures(out: Path) -> dict[str, Any]:
@@ -71,24 +49,20 @@ def main() -> None:
     arguments = parser.parse_args()
     root = arguments.folder.absolute()
     flags = ["--offload", arguments.offload, *(["--profile"] if arguments.profile else [])]
-    os.environ.update(AS_ON_WINDOWS if arguments.plain else {})
     write_weights(root, {WHOLE_JOBS[name].model for name in arguments.jobs})
-    homes = (arguments.homes or root) / ("plain" if arguments.plain else "fused")
-    if not (new := homes / "new").exists():
-        with recorded(job="calibration and autotuning") as row:
-            in_new_interpreter(new, row, *flags)
+    tuned = tuned_home(arguments.homes or root, arguments.plain)
     for name in arguments.jobs:
-        home = homes / name
+        home = tuned.with_name(name)
         fields = request_fields(WHOLE_JOBS[name], root, 1) | {"seed": 1}
         for speed in arguments.speeds:
             (request := root / f"{name}.json").write_text(json.dumps(fields | {"speed": speed}))
             for start in arguments.starts:
                 if start == "cold":  # A model's first job: only the autotuner's kernels have been compiled.
                     shutil.rmtree(home, ignore_errors=True)
-                shutil.copytree(new, home, dirs_exist_ok=True)
+                shutil.copytree(tuned, home, dirs_exist_ok=True)
                 forget_results(home / "cache")
                 with recorded(job=name, speed=speed, start=start) as row:
-                    in_new_interpreter(home, row, str(request), *flags)
+                    wait_for(started(home, str(request), *flags, is_plain=arguments.plain), row)
                     row |= figures(home / "outputs")
 
 

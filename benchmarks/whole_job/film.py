@@ -11,10 +11,8 @@ and `finished-shot` run one as a job of its own. Runs with a `--home` each can s
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
-import sys
 import time
 import zlib
 from concurrent.futures import ProcessPoolExecutor
@@ -33,7 +31,7 @@ from benchmarks.finishing.weights import random_networks
 from benchmarks.measure import recorded
 from benchmarks.predictions.cases import A14B, WHOLE_JOBS
 from benchmarks.predictions.files import request_fields, write_weights
-from benchmarks.whole_job.__main__ import process_bytes
+from benchmarks.whole_job.homes import process_bytes, started
 
 MODEL = "wan22-i2v-a14b"
 JOBS = ("shot", "finished-shot", "film", "killed")
@@ -72,12 +70,6 @@ def requests(root: Path, home: Path, is_tiny: bool) -> dict[str, dict[str, Any]]
     return {"shot": shot, "finished-shot": shot | {"finish": finish}, "film": film, "killed": film}
 
 
-def started(home: Path, request: Path, offload: str) -> subprocess.Popen[bytes]:
-    """The job, in a new interpreter."""
-    command = [sys.executable, "-m", "benchmarks.whole_job.process", str(home), str(request), "--offload", offload]
-    return subprocess.Popen(command, env=os.environ | {"TRITON_CACHE_DIR": str(home / "triton")})
-
-
 def ram_of_steps(home: Path, process: subprocess.Popen[bytes]) -> list[float]:
     """Waits for the job, and returns each step's peak in GiB."""
     hidden = home / "outputs" / HIDDEN_FOLDER
@@ -99,7 +91,7 @@ def kill_in_each_step(home: Path, request: Path, offload: str) -> list[str]:
     hit: list[str] = []
     finished: dict[Path, int] = {}
     while True:
-        process = started(home, request, offload)
+        process = started(home, str(request), "--offload", offload)
         while process.poll() is None:
             begun = {path.parts[-3][:6] for path in hidden.glob("*/step-*/clip/00001.png")}
             begun |= {"last" for _ in hidden.glob("*/*/.frames/00001.png")}
@@ -167,7 +159,7 @@ def main() -> None:
                 row["frames_crc"] = figures(home / "outputs")["frames_crc"]
                 row["same_as_film"] = row["frames_crc"] == rows["film"]["frames_crc"] if "film" in rows else None
             else:
-                ram = ram_of_steps(home, started(home, request, arguments.offload))
+                ram = ram_of_steps(home, started(home, str(request), "--offload", arguments.offload))
                 row |= {"ram_gib_of_steps": ram, "ram_over_first_shot": round(max(ram) / ram[0], 3)}
                 row |= figures(home / "outputs")
                 rows[job] = row
