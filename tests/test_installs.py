@@ -23,10 +23,14 @@ def call(*command, **how):
     return done.stdout.splitlines()
 
 
+def is_packaged(path):
+    """Not added by pip or by Python."""
+    return path.parts[0] != "bin" and "-" not in path.parts[0] and path.suffix != ".pyc"
+
+
 def contents(site):
-    """Without what pip adds."""
     paths = (path.relative_to(site) for path in site.rglob("*") if path.is_file())
-    return {path: (site / path).read_bytes() for path in paths if path.parts[0] != "bin" and "-" not in path.parts[0]}
+    return {path: (site / path).read_bytes() for path in paths if is_packaged(path)}
 
 
 @pytest.fixture(scope="module")
@@ -49,23 +53,31 @@ def from_wheel(source, tmp_path_factory):
     return folder / "site"
 
 
-def test_a_wheel_runs_a_job_as_the_command_and_as_a_module(from_wheel, tmp_path):
+@pytest.fixture(scope="module")
+def from_git(source, tmp_path_factory):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-verify", "-m", "All"]):
+        call(*git, *arguments, cwd=source)
+    site = tmp_path_factory.mktemp("git")
+    call(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, f"git+{source.as_uri()}")
+    return site
+
+
+@pytest.mark.parametrize("install", ["from_wheel", "from_git"])
+def test_an_install_runs_a_job_as_the_command_and_as_a_module(install, request, tmp_path):
+    site = request.getfixturevalue(install)
     (tmp_path / "a.json").write_text(json.dumps(REQUEST))
-    environment = os.environ | {"PYTHONPATH": str(from_wheel), "SHOEHORN_HOME": str(tmp_path / "home")}
-    command = shutil.which("shoehorn", path=from_wheel / "bin")
+    environment = os.environ | {"PYTHONPATH": str(site), "SHOEHORN_HOME": str(tmp_path / "home")}
+    command = shutil.which("shoehorn", path=site / "bin")
     [by_command] = call(command, "run", "a.json", "--out", "command", cwd=tmp_path, env=environment)
     module, by_import = call(sys.executable, "-c", PROGRAM, cwd=tmp_path, env=environment)
-    assert module == str(from_wheel / "shoehorn/__init__.py")
+    assert module == str(site / "shoehorn/__init__.py")
     frames = [list(imageio_ffmpeg.read_frames(path))[1:] for path in (by_command, by_import)]
     assert len(frames[0]) == 5
     assert frames[0] == frames[1]
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_an_install_from_git_has_the_wheels_files_and_its_command(source, from_wheel, tmp_path):
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
-    for arguments in (["init"], ["add", "."], ["commit", "--no-verify", "-m", "All"]):
-        call(*git, *arguments, cwd=source)
-    call(*PIP, "install", *OFFLINE, "--no-compile", "--target", tmp_path, f"git+{source.as_uri()}")
-    assert contents(tmp_path) == contents(from_wheel)
-    assert shutil.which("shoehorn", path=tmp_path / "bin")
+def test_an_install_from_git_has_the_wheels_files(from_wheel, from_git):
+    assert contents(from_git) == contents(from_wheel)
