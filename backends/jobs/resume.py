@@ -42,6 +42,7 @@ class _Record(BaseModel):
     choices: Choices | None = None
     notices: list[str] = []
     unreachable: list[str] = []
+    was_begun_by_0_1: bool = False
 
 
 def request_key(request: Request) -> str:
@@ -67,9 +68,10 @@ class Resume:
             raise in_the_way(self._path)
         key = request_key(request)
         self.has_begun = earlier is not None and earlier.request == key
-        self.was_begun_by_0_1 = self.has_begun and not out.private.exists()
         seed = secrets.randbits(32) if request.seed is None else request.seed  # A browser can hold 32 bits.
         self._record = earlier if earlier and self.has_begun else _Record(request=key, seed=seed)
+        self._record.was_begun_by_0_1 |= self.has_begun and not out.private.exists()
+        self.was_begun_by_0_1 = self._record.was_begun_by_0_1
         self.request = request.model_copy(update={"seed": self._record.seed})
         self.notices = self._record.notices
         self.unreachable = self._record.unreachable

@@ -12,6 +12,7 @@ from backends.errors import Cancelled
 from backends.jobs.home import Home
 from backends.jobs.runner import Runner
 from tests.release import adapter, cases
+from tests.release.archive import Frozen
 from tests.release.matching import lacking, phases_by_name, released_part
 from tests.support.jobs import Finished, Recorder, error
 
@@ -62,6 +63,18 @@ def test_an_unfinished_job_goes_on(frozen, command, family):
     unbroken = load_file(frozen.root / f"unbroken/{family}.safetensors")["latents"]
     assert error(stored(frozen, f"unfinished/{family}").latents, unbroken) < TOLERANCE
     assert not (out / ".resume").exists()
+
+
+def test_an_unfinished_song_keeps_one_score_though_it_is_stopped_again(frozen, runner, tmp_path):
+    def stop(progress):
+        if progress.phase == "solve":
+            raise Cancelled
+
+    out = Frozen(tmp_path, frozen.given).root / "unfinished/song"
+    with pytest.raises(Cancelled):
+        run(runner, frozen, cases.UNFINISHED["song"], out, Recorder(stop))
+    run(runner, frozen, cases.UNFINISHED["song"], out)
+    assert [path.name for path in out.glob("*.abc")] == ["score.abc"]
 
 
 def test_an_adapter_written_for_the_release_plans_runs_and_resumes(frozen, runner, tmp_path):
