@@ -187,6 +187,19 @@ def test_messages_use_the_pages_own_labels(model, message, worded, tmp_path):
     assert Words(model, tmp_path).of(message.replace("HOME", str(tmp_path))) == worded
 
 
+def test_what_is_lossy_is_said_in_plain_words(studio):
+    fields = {"model": T2V, "prompt": "a fox", "recipe": "official", "speed": "draft"}
+    lossy = studio.plan(fields, MemoryOptions("8gb")).plan.lossy
+    assert "transformer weights in Q4_K and Q6_K" in lossy
+    [note] = Words(T2V, studio.home.root).notes([], lossy)
+    assert note.startswith(
+        "Not exact: the model is compressed to about a quarter of its size; "
+        "the text encoder is compressed to about half of its size; "
+    )
+    assert note.count("for speed") == 3
+    assert not re.search("Q4|fp8|passes|matrix|attention", note)
+
+
 def test_numbers_are_read_and_written_as_people_do():
     assert [split_list(typed) for typed in ("1,3,5", "1, 3", "2,5 3;4", "[1, 2]")] == [
         ["1", "3", "5"],

@@ -7,6 +7,7 @@ from pathlib import Path
 from backends.adapters import MODELS
 from backends.adapters.description import Description, described
 from backends.errors import BadInput
+from ui.web.forms.inexact import inexact_note
 from ui.web.forms.offers import Descriptions, all_fields
 from ui.wording import PHASES
 
@@ -61,7 +62,7 @@ class Words:
 
     def notes(self, notices: Sequence[str], lossy: Sequence[str]) -> list[str]:
         """A plan's or a result's, with all that is lossy in one."""
-        inexact = [f"Not exact: {'; '.join(lossy)}."] if lossy else []
+        inexact = [inexact_note(lossy)] if lossy else []
         return [self.of(note) for note in (*notices, *inexact)]
 
     def field_of(self, error: BadInput) -> str | None:
