@@ -18,7 +18,7 @@ from backends.engine.vae.config import VaeConfig
 from backends.engine.weights.encodings import is_scale_name
 from backends.engine.weights.quantized import as_if_quantized
 from backends.engine.weights.reader import open_weights, take_weights
-from backends.engine.weights.stored import Shape, Weight, placeholder
+from backends.engine.weights.stored import Shape, Weight, placeholders
 from backends.errors import BadInput
 from backends.files import read_json_object
 
@@ -183,7 +183,7 @@ def _action_heads(
         path = None
     shapes = found.transformer.config.action_shapes()
     if path is None:
-        return _placeholders(shapes)
+        return placeholders(shapes)
     heads = _open(path, None, shapes).weights
     if any(weight.nf4 for weight in heads.values()):
         raise BadInput(f'{path} has its action heads in NF4, which cannot be read by rows. Set "actions.heads".')
@@ -192,12 +192,8 @@ def _action_heads(
 
 def _stand_ins(request: CosmosRequest, is_nf4: bool) -> Components:
     config = PUBLISHED[request.model]
-    weights = _placeholders(config.shapes(request.sound))
+    weights = placeholders(config.shapes(request.sound))
     if is_nf4:
         weights |= as_if_quantized({name: weights[name] for name in weights if name.startswith("layers.")}, "nf4")
     sound = Component(SoundConfig().decoder(), {}) if request.sound else None
     return Components(Component(config, weights), Component(VAE_22, {}), sound)
-
-
-def _placeholders(shapes: dict[str, Shape]) -> dict[str, Weight]:
-    return {name: placeholder(shape, "BF16") for name, shape in shapes.items()}

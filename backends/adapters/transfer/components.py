@@ -16,7 +16,7 @@ from backends.adapters.transfer.config import LABEL, ControlConfig, TextConfig, 
 from backends.adapters.transfer.request import MODEL, TransferRequest
 from backends.engine.vae.config import VaeConfig
 from backends.engine.weights.reader import open_weights, take_weights
-from backends.engine.weights.stored import placeholder
+from backends.engine.weights.stored import placeholders
 from backends.errors import BadInput
 from backends.files import read_json_object
 
@@ -148,4 +148,4 @@ def _open(path: Path, config: Any, rename: Callable[[str], str] = str) -> Compon
 
 
 def _stand_in(config: Any) -> Component[Any]:
-    return Component(config, {name: placeholder(shape, "BF16") for name, shape in config.shapes().items()})
+    return Component(config, placeholders(config.shapes()))

@@ -8,7 +8,7 @@ from pathlib import Path
 from backends.adapters.components.component import Component
 from backends.adapters.transfer.config import ControlConfig, TransformerConfig
 from backends.engine.weights.reader import WeightFile, open_torch_weights, open_weights, take_weights
-from backends.engine.weights.stored import Shape, Weight, placeholder, under
+from backends.engine.weights.stored import Shape, Weight, placeholders, under
 from backends.errors import BadInput
 
 DISTILLED_FOLDER = "distilled/general/edge"
@@ -58,7 +58,7 @@ def open_nets(
         shapes = _without_style(shapes)
         control_shapes = _without_style(control_shapes)
     if path is None:
-        return Component(config, _stand_ins(shapes)), Component(control, _stand_ins(control_shapes))
+        return Component(config, placeholders(shapes)), Component(control, placeholders(control_shapes))
     file = open_file(path)
     weights = under(file.weights, "net_ema.") or under(file.weights, "net.")
     has_style = "img_context_proj.0.weight" in weights
@@ -81,10 +81,6 @@ def open_nets(
 def _without_style(shapes: Mapping[str, Shape]) -> dict[str, Shape]:
     """Unlike its teacher, the distilled model has no attention to a style image."""
     return {name: shape for name, shape in shapes.items() if "img" not in name}
-
-
-def _stand_ins(shapes: Mapping[str, Shape]) -> dict[str, Weight]:
-    return {name: placeholder(shape, "BF16") for name, shape in shapes.items()}
 
 
 @cache

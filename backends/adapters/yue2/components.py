@@ -16,7 +16,7 @@ from backends.adapters.yue2.sheetsage.config import PUBLISHED, SheetSageConfig, 
 from backends.adapters.yue2.tokenizer import Tokenizer, embedded_tokenizer, open_tokenizer
 from backends.engine.audio_vae.config import AudioVaeConfig
 from backends.engine.weights.reader import WeightFile, open_weights, take_weights
-from backends.engine.weights.stored import placeholder
+from backends.engine.weights.stored import placeholders
 from backends.errors import BadInput
 
 MODEL_REPO = "m-a-p/YuE2-3B"
@@ -129,7 +129,7 @@ def _open_model(folder: Path | None, file: WeightFile) -> Component[TransformerC
 
 def _stand_in() -> Component[TransformerConfig]:
     config = TransformerConfig()
-    return Component(config, {name: placeholder(shape, "BF16") for name, shape in config.shapes().items()})
+    return Component(config, placeholders(config.shapes()))
 
 
 def _find_vae(

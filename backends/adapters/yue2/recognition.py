@@ -8,7 +8,7 @@ from backends.adapters.yue2.request import MODEL, Lora
 from backends.adapters.yue2.sheetsage.config import is_sheetsage, open_sheetsage
 from backends.engine.weights.lora_file import sort_keys
 from backends.engine.weights.reader import WeightFile, take_weights
-from backends.engine.weights.stored import placeholder
+from backends.engine.weights.stored import placeholders
 from backends.errors import BadInput
 
 
@@ -33,7 +33,7 @@ def recognise(file: WeightFile) -> Recognised | None:
 
 def _fits_published(file: WeightFile) -> bool:
     """Any language model's LoRA has the token half's names, so only the sizes tell."""
-    weights = {name: placeholder(shape, "BF16") for name, shape in TransformerConfig().shapes().items()}
+    weights = placeholders(TransformerConfig().shapes())
     try:
         attach_loras(weights, [Lora.model_construct(path=file.path, strength=0)])
     except BadInput:

@@ -96,6 +96,7 @@ def decode(phase: Phase, config: VaeConfig, weights: Weights, latents: Tensor) -
 
 def rehearse_decode(phase: Phase, config: VaeConfig, frames: int, height: int, width: int) -> None:
     """Decodes enough frames to fill every layer's history, with weights that hold nothing."""
+    # Placeholders of one shape are one tensor, and would be loaded once.
     weights = {
         name: Weight(shape, StoredTensor(Path(name), 0, TYPE_NAMES[phase.dtype], shape))
         for name, shape in config.decoder_shapes().items()

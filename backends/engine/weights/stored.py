@@ -284,3 +284,8 @@ def paths_of(weights: Weights) -> set[Path]:
 def placeholder(shape: Shape, type_name: str) -> Weight:
     """Stands for a weight that is not on disk yet, so that a plan can count its bytes."""
     return Weight(shape, StoredTensor(Path(), 0, type_name, shape))
+
+
+def placeholders(shapes: Mapping[str, Shape], type_name: str = "BF16") -> dict[str, Weight]:
+    """A `placeholder` for each weight of a network."""
+    return {name: placeholder(shape, type_name) for name, shape in shapes.items()}

@@ -10,7 +10,7 @@ from backends.adapters.video.finishing.weight_files import conv_shapes, open_net
 from backends.engine.planning.demand import Setup
 from backends.engine.planning.work import Work
 from backends.engine.weights.reader import take_weights
-from backends.engine.weights.stored import Shape, Weight, Weights, bytes_of, placeholder
+from backends.engine.weights.stored import Shape, Weight, Weights, bytes_of, placeholders
 from backends.errors import BadInput
 
 RIFE = HubFile("Comfy-Org/frame_interpolation", "frame_interpolation/rife_v4.26.safetensors", 22_674_688)
@@ -87,7 +87,7 @@ def _doubling_shapes(name: str, inputs: int, outputs: int) -> dict[str, Shape]:
 def default_stand_in() -> Component[RifeConfig]:
     """To plan with, before `RIFE` is downloaded."""
     config = RifeConfig()
-    return Component(config, {name: placeholder(shape, "F32") for name, shape in config.shapes().items()})
+    return Component(config, placeholders(config.shapes(), "F32"))
 
 
 def read_rife(path: Path, field: str) -> Component[RifeConfig]:

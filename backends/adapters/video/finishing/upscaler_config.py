@@ -11,7 +11,7 @@ from backends.adapters.video.finishing.weight_files import conv_shapes, open_net
 from backends.engine.planning.demand import Setup
 from backends.engine.planning.work import Work
 from backends.engine.weights.reader import take_weights
-from backends.engine.weights.stored import Shape, Weight, Weights, bytes_of, placeholder
+from backends.engine.weights.stored import Shape, Weight, Weights, bytes_of, placeholders
 from backends.errors import BadInput
 
 REALESRGAN = HubFile("Comfy-Org/Real-ESRGAN_repackaged", "RealESRGAN_x4plus.safetensors", 66_857_836)
@@ -136,7 +136,7 @@ UpscalerConfig = RrdbConfig | CompactConfig
 def default_stand_in() -> Component[UpscalerConfig]:
     """To plan with, before `REALESRGAN` is downloaded."""
     config = RrdbConfig()
-    return Component(config, {name: placeholder(shape, "F32") for name, shape in config.shapes().items()})
+    return Component(config, placeholders(config.shapes(), "F32"))
 
 
 def read_upscaler(path: Path, field: str) -> Component[UpscalerConfig]:

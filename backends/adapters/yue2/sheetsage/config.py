@@ -8,7 +8,7 @@ from backends.adapters.components.component import Component
 from backends.adapters.contract import HubFile
 from backends.adapters.yue2.sheetsage.vocabulary import VOCABULARY_SIZE
 from backends.engine.weights.reader import open_weights, take_weights
-from backends.engine.weights.stored import Shape, Weight, Weights, placeholder, under
+from backends.engine.weights.stored import Shape, Weight, Weights, placeholders, under
 from backends.errors import BadInput
 
 PUBLISHED = HubFile("Comfy-Org/YuE2", "audio_encoders/sheetsage2_bf16.safetensors", 1_386_868_122)
@@ -111,7 +111,7 @@ def open_sheetsage(path: Path | None) -> Component[SheetSageConfig]:
     """The file has no config, so its sizes are read off its tensors. None gives stand-ins for the download."""
     if path is None:
         config = SheetSageConfig()
-        return Component(config, {name: placeholder(shape, "BF16") for name, shape in config.shapes().items()})
+        return Component(config, placeholders(config.shapes()))
     file = open_weights(path)
     try:
         config = _config_of(file.weights)
