@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.support.kernels import require_triton
 from tests.support.processes import ROOT
 
 SHARED_BYTES = {75: 64 * 1024, 86: 99 * 1024, 89: 99 * 1024, 120: 99 * 1024}
@@ -25,7 +26,7 @@ def launched_kernels():
 
 @pytest.mark.parametrize("capability", SHARED_BYTES)
 def test_every_kernel_that_a_card_may_use_compiles_and_fits(capability, tmp_path):
-    pytest.importorskip("triton", reason="needs a GPU machine with Triton, which has no build for this system")
+    require_triton()
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "tests.support.compile_for_card", str(capability)]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)

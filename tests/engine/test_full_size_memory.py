@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.support.kernels import require_triton
 from tests.support.rehearsals import Rehearsal, full_size_task
-
-NO_TRITON = "needs a GPU machine with Triton, which has no build for this system"
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def counted_and_held(case, folder, is_fused, speed="exact", quantization="none")
 @pytest.mark.parametrize(("speed", "quantization"), [("exact", "none"), ("fastest", "nf4"), ("draft", "none")])
 @pytest.mark.parametrize("family", CASES)
 def test_the_fused_estimate_has_no_room_for_another_activation(tmp_path, family, speed, quantization):
-    pytest.importorskip("triton", reason=NO_TRITON)
+    require_triton()
     counted, held = counted_and_held(CASES[family], tmp_path, True, speed, quantization)
     assert held <= counted < held + CASES[family].activation_bytes
 
@@ -77,6 +76,6 @@ def test_the_plain_estimate_adds_at_most_half_for_the_allocators_holes(tmp_path,
 @pytest.mark.parametrize("family", ["a14b", "5b"])
 def test_the_decodes_estimate_adds_at_most_a_fifth(tmp_path, family, is_fused):
     if is_fused:
-        pytest.importorskip("triton", reason=NO_TRITON)
+        require_triton()
     counted, held = counted_and_held(Case(CASES[family].fields, "decode", 0, 0.7), tmp_path, is_fused)
     assert held <= counted < 1.2 * held

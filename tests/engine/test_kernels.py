@@ -1,7 +1,5 @@
 """Both sets of kernels against independent arithmetic. Without a GPU, Triton runs in its interpreter."""
 
-import importlib.util
-
 import gguf
 import pytest
 import torch
@@ -11,6 +9,7 @@ from backends.engine.kernels import plain
 from backends.engine.kernels.attention import sdpa
 from backends.engine.weights.quantize import NF4_CODEBOOK
 from tests.support.ggml import BLOCKS, random_blocks
+from tests.support.kernels import require_triton
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -21,8 +20,7 @@ def kernels(request, monkeypatch):
         for operation in ("norm", "dequant"):  # Several slices, the last one short.
             monkeypatch.setattr(f"backends.engine.kernels.{operation}.plain.SLICE_VALUES", 1024)
         return plain.Kernels()
-    if importlib.util.find_spec("triton") is None:
-        pytest.skip("needs a GPU machine with Triton, which has no build for this system")
+    require_triton()
     from backends.engine.kernels.fused import FusedKernels
 
     return FusedKernels()

@@ -1,6 +1,5 @@
 """Matmuls of quantized rows, plain and fused, against float64. Without a GPU, Triton runs in its interpreter."""
 
-import importlib.util
 import random
 
 import pytest
@@ -14,6 +13,7 @@ from backends.engine.kernels.matmul.plain import Finish, Matmul, mixing_matrix
 from backends.engine.kernels.plain import Kernels
 from backends.engine.planning.low_precision import KernelConfig
 from tests.support.jobs import error
+from tests.support.kernels import require_triton
 
 DEVICE = open_device()
 TOLERANCES = {"int8": 0.02, "fp8": 0.06, "fp16": 0.005}
@@ -25,8 +25,7 @@ if DEVICE.is_gpu:  # The interpreter rounds to FP8 wrongly, and cannot run the d
 def make(kind, path):
     if path == "plain":
         return Matmul(kind, Kernels(), DEVICE)
-    if importlib.util.find_spec("triton") is None:
-        pytest.skip("needs a GPU machine with Triton, which has no build for this system")
+    require_triton()
     from backends.engine.kernels.matmul.fused import TILES, FusedMatmul, Tile
 
     tile = TILES[path == "pointers"] if DEVICE.is_gpu else Tile(16, 32, 128, 4, 2)

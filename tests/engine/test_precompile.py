@@ -17,10 +17,9 @@ from backends.engine.precompile import precompiling
 from backends.errors import Cancelled
 from backends.jobs.planning import plan_with
 from tests.support.jobs import FIVE_B
+from tests.support.kernels import require_triton
 from tests.support.processes import ROOT
 from tests.support.rehearsals import RTX_30
-
-NO_TRITON = "needs a GPU machine with Triton, which has no build for this system"
 
 
 @pytest.fixture
@@ -35,7 +34,7 @@ def plan_of(shoehorn, ask):
 
 @pytest.fixture
 def engine(tmp_path):
-    pytest.importorskip("triton", reason=NO_TRITON)
+    require_triton()
     from backends.engine.kernels.fused import FusedKernels
 
     return SimpleNamespace(kernels=FusedKernels(), device=Device(), cache=tmp_path / "cache")

@@ -1,6 +1,5 @@
 """Both sets of decoding kernels, and the sampler, against independent arithmetic."""
 
-import importlib.util
 import random
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from backends.engine.kernels.dequant.packed import Packed
 from backends.engine.kernels.plain import Kernels
 from backends.engine.weights.quantize import NF4_CODEBOOK
 from tests.support.jobs import error
+from tests.support.kernels import require_triton
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
@@ -26,8 +26,7 @@ TOLERANCES = {torch.float32: 1e-5} | ({torch.bfloat16: 0.02} if ON_GPU else {})
 def kernels(request):
     if request.param == "torch":
         return TokenKernels(Kernels(), ON_GPU)
-    if importlib.util.find_spec("triton") is None:
-        pytest.skip("needs a GPU machine with Triton, which has no build for this system")
+    require_triton()
     from backends.engine.kernels.decode_step.fused import FusedTokenKernels
 
     return FusedTokenKernels(Kernels(), ON_GPU)

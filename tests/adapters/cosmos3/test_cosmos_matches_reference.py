@@ -21,6 +21,7 @@ from tests.support.cosmos import (
     run_reference_cosmos,
 )
 from tests.support.jobs import Shoehorn, error
+from tests.support.kernels import require_triton
 
 
 @pytest.fixture
@@ -156,13 +157,15 @@ def test_a_continuation_is_joined_to_its_source_and_finished(shoehorn, ask, clip
 
 def test_the_fused_kernels_give_the_same_latents(ask, tmp_path):
     """Without a GPU they run in Triton's interpreter."""
-    fused = pytest.importorskip("backends.engine.kernels.fused", reason="needs a GPU machine with Triton")
+    require_triton()
+    from backends.engine.kernels.fused import FusedKernels
+
     app, request = (
         Shoehorn(tmp_path, "cuda:0" if torch.cuda.is_available() else "cpu"),
         ask(prompt="a", frames=1, steps=2),
     )
     engine = app.runner.engine
-    engine.kernels = fused.FusedKernels()
+    engine.kernels = FusedKernels()
     job = app.run(request, dtype="float32", tight_phase="denoise", offload="disk", quantization="none")
     engine.close()
     assert error(job.latents, run_reference_cosmos(reference_cosmos(request["checkpoint"]), request).video) < 1e-4

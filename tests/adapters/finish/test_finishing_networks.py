@@ -11,6 +11,7 @@ from backends.adapters.video.finishing.rife import Rife
 from backends.adapters.video.finishing.upscaler import ResidualInResidualBlock, build_upscaler
 from backends.errors import BadInput
 from tests.support.finishing import EVERY, MOMENT, network_pictures, recorded, seeded_weights, weight_file
+from tests.support.kernels import require_triton
 from tests.support.live_bytes import LiveBytes
 
 RIFES = [f"rife {version}" for version in ("4.7", "4.12.lite", "4.15.lite", "4.22.lite", "4.25.lite", "4.26")]
@@ -97,7 +98,7 @@ def test_a_block_gives_the_same_result_without_copies():
 
 @pytest.mark.parametrize("is_residual", [False, True])
 def test_the_convolution_kernel_writes_only_its_own_channels(is_residual):
-    pytest.importorskip("triton")
+    require_triton()
     from backends.engine.kernels.conv.fused import FusedConv
 
     torch.manual_seed(0)

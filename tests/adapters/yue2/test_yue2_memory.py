@@ -6,6 +6,7 @@ import soundfile
 
 from backends.adapters.yue2.protocol import VOCABULARIES
 from backends.units import MIB
+from tests.support.kernels import require_triton
 from tests.support.rehearsals import Rehearsal, full_size_task
 
 ACTIVATION = 2 * 9002 * 2048
@@ -16,7 +17,7 @@ TOKEN_TABLES = 2 * 2 * len(VOCABULARIES["semantic"].ids) * 2048
 def spare_bytes(folder, phase, is_fused, speed="exact"):
     """What the estimate counts beyond the tensors' peak. The counter takes the tables for stored weights."""
     if is_fused:
-        pytest.importorskip("triton", reason="needs a GPU machine with Triton, which has no build for this system")
+        require_triton()
     rehearsal = Rehearsal(full_size_task({"style": "", "lyrics": "la " * 600, "speed": speed}, folder), phase, is_fused)
     plan = rehearsal.plan()
     held = rehearsal.peak(plan, 0.04) + ACTIVATION if phase == "solve" else rehearsal.peak(plan) + TOKEN_TABLES
