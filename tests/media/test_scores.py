@@ -213,6 +213,14 @@ def test_a_band_has_a_choice_of_track_and_guesses_are_said(tmp_path):
         read_midi(path, 4)
 
 
+@pytest.mark.parametrize(("signature", "key"), [(b"\x0c\x00", "C"), (b"\x00\xff", "C"), (b"\xff\x00", "F")])
+def test_a_key_signature_that_names_no_key_is_skipped(tmp_path, signature, key):
+    notes = [(96 * beat, 96, pitch) for beat, pitch in enumerate((60, 62, 64, 65, 67, 69, 71, 72))]
+    path = write_midi(tmp_path / "a.mid", [("Flute", 0, notes)], first=[mido.MetaMessage("key_signature", key="D")])
+    path.write_bytes(path.read_bytes().replace(b"\x59\x02\x02\x00", b"\x59\x02" + signature))
+    assert read_midi(path).score.bars[0].key.name == key
+
+
 def test_a_damaged_midi_file_is_read_or_refused(tmp_path):
     whole, draw, path = midi_bytes(read_abc(SONG).score), random.Random(0), tmp_path / "a.mid"
     refusals = 0

@@ -43,6 +43,9 @@ MAX_FILE_BYTES = MIB
 MAGIC = b"MThd"
 RIFF_HEADER_BYTES = 20
 """Windows' .rmi files wrap the same data."""
+UNKNOWN_KEY = re.compile(rb"\xff\x59\x02(?![\x00-\x07\xf9-\xff][\x00\x01])")
+"""A key signature that names no key. Old sequencers write these and players skip them, but mido gives up."""
+PRIVATE_EVENT = b"\xff\x7f\x02"
 DRUM_CHANNEL = 9
 MELODY_NAMES = re.compile(r"vocal|voice|vox|melod|sing|lead|旋律|人声|ボーカル|メロディ", re.IGNORECASE)
 GRIDS = (16, 32, 64)
@@ -195,7 +198,7 @@ def _open(path: Path) -> _Contents:
 
 @lru_cache(maxsize=2)
 def _parse(raw: bytes) -> _Contents:
-    file = mido.MidiFile(file=io.BytesIO(raw), clip=True)
+    file = mido.MidiFile(file=io.BytesIO(UNKNOWN_KEY.sub(PRIVATE_EVENT, raw)), clip=True)
     if file.ticks_per_beat <= 0:
         raise ValueError("it counts time in frames of film, not in beats")
     contents = _Contents()
