@@ -21,6 +21,8 @@ from backends.media.sound import Sound, extract_sound
 from backends.media.video import Frame
 
 SOUND_FILE = "sound.wav"
+THUMBNAIL_FOLDER = "shots"
+"""Beside the video, they would make the result's folder look like a folder of frames."""
 THUMBNAIL_BOX = (384, 384)
 FRAMES_IN_RAM = 96
 """Those that are read ahead, that wait for the encoder, and that it looks ahead at."""
@@ -113,7 +115,7 @@ class JoinStep:
         [middle] = clip.store.frames([clip.media.frames // 2])
         thumbnail = Image.fromarray(middle)
         thumbnail.thumbnail(THUMBNAIL_BOX)
-        path = out / f"shot-{number + 1:02d}.jpg"
+        path = out / THUMBNAIL_FOLDER / f"{number + 1:02d}.jpg"
         with replacing(path) as partial:
             thumbnail.save(partial, "JPEG", quality=85)
         return {

@@ -133,6 +133,7 @@ def test_the_result_lists_its_shots_and_repeats_itself(made, shoehorn):
     shots = made.result["shots"]
     assert [(shot["first_frame"], shot["frames"], shot["seed"]) for shot in shots] == [(0, 9, 3), (9, 8, 4), (17, 8, 5)]
     assert Image.open(made.out / shots[2]["thumbnail"]).size == (64, 64)
+    assert not list(made.out.glob("*.jpg"))  # They would be read as the folder's frames.
     assert made.result["passes"] == {"run": 6, "skipped": 0}
     assert np.array_equal(shoehorn.run(made.result["request"]).frames, made.frames)
 
