@@ -25,6 +25,8 @@ from backends.units import MIB
 MAX_PIXELS = 40_000_000
 MAX_FRAMES = 500_000
 MAX_LOG_BYTES = MIB
+REASONS = {"matches no streams": "it has no picture", "not on whitelist": "it is sound, a playlist or another format"}
+"""For what ffmpeg says of a file that it will not read."""
 COUNTED_TOGETHER = 1000
 HDR_TRANSFERS = ("arib-std-b67", "smpte2084")
 # HDR's reference white is 203 nits, and its usual peak 1,000. Only the highlights are compressed.
@@ -142,7 +144,7 @@ def stream_from(path: Path, log: str) -> Stream:
     frame = found(shown + r"n: *0 .* fmt:(\w+) .*sar:(\d{1,10})/(\d{1,10}) s:([1-9]\d{0,5})x([1-9]\d{0,5}) ")
     if not frame:
         [reason] = found(r"\[(?:error|fatal)\] (.{1,200})") or ["it has no frames"]
-        reason = "it has no picture" if "matches no streams" in reason else reason.split(" on whitelist")[0].strip()
+        reason = next((words for mark, words in REASONS.items() if mark in reason), reason.strip())
         raise BadInput(f"{path} cannot be read as a video ({reason}). Save it again as MP4.")
     across, down, width, height = map(int, frame[1:])
     size = max(1, round(width * across / down)) if across and down else width, height

@@ -108,6 +108,15 @@ def files_in(folder: Path, suffixes: Sequence[str]) -> list[Path]:
     return sorted(found, key=natural_order)
 
 
+def frames_in(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+    """As `files_in`, but refuses a frame that is there twice, as beside its preview or its mask."""
+    files = files_in(folder, suffixes)
+    for one, other in itertools.pairwise(files):
+        if one.stem == other.stem:
+            raise BadInput(f"{folder} holds both {one.name} and {other.name}. Keep each kind in a folder of its own.")
+    return files
+
+
 @dataclass(frozen=True)
 class Excerpt:
     """What a job takes of some footage, and the most frames that this may come to."""
@@ -169,7 +178,7 @@ def _check_excerpt(path: Path, version: str, excerpt: Excerpt) -> None:
 @lru_cache(maxsize=32)
 def _checked(path: Path, version: str) -> Footage:
     if path.is_dir():
-        return _checked_pictures(path, files_in(path, STILL_SUFFIXES))
+        return _checked_pictures(path, frames_in(path, STILL_SUFFIXES))
     if not is_picture(path):
         stream = _stream(path, version)
         return Footage(path, stream.size, times=stream.times(), stream=stream, has_sound=stream.has_usable_sound())
@@ -186,7 +195,9 @@ def _checked(path: Path, version: str) -> Footage:
 
 def _checked_pictures(path: Path, pictures: Sequence[Path]) -> Footage:
     if not pictures:
-        raise BadInput(f"{path} holds no pictures. Give a folder of PNG or JPEG frames.")
+        videos = files_in(path, VIDEO_SUFFIXES)
+        instead = f", or a video in it, such as {videos[-1].name}" if videos else ""
+        raise BadInput(f"{path} holds no pictures. Give a folder of PNG or JPEG frames{instead}.")
     check_size(path, picture_facts(pictures[0])[0])
     first = open_image(pictures[0]).size
     sizes = mapped(lambda each: open_image(each).size, pictures[1:], READING_THREADS)

@@ -64,6 +64,17 @@ def test_frames_sort_naturally_and_other_files_are_ignored(tmp_path):
     assert numbers(footage, footage.resampled(16, 0, None)) == list(range(12))
 
 
+def test_what_is_no_footage_is_refused_with_its_cause(counting, tmp_path):
+    with pytest.raises(BadInput, match=r"no pictures.*such as video\.mp4"):
+        open_footage(counting.parent, "video")
+    with pytest.raises(BadInput, match=r"\(it is sound, "):
+        open_footage(ffmpeg("-f", "lavfi", "-i", "sine=d=0.1", tmp_path / "song.flac"), "video")
+    folder = Path(save_frames(tmp_path / "frames", moving_blocks(2)))
+    cv2.imwrite(str(folder / "Frame1.jpg"), moving_blocks(1)[0])
+    with pytest.raises(BadInput, match=r"both Frame1\.jpg and Frame1\.png"):
+        open_footage(folder, "video")
+
+
 def test_damaged_videos_are_refused_by_name(tmp_path):
     whole = write_frames(np.random.default_rng(0).integers(0, 256, (20, 64, 64, 3), np.uint8), tmp_path, "h264", 10)
     raw = whole.read_bytes()

@@ -126,14 +126,36 @@ def test_metric_depth_has_one_scale_for_the_clip(shoehorn, tmp_path, suffix, uni
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("colour.png", "one number for each pixel"), ("video.mp4", "cannot hold exact"), ("holes.png", "all holes")],
+    [
+        ("colour.png", "one number for each pixel"),
+        ("video.mp4", "cannot hold exact"),
+        ("holes.png", "all holes"),
+        ("stack.tif", "several frames"),
+        (".", r"both holes\.npy and holes\.png"),
+    ],
 )
 def test_what_is_not_metric_depth(shoehorn, tmp_path, name, words):
     source = ramp(tmp_path, 0.1, 30)
     Image.fromarray(moving_blocks(1)[0]).save(tmp_path / "colour.png")
     Image.fromarray(np.zeros((32, 48), np.uint16)).save(tmp_path / "holes.png")
+    np.save(tmp_path / "holes.npy", np.zeros((32, 48)))
+    page = Image.fromarray(np.ones((32, 48), np.uint16))
+    page.save(tmp_path / "stack.tif", save_all=True, append_images=[page])
     with pytest.raises(BadInput, match=words):
         shoehorn.plan(controls_of(source, controls={"depth": {"video": name, "units": "mm"}}))
+
+
+def test_distances_without_units_are_never_read_silently(shoehorn, tmp_path):
+    source = save_frames(tmp_path / "source", moving_blocks(1))
+    street = np.linspace(2000, 60_000, 32 * 48).reshape(32, 48)
+    Image.fromarray(street.astype(np.uint16)).save(tmp_path / "street.png")
+    np.save(tmp_path / "street.npy", street)
+    notices = shoehorn.plan(controls_of(source, controls={"depth": {"video": "street.png"}})).notices
+    assert any("white is near" in notice and "depth.units" in notice for notice in notices)
+    with pytest.raises(BadInput, match=r"holds numbers.*depth\.units"):
+        shoehorn.plan(controls_of(source, controls={"depth": {"video": "street.npy"}}))
+    notices = shoehorn.plan(controls_of(source, controls={"depth": {"video": "street.npy", "units": "m"}})).notices
+    assert any("from 2,000 m, which becomes white, to 60,000 m" in notice for notice in notices)
 
 
 @pytest.mark.parametrize("recipe", ["official", "diffusers"])

@@ -14,7 +14,7 @@ from PIL import Image
 from backends.errors import BadInput
 from backends.files import fingerprint
 from backends.media.decoding import check_frames, check_size
-from backends.media.footage import Footage, files_in
+from backends.media.footage import STILL_SUFFIXES, Footage, files_in, frames_in
 from backends.media.images import READING_THREADS, check_proportions
 from backends.media.video import Frame
 from backends.threads import mapped
@@ -36,7 +36,7 @@ def open_measured(path: Path, field: str) -> Footage:
 
 @lru_cache(maxsize=16)
 def _checked(path: Path, _version: str) -> Footage:
-    files = files_in(path, SUFFIXES) if path.is_dir() else [path]
+    files = frames_in(path, SUFFIXES) if path.is_dir() else [path]
     if not files:
         raise BadInput(f"{path} holds no frames. {ADVICE}.")
     check_frames(path, len(files))
@@ -60,6 +60,8 @@ def read_values(path: Path) -> NDArray[Any]:
         else:
             with Image.open(path, formats=("PNG", "TIFF")) as picture:
                 check_size(path, picture.size)
+                if _page_repeats(picture):
+                    raise BadInput(f"{path} holds several frames. {ADVICE}, with a file for each.")
                 values = np.array(picture)
     except (BadInput, MemoryError):
         raise
@@ -70,6 +72,31 @@ def read_values(path: Path) -> NDArray[Any]:
     if values.ndim != 2 or not values.size or values.dtype.kind not in "uif":
         raise BadInput(f"{path} does not hold one number for each pixel. {ADVICE}.")
     return values
+
+
+def _page_repeats(picture: Image.Image) -> bool:
+    """A stack's second page has the first one's size, and a preview has not."""
+    if not getattr(picture, "is_animated", False):
+        return False
+    size = picture.size
+    picture.seek(1)
+    repeats = picture.size == size
+    picture.seek(0)
+    return repeats
+
+
+def holds_arrays(path: Path) -> bool:
+    """Whether it is a .npy file, or a folder of only such frames."""
+    files = files_in(path, (*STILL_SUFFIXES, ".npy")) if path.is_dir() else [path]
+    return {file.suffix.lower() for file in files} == {".npy"}
+
+
+def has_deep_frames(footage: Footage) -> bool:
+    """Whether its pictures have one channel of more than 8 bits, as sensors and simulators write distances."""
+    try:
+        return bool(footage.pictures) and read_values(footage.pictures[0]).itemsize > 1
+    except BadInput:
+        return False
 
 
 def _is_measured(depth: NDArray[Any]) -> NDArray[np.bool_]:

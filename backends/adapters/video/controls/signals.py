@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from backends.adapters.video.controls.measured import METRES, depth_range
+from backends.adapters.video.controls.measured import METRES, depth_range, has_deep_frames
 from backends.adapters.video.controls.request import Control, ControlFields, Depth, Edge, Seg, Vis
 from backends.adapters.video.controls.timeline import (
+    NUMBERS_ADVICE,
     Track,
     companion_track,
     holds_numbers,
@@ -24,10 +25,6 @@ PROMPT_WORDS = 128
 LITTLE_RANGE = 64
 """Of 256 levels. The models were trained on controls that use them all."""
 ESTIMATORS_OF = {"depth": ("depth",), "seg": ("detector", "tracker"), "mask": ("detector", "tracker")}
-RANGE_ADVICE = {
-    "depth": ' If it holds distances, set "controls.depth.units".',
-    "seg": ' If it holds class numbers, turn on "controls.seg.ids".',
-}
 
 
 @dataclass(frozen=True)
@@ -118,14 +115,19 @@ def find_signals(
 def _range_notices(control: Control, signal: Signal, track: Track) -> list[str]:
     subject = f'"controls.{signal.kind}.video"'
     if signal.depth_range and isinstance(control, Depth) and control.units:
-        nearest, farthest = (distance * METRES[control.units] for distance in signal.depth_range)
-        return [f"{subject} runs from {nearest:.3g} m, which becomes white, to {farthest:.3g} m. Holes count as far."]
-    if signal.holds_numbers or (levels := narrow_levels(track, LITTLE_RANGE)) is None:
+        nearest, farthest = (float(f"{each * METRES[control.units]:.3g}") for each in signal.depth_range)
+        return [f"{subject} runs from {nearest:,g} m, which becomes white, to {farthest:,g} m. Holes count as far."]
+    if signal.holds_numbers:
         return []
-    return [
-        f"{subject} uses little of its range: only levels {levels[0]} to {levels[1]} of 255. The model will hardly "
-        f"follow it.{RANGE_ADVICE.get(signal.kind, '')}"
-    ]
+    advice = NUMBERS_ADVICE.get(signal.kind, "")
+    if levels := narrow_levels(track, LITTLE_RANGE):
+        return [
+            f"{subject} uses little of its range: only levels {levels[0]} to {levels[1]} of 255. The model will hardly "
+            f"follow it. {advice}".rstrip()
+        ]
+    if signal.kind == "depth" and has_deep_frames(track.footage):
+        return [f"{subject} has more than 8 bits, and is read as a picture in which white is near. {advice}"]
+    return []
 
 
 def _setting(control: Control, request: ControlFields) -> str:

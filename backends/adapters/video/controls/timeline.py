@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from backends.adapters.request import given
-from backends.adapters.video.controls.measured import open_measured
+from backends.adapters.video.controls.measured import holds_arrays, open_measured
 from backends.adapters.video.controls.request import Control, ControlFields, Depth, Seg
 from backends.errors import BadInput
 from backends.files import digest, fingerprint
@@ -17,6 +17,10 @@ BLACK_LEVEL = 16
 """A video codec leaves black a little above zero."""
 SAME_LENGTH = 0.02
 """Two videos whose lengths in seconds differ by less than this share show the same stretch of time."""
+NUMBERS_ADVICE = {
+    "depth": 'If it holds distances, set "controls.depth.units".',
+    "seg": 'If it holds class numbers, turn on "controls.seg.ids".',
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ def open_supplied(name: str, control: Control) -> Footage:
     field = f"controls.{name}.video"
     if holds_numbers(control):
         return open_measured(path, field)
+    if name in NUMBERS_ADVICE and holds_arrays(path):
+        raise BadInput(f"{path} holds numbers, not pictures. {NUMBERS_ADVICE[name]}", field=field)
     return replace(open_footage(path, field), backdrop="black")
 
 
