@@ -47,6 +47,8 @@ def locate(text: str, base: Path) -> Path:
     allowlist = _allowlist.get()
     if not text or "\0" in text or len(text) > MAX_PATH_CHARACTERS:
         raise ValueError("is not a path")
+    if re.match(r"[A-Za-z][\w+.-]+://", text):
+        raise ValueError(f"is an address, {text[:300]}. Download that file, and give its path")
     if re.search(r"[\b\f\n\r\t]", text):
         raise ValueError("has a backslash that JSON read as an escape, as in \\n or \\t. Write paths with / or \\\\")
     path = Path(os.path.abspath(base / os.path.expanduser(text)))

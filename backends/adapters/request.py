@@ -29,6 +29,13 @@ RULES = {
     "less_than_equal": "It must be at most {le}",
     "literal_error": "Use {expected}",
     "string_type": "It must be text",
+    "path_type": "It must be a path",
+    "bool_type": "It must be true or false",
+    "bool_parsing": "It must be true or false",
+    "list_type": "It must be a list, written [...]",
+    "tuple_type": "It must be a list, written [...]",
+    "dict_type": "It must be an object, written {{...}}",
+    "model_type": "It must be an object, written {{...}}",
 }
 """By pydantic's type of error."""
 
@@ -169,6 +176,18 @@ class Request(Fields):
         return cls.checked(data, base)
 
 
+def _value_text(value: object) -> str:
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, str | int | float):
+        return ascii(value)[:60]
+    return {list: "a list", dict: "an object"}.get(type(value), "not valid")
+
+
+def _field_names(fields: type[Fields], path: str) -> list[str]:
+    return [child.name for each in described(describe(fields), path)[-1:] for child in each.children]
+
+
 def _explain(fields: type[Fields], problem: Any) -> str:
     name = ".".join(str(part) for part in problem["loc"])
     subject = f'The field "{name}"' if name else "The request"
@@ -181,10 +200,12 @@ def _explain(fields: type[Fields], problem: Any) -> str:
         length = len(problem["input"])
         limit = problem["ctx"]["max_length"]
         return f"{subject} has {length} characters, over the limit of {limit}. Shorten it."
-    value = ascii(problem["input"])[:60] if isinstance(problem["input"], str | int | float) else "not valid"
+    value = _value_text(problem["input"])
     if problem["type"] == "string_pattern_mismatch":
         rule = "".join(each.shown.help for each in described(describe(fields), name)[-1:])
         return f"{subject} is {value}, which has characters that it cannot take. {rule}".strip()
+    if problem["type"] == "model_type" and (names := _field_names(fields, name)):
+        return f"{subject} is {value}. {RULES['model_type'].format()}, with any of: {', '.join(names)}."
     if problem["type"] in RULES:
         limits = {
             key: f"{limit:.15g}" if isinstance(limit, float) else limit for key, limit in problem.get("ctx", {}).items()

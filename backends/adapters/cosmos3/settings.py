@@ -100,7 +100,7 @@ def fill_in(request: CosmosRequest, found: Components) -> tuple[CosmosRequest, l
     for size in pictures.values() if not is_reference else ():
         values |= size_from_picture(request, size, recipe["width"] * recipe["height"], vae.space_stride)
     notices = round_clip(values, vae.space_stride, vae.time_stride)
-    if not is_image and values["fps"] not in TRAINED_RATES:
+    if not is_image and round(values["fps"], 1) not in TRAINED_RATES:
         notices.append(f"{request.model} was trained at 10, 16, 24 and 30 frames a second, not {values['fps']:g}.")
     request = request.model_copy(update=values)
     notices += fit_notices(pictures, request.clip, "stretched" if is_reference and request.video else "cropped")

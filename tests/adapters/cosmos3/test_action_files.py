@@ -82,6 +82,12 @@ def test_a_bad_file_is_refused_with_its_place(tmp_path, name, text, words):
         read_actions(tmp_path / name, "av")
 
 
+def test_a_file_of_another_domain_names_it(tmp_path):
+    path, _ = write_actions(tmp_path, [[0.0] * 10], ARM, {"domain": "umi"})
+    with pytest.raises(BadInput, match=r'Set "actions\.domain" to umi'):
+        read_actions(path, "camera_pose")
+
+
 def test_what_is_written_is_read_back_exactly_for_every_domain(tmp_path):
     generator = np.random.default_rng(1)
     for name, domain in DOMAINS.items():

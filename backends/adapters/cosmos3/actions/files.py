@@ -40,13 +40,16 @@ def read_actions(path: Path, domain_name: str) -> tuple[list[list[float]], list[
         raise BadInput(f"{path} holds no actions. Give a row of numbers for each step.", field=FIELD)
     table, notices = _in_the_domains_order(table, domain, path)
     rows = _numbers(table, path)
+    own_domain = ALIASES.get(table.domain, table.domain)
     if len(rows[0]) not in domain.widths:
+        is_mistaken = own_domain in DOMAINS and len(rows[0]) in DOMAINS[own_domain].widths
+        fix = f'Set "actions.domain" to {own_domain}.' if is_mistaken else 'Correct the file, or "actions.domain".'
         raise BadInput(
             f"{path} has {len(rows[0])} numbers in each action, and {domain_name} has "
-            f'{" or ".join(map(str, domain.widths))}. Correct the file, or "actions.domain".',
+            f"{' or '.join(map(str, domain.widths))}. {fix}",
             field=FIELD,
         )
-    if table.domain and ALIASES.get(table.domain, table.domain) != domain_name:
+    if own_domain and own_domain != domain_name:
         notices.append(f"{path.name} holds actions of {table.domain[:60]}, which are read as those of {domain_name}.")
     return rows, notices
 
