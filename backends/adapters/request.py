@@ -181,7 +181,9 @@ def _value_text(value: object) -> str:
         return json.dumps(value)
     if isinstance(value, str | int | float):
         return ascii(value)[:60]
-    return {list: "a list", dict: "an object"}.get(type(value), "not valid")
+    if isinstance(value, list):
+        return "a list"
+    return "an object" if isinstance(value, dict) else "not valid"
 
 
 def _field_names(fields: type[Fields], path: str) -> list[str]:
