@@ -187,6 +187,12 @@ def test_messages_use_the_pages_own_labels(model, message, worded, tmp_path):
     assert Words(model, tmp_path).of(message.replace("HOME", str(tmp_path))) == worded
 
 
+def test_a_shots_wrong_file_is_shown_at_its_control(studio, tmp_path):
+    (song := tmp_path / "song.flac").write_text("not a picture")
+    draft = Draft(tab="video", model="starter", fields={"prompt": "a fox", "shots": [{}, {"image": str(song)}]})
+    assert asking.verdict(studio, draft, EIGHT_GB)["at"] == "shots.1.image"
+
+
 def test_what_is_lossy_is_said_in_plain_words(studio):
     fields = {"model": T2V, "prompt": "a fox", "recipe": "official", "speed": "draft"}
     lossy = studio.plan(fields, MemoryOptions("8gb")).plan.lossy

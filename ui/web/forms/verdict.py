@@ -65,7 +65,7 @@ def verdict_of(form: Form) -> Verdict:
             return _asking_for(form, next(each for each in lacking if each.widget not in TEXT_WIDGETS))
         prediction = studio.predict(fields, form.settings.options(studio))
     except BadInput as error:
-        at = error.field or _naming_the_file(form, str(error)) or words.field_of(error)
+        at = _naming_the_file(form, str(error), error.field) or words.field_of(error)
         return Verdict("bad", "Cannot run yet", words.of(error), at, _shots_instead(form, form.values))
     except (JobFailed, OSError) as error:
         return Verdict("bad", "Cannot run yet", words.of(error))
@@ -105,11 +105,12 @@ def predicted_fields(form: Form) -> Json | None:
     return fields
 
 
-def _naming_the_file(form: Form, message: str) -> str | None:
-    """The control that holds the file which a message is about."""
+def _naming_the_file(form: Form, message: str, within: str | None) -> str | None:
+    """The control that holds the file which a message is about, among the parts of a field if one is named."""
+    prefix = f"{within}." if within else ""
     typed = by_path(form.typed).items()
     paths = ((path, value) for path, value in typed if isinstance(value, str) and os.path.isabs(value))
-    return next((path for path, value in paths if value in message), None)
+    return next((path for path, value in paths if value in message and path.startswith(prefix)), None)
 
 
 def _asking_for(form: Form, lacking: Description) -> Verdict:
