@@ -2,11 +2,12 @@
 
 import bisect
 import itertools
+import json
 import os
 import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from backends.media.images import (
     open_image,
     picture_facts,
 )
+from backends.media.tags import read_comment
 from backends.media.video import Frame
 from backends.threads import mapped
 
@@ -62,6 +64,21 @@ class Footage:
     def rate(self) -> float | None:
         """The mean number of frames a second. Pictures have none."""
         return len(self) / (self.times[-1] - self.times[0]) if self.times else None
+
+    def tagged_rate(self) -> float | None:
+        """That of Shoehorn's own frames, which carry their request."""
+        with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            if self.pictures and self.pictures[0].suffix.lower() == ".png":
+                request = json.loads(read_comment(self.pictures[0]) or "")["request"]
+                rate = float(request.get("finish", {}).get("fps") or request["fps"])
+                return rate if 1 <= rate <= MAX_FPS else None
+        return None
+
+    def timed_by_its_tag(self) -> "Footage":
+        """A folder of Shoehorn's own frames as the video that they are. Any other footage as it is."""
+        if self.is_still or not (rate := self.tagged_rate()):
+            return self
+        return replace(self, times=tuple(index / rate for index in range(len(self) + 1)))
 
     def resampled(self, fps: float, start: float, end: float | None) -> list[int]:
         """The frame to show at each tick. Pictures have no times, so they are taken to be at `fps` already."""

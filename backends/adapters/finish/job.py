@@ -1,17 +1,14 @@
 """A clip on disk, as the source of a chain."""
 
 import itertools
-import json
 import statistics
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from backends.adapters.finish.request import FinishRequest
 from backends.adapters.steps import MadeClip, Media
 from backends.media.footage import FOLDER_FPS, MAX_FPS, Footage, open_footage
 from backends.media.sound import Sound
-from backends.media.tags import read_comment
 from backends.media.video import Frame
 
 UNEVEN_FRAMES = 0.5
@@ -72,18 +69,8 @@ def _constant_rate(times: Sequence[float]) -> float | None:
 
 
 def _pictures(footage: Footage, request: FinishRequest) -> Source:
-    fps = request.fps or _tagged_rate(footage)
+    fps = request.fps or footage.tagged_rate()
     notices = []
     if not fps and not footage.is_still:
         notices.append(f'The frames are taken to be {FOLDER_FPS} a second. Set "fps" if they are not.')
     return Source(MadeClip(Media(*footage.size, len(footage), fps or FOLDER_FPS), footage), None, notices)
-
-
-def _tagged_rate(footage: Footage) -> float | None:
-    """Shoehorn's own frames carry their request."""
-    with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        if footage.pictures[0].suffix.lower() == ".png":
-            request = json.loads(read_comment(footage.pictures[0]) or "")["request"]
-            rate = float(request.get("finish", {}).get("fps") or request["fps"])
-            return rate if 1 <= rate <= MAX_FPS else None
-    return None

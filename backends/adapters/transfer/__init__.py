@@ -24,7 +24,11 @@ EXAMPLE_PROMPTS = (
 def _restyle(result: Result) -> dict[str, Any] | None:
     if result.kind != "video":
         return None
-    return {"model": MODEL, "video": str(result.path), "prompt": result.prompt}
+    fields: dict[str, Any] = {"model": MODEL, "video": str(result.path), "prompt": result.prompt}
+    rate = (result.request.get("finish") or {}).get("fps") or result.request.get("fps")
+    if rate and result.path.is_dir():  # Frames are taken to be at the job's rate.
+        fields["fps"] = round(rate)
+    return fields
 
 
 ADAPTER = Adapter(

@@ -176,7 +176,7 @@ class _Film(Generic[R]):
 
     def _open_source(self, path: Path) -> MadeClip:
         request = self.asked
-        footage = open_footage(path, "video")
+        footage = open_footage(path, "video").timed_by_its_tag()
         area = min(self.family.area, footage.size[0] * footage.size[1])
         sides: dict[str, Any] = {"model": request.model, "width": request.width, "height": request.height}
         sides |= size_from_picture(request, footage.size, area, self.family.multiple)

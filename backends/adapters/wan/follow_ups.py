@@ -52,8 +52,11 @@ def _refine(result: Result) -> dict[str, Any] | None:
     fields: dict[str, Any] = {"model": FIVE_B, "prompt": result.prompt}
     if made.get("model") in VARIANTS:
         fields |= _settings(made, "fps", "finish")
+        loops = (made.get("finish") or {}).get("loop")
+        if loops:  # Closing it again would shorten or double it.
+            fields["finish"] = made["finish"] | {"loop": None, "loop_style": None}
         # A result that starts with other footage, or loops, no longer lines up with its shots and pictures.
-        if not (made.get("video") and made.get("strength") is None) and not (made.get("finish") or {}).get("loop"):
+        if not (made.get("video") and made.get("strength") is None) and not loops:
             fields |= _taken(made, "prompt", "image", "last_image", "frames", "shots")
         if "shots" in fields and made["model"] == TEXT_A14B and made.get("strength") is None:
             fields["motion_frames"] = usual_motion_frames(IMAGE_A14B, made.get("recipe", "official"))

@@ -168,6 +168,17 @@ def test_a_draft_film_is_refined_shot_for_shot_and_continued(shoehorn, tmp_path,
     assert carried.keys() & {"steps", "shift", "guidance", "guidance_2", "lightning_loras"} == {"steps"}
 
 
+@pytest.mark.parametrize("finish", [{"fps": 16}, {"loop": True, "loop_style": "bounce"}])
+def test_what_is_made_of_finished_frames_keeps_their_length(shoehorn, finish):
+    job = shoehorn.run(STARTER | {"frames": 9, "steps": 1, "format": "png", "finish": finish})
+    made, frames = job.result["request"], job.out / "frames"
+    finished = job.result["finished"]
+    refined = shoehorn.plan(follow_up("Refine", made, frames)).task.media
+    assert (refined.frames, refined.fps) == (finished["frames"], finished["fps"])
+    [by_transfer] = adapter_for("cosmos-transfer25").follow_ups
+    assert by_transfer.request(Result(made, frames, "video", ""))["fps"] == finished["fps"]
+
+
 def test_an_image_is_restyled_to_an_image_and_animated_by_its_own_model(shoehorn, tmp_path):
     job = shoehorn.run(STARTER | {"video": random_picture(tmp_path / "a.png", (64, 64)), "strength": 0.5})
     assert job.result["outputs"][0] == "image.png"
