@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from backends.media.footage import Footage
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -23,6 +25,10 @@ class Offer:
     """Fields that the user must fill before the button works. Of those in a tuple, any one will do."""
     sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """Widths and heights by name, wide side first. With any, the form offers shape, size and seconds."""
+    rate: Callable[[Mapping[str, Any], Footage | None, float], float] = lambda _fields, _video, usual: usual
+    """From the form's fields, its video and the recipe's rate: that of a job which is given no `fps`."""
+    settled: Callable[[Mapping[str, Any]], Collection[str]] = lambda _: ()
+    """Those of "width", "height" and "frames" that follow from the form's fields, and so are not offered."""
     longest_seconds: float | None = None
     """What it was trained on. For more, the page offers shots."""
     makes_images: bool = False

@@ -10,10 +10,12 @@ from backends.engine.planning.options import MemoryOptions
 from backends.errors import BadInput
 from backends.jobs.queue.search import Filter, tab_of
 from backends.jobs.queue.studio import Studio
+from backends.media.video import write_frames
 from backends.store.home import Home
 from backends.store.user_presets import TABS
 from tests.support.jobs import FIVE_B, T2V
 from tests.support.page import add_job
+from tests.support.transfer import moving_blocks
 from ui.web.calls import asking, settings
 from ui.web.forms.form import Form
 from ui.web.forms.offers import all_fields, form_fields, offers_of
@@ -27,6 +29,11 @@ OFFERS = [offer for tab in TABS for offer in offers_of(tab)]
 FILE_WIDGETS = ("picture", "clip", "sound", "file", "folder", "weights", "lora")
 SET_ELSEWHERE = {"model", "speed"}
 EIGHT_GB = Settings(preset="8gb")
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    return str(write_frames(moving_blocks(9), tmp_path_factory.mktemp("clip"), "h264", 30))
 
 
 def sample_of(field, folder):
@@ -116,6 +123,32 @@ def test_shape_size_and_seconds_become_pixels_and_frames(studio, choices, size):
     assert tuple(request[name] for name in ("width", "height", "frames")) == size
 
 
+@pytest.mark.parametrize(
+    ("model", "fields", "fps"),
+    [
+        (FIVE_B, {}, 30),
+        (T2V, {}, 15),
+        (T2V, {"fps": "10"}, 10),
+        ("cosmos3-nano", {}, 24),
+        ("cosmos3-nano", {"join": True}, 30),
+        ("cosmos3-nano", {"actions": {"mode": "policy", "domain": "bridge_orig_lerobot"}}, 5),
+        ("cosmos3-nano", {"actions": {"camera_path": "left"}}, 30),
+    ],
+)
+def test_seconds_are_counted_at_the_rate_that_the_job_will_have(studio, clip, model, fields, fps):
+    draft = Draft(tab="video", model=model, seconds="4", fields={"prompt": "a fox", "video": clip} | fields)
+    filled = asking.verdict(studio, draft, EIGHT_GB)["filled"]
+    assert (filled["fps"], filled["frames"]) == (fps, 4 * fps + 1)
+
+
+def test_what_a_file_of_actions_settles_is_neither_offered_nor_sent(studio, clip):
+    fields = {"video": clip, "actions": {"file": "actions.csv"}}
+    draft = Draft(tab="video", model="cosmos3-nano", seconds="4", shape="1:1", size="720p", fields=fields)
+    assert not Form(studio, draft, EIGHT_GB).request().keys() & {"width", "height", "frames"}
+    sizing = asking.form(studio, draft, EIGHT_GB)["sizing"]
+    assert (sizing["shapes"], sizing["sizes"], sizing["hasSeconds"]) == ([], [], False)
+
+
 def test_a_saved_preset_brings_back_an_image_and_all_that_shapes_it(studio):
     fields = {"prompt": "mine", "guidance": "2,5", "loras": [{"path": "ink.safetensors", "strength": "0.5"}]}
     draft = Draft(tab="video", model=FIVE_B, fields=fields, is_still=True, shape="1:1")
@@ -173,6 +206,12 @@ def test_the_last_visits_settings_hold_until_the_flags_change(studio):
         (T2V, 'Or set "lightning_loras" to true.', "Or switch on “Add the Lightning LoRAs”."),
         (T2V, 'The field "shots.1.prompt" is empty.', "“Shot 2, Prompt” is empty."),
         (T2V, "Use wan22-ti2v-5b, or raise it (--budget).", f"Use {MODELS[FIVE_B]}, or raise it."),
+        (
+            T2V,
+            'For a film of that length, set "frames" to 81 and "shots" to [{}, {}].',
+            "For a film of that length, make it several shots.",
+        ),
+        (T2V, "That downloads 9.7 GB: High-Q4_K_M.gguf, vae.safetensors.", "That downloads 9.7 GB."),
         (T2V, "its denoise_high phase needs more", "its step “Denoising, high noise” needs more"),
         (T2V, 'Add an "image" for text_encoder.', "Add a “First frame” for “Text encoder”."),
         (T2V, "a/text_encoder, text_encoder.gguf, my_lora", "a/text_encoder, text_encoder.gguf, my_lora"),

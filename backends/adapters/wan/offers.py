@@ -2,6 +2,7 @@
 
 import presets
 from backends.adapters.offer import Offer
+from backends.adapters.video.source_clip import rate_for
 from backends.adapters.wan.settings import can_continue
 from backends.adapters.wan.variants import VARIANTS, Variant
 
@@ -45,6 +46,7 @@ def _generating(variant: Variant) -> Offer:
         leaves_out=(*RESTYLING_FIELDS, *_lacking(variant), *(() if can_continue(variant) else CONTINUING_FIELDS)),
         needs=("prompt", ("image", "video")) if variant.needs_image else ("prompt",),
         sizes=_sizes(variant),
+        rate=lambda _, video, usual: rate_for(video, usual) if video else usual,
         longest_seconds=seconds if can_continue(variant) else None,
         makes_images=not variant.needs_image,
         examples=() if variant.needs_image else examples,

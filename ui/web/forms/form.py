@@ -1,5 +1,6 @@
 """A tab's form at one moment: its model, the values in grey, and the request that it asks for."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from backends.adapters.video.request import MAX_FRAMES
 from backends.errors import BadInput
 from backends.jobs.planning import overlaid
 from backends.jobs.queue.studio import Studio
-from backends.media.footage import open_footage
+from backends.media.footage import Footage, open_footage
 from backends.store.user_presets import NO_PRESET
 from ui.web.forms import sizing
 from ui.web.forms.offers import all_fields, form_fields, offer_for, offers_of
@@ -101,12 +102,13 @@ class Form:
     @cached_property
     def source_size(self) -> tuple[int, int] | None:
         """Of the picture or the clip that the job starts from."""
-        fields = applied(self.descriptions, self.typed | {"frames": 1 if self.is_still else None}, self._fixed)
-        for name in ("image", "video"):
-            if isinstance(fields.get(name), str):
-                with suppress(BadInput):  # The verdict names a file that cannot be read.
-                    return open_footage(self.studio.locate(fields[name]), name).size
-        return None
+        source = self._footage("image") or self._footage("video")
+        return source.size if source else None
+
+    @cached_property
+    def settled(self) -> Collection[str]:
+        """The sides or the length, where other fields decide them."""
+        return self.offer.settled(self._in_force)
 
     @property
     def shape(self) -> str:
@@ -117,10 +119,13 @@ class Form:
             return sizing.ITS_OWN
         return sizing.shape_of(self.usual_size) if self.usual_size else ""
 
-    @property
+    @cached_property
     def fps(self) -> float | None:
         """The rate at which seconds become frames."""
-        fps = (self.recipe_fields | self.preset_fields | self.typed).get("fps")
+        fps = (self.preset_fields | self.typed).get("fps")
+        if fps is None and (usual := self.recipe_fields.get("fps")):
+            video = self._footage("video")
+            fps = self.offer.rate(self._in_force, video and video.timed_by_its_tag(), usual)
         return fps if isinstance(fps, int | float) and fps > 0 else None
 
     @cached_property
@@ -131,7 +136,7 @@ class Form:
             fields = _without(fields, SIDES) | self._sides()
             if (seconds := self._seconds()) and self.fps:
                 fields["frames"] = sizing.frames_for(seconds, self.fps)
-        return fields
+        return _without(fields, self.settled)
 
     @cached_property
     def values(self) -> Json:
@@ -170,6 +175,17 @@ class Form:
     def _fixed(self) -> Json:
         return {"model": self.model, "speed": self.speed}
 
+    @cached_property
+    def _in_force(self) -> Json:
+        """What is typed, and applies."""
+        return applied(self.descriptions, self.typed | {"frames": 1 if self.is_still else None}, self._fixed)
+
+    def _footage(self, name: str) -> Footage | None:
+        if isinstance(path := self._in_force.get(name), str):
+            with suppress(BadInput):  # The verdict names a file that cannot be read.
+                return open_footage(self.studio.locate(path), name)
+        return None
+
     def _seconds(self) -> float | None:
         try:
             return positive_number(self.draft.seconds, "Seconds", "seconds", sizing.MAX_SECONDS)
@@ -198,5 +214,5 @@ class Form:
         return str(recipe) if f"{recipe}_loras" in self.adapter.defaults(self.model, str(recipe), False) else None
 
 
-def _without(fields: Json, names: tuple[str, ...]) -> dict[str, Any]:
+def _without(fields: Json, names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in names}

@@ -112,11 +112,14 @@ def _sizing(form: Form) -> Json:
             shape = shape or sizing.shape_of((width, height))
             size = sizing.size_of(width * height, form.offer.sizes)
     frames = (form.recipe_fields | form.values).get("frames")
+    shapes = [*sizing.SHAPES, sizing.ITS_OWN] if form.source_size else list(sizing.SHAPES)
+    has_size = "width" not in form.settled
     return {
-        "shapes": [*sizing.SHAPES, sizing.ITS_OWN] if form.source_size else list(sizing.SHAPES),
+        "shapes": shapes if has_size else [],
         "shape": shape,
-        "sizes": list(form.offer.sizes),
+        "sizes": list(form.offer.sizes) if has_size else [],
         "size": size,
         "seconds": round((frames - 1) / form.fps, 1) if isinstance(frames, int) and form.fps else None,
+        "hasSeconds": "frames" not in form.settled,
         "makesImages": form.offer.makes_images,
     }

@@ -192,9 +192,10 @@ def _clear(form: Form) -> Verdict:
 def _shots_instead(form: Form, filled: Json) -> list[Json]:
     shots = form.field("shots")
     frames = filled.get("frames")
-    if not (form.offer.longest_seconds and shots and isinstance(frames, int) and form.fps) or form.typed.get("shots"):
+    fps = form.recipe_fields.get("fps")
+    if not (form.offer.longest_seconds and shots and isinstance(frames, int) and fps) or form.typed.get("shots"):
         return []
-    longest = round(form.offer.longest_seconds * form.fps)
+    longest = round(form.offer.longest_seconds * fps)
     carried = form.typed.get("motion_frames") or form.recipe_fields.get("motion_frames", USUAL_CARRIED_FRAMES)
     if not isinstance(carried, int) or not 0 < carried < longest < frames <= MAX_SHOTS * longest:
         return []

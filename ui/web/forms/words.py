@@ -29,6 +29,8 @@ REPHRASED = (
     (r"(cannot be read as a video) \(.*?\)\.", r"\1."),
     (r"\bgeneration tower\b", "video model"),
     (r"\btext tower\b", "text model"),
+    (r"(For a film of that length), set .*\}\]?\.", r"\1, make it several shots."),
+    (r"(That downloads [\d.]+ \w+): .*", r"\1."),
     (r"The request", "The form"),
     (r" \(--[a-z-]+\)", ""),
     (r"the (?:command|folders of) `models(?: add)?`", "the Models tab's folders"),

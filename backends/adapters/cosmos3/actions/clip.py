@@ -70,6 +70,12 @@ def check_actions(request: CosmosRequest) -> None:
     refuse_first(problems)
 
 
+def usual_rate(domain: Domain, read: Footage | None, recipe_fps: float) -> float:
+    """That of the video whose actions are `read`, else the domain's."""
+    own = min(round(read.rate, 3), MAX_FPS) if read and read.rate else None
+    return max(1, own or domain.fps or recipe_fps)
+
+
 def find_actions(request: CosmosRequest, usual_fps: float) -> tuple[ActionClip, dict[str, Any], list[str]]:
     """Reads the request's actions and footage. Also returns the fields that follow from them, and notices."""
     actions = given(request.actions)
@@ -77,8 +83,8 @@ def find_actions(request: CosmosRequest, usual_fps: float) -> tuple[ActionClip, 
     field = "image" if request.image else "video"
     footage = open_footage(given(request.image or request.video), field)
     is_inverse = actions.mode == "inverse_dynamics"
-    own_fps = min(round(footage.rate, 3), MAX_FPS) if is_inverse and footage.rate else None
-    fps = request.fps or max(1, own_fps or domain.fps or usual_fps)
+    own_fps = footage.rate if is_inverse else None
+    fps = request.fps or usual_rate(domain, footage if is_inverse else None, usual_fps)
 
     rows, file_notices = read_actions(actions.file, actions.domain) if actions.file else (None, [])
     count = _count(request, rows, domain.count if not is_inverse else _readable(footage, domain.count))
@@ -105,7 +111,7 @@ def find_actions(request: CosmosRequest, usual_fps: float) -> tuple[ActionClip, 
         (len(footage) > clip.given_frames,
          f'The "{field}" has {len(footage)} frames, and {actions.mode} reads only the {read}.'),
         (own_fps and abs(own_fps / fps - 1) > 0.01,
-         f'The "video" has {own_fps or 0:g} frames a second, but its frames are read as if at the "fps" of {fps:g}.'),
+         f'The "video" has {own_fps or 0:.4g} frames a second, but its frames are read as if at the "fps" of {fps:g}.'),
         (any(getattr(request, side) not in (None, values[side]) for side in ("width", "height")),
          f'The size is {clip.size[0]}x{clip.size[1]}: with actions it follows the "{field}" and "actions.resolution".'),
     )  # fmt: skip
