@@ -27,6 +27,7 @@ PHASES = {
     "install": "Installing",
 } | {name: label for adapter in ADAPTERS for name, label in adapter.phase_labels.items()}
 DAY_SECONDS = 86_400
+PHASE_COLUMNS = 24
 
 
 def phase_text(phase: str) -> str:
@@ -94,11 +95,13 @@ def plan_notes(job: PlannedJob) -> list[str]:
 
 def plan_text(job: PlannedJob) -> str:
     """The whole plan, with a row for each phase."""
-    lines = [f"{job.plan.device}: {plan_headline(job)}", "", f"{'phase':<24}{'VRAM':>6}{'RAM':>7}{'time':>9}  blocks"]
+    width = max([PHASE_COLUMNS, *(len(phase_text(phase.name)) for phase in job.plan.phases)])
+    heading = f"{'phase':<{width}}{'VRAM':>6}{'RAM':>7}{'time':>9}  blocks"
+    lines = [f"{job.plan.device}: {plan_headline(job)}", "", heading]
     for phase in job.plan.phases:
         place = phase.placement
         counts = {"on the card": place.resident, "in RAM": place.in_ram, "from disk": place.streamed - place.in_ram}
         blocks = ", ".join(f"{count} {where}" for where, count in counts.items() if count)
         figures = f"{phase.vram_bytes / GIB:>6.1f}{phase.ram_bytes / GIB:>7.1f}{duration(phase.seconds):>9}"
-        lines.append(f"{phase_text(phase.name):<24}{figures}  {blocks}".rstrip())
+        lines.append(f"{phase_text(phase.name):<{width}}{figures}  {blocks}".rstrip())
     return "\n".join([*lines, "", *plan_notes(job)]).rstrip()

@@ -22,6 +22,7 @@ from tests.support.checkpoints import (
 )
 from tests.support.jobs import FIVE_B, I2V, T2V, Recorder, Shoehorn, error
 from tests.support.shortages import SHORTAGES
+from ui.wording import plan_text
 
 TINY = {"width": 32, "height": 32, "steps": 2, "guidance": 1}
 FILM = {
@@ -262,3 +263,9 @@ def test_too_many_seconds_are_offered_as_shots(shoehorn):
     film = shoehorn.plan(request | {"frames": 105, "shots": [{}] * 4})
     assert film.task.media.frames == 405
     assert not any("may loop" in notice for notice in film.notices)
+
+
+def test_a_films_plan_is_printed_in_straight_columns(shoehorn):
+    job = shoehorn.plan({"model": "starter", "prompt": "a red circle", "shots": [{}, {}]})
+    heading, *rows = plan_text(job).split("\n\n")[1].splitlines()
+    assert {row.index(".") for row in rows} == {heading.index("VRAM") + 2}
