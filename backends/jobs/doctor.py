@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import platform
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -60,9 +59,6 @@ def examine(home: Home, device_name: str | None) -> Iterator[Finding]:
         )
     yield from _torch(device_name)
     yield _ffmpeg()
-    if shutil.which("ffmpeg") and not shutil.which("ffprobe"):
-        fix = f"Take {Path(str(shutil.which('ffmpeg'))).parent} off PATH, or put ffprobe there too."
-        yield Finding("ffprobe", "missing beside the ffmpeg on PATH, which stops the page from playing results", fix)
     if problem := guardrail_setup.opencv_problem():
         fix = f"Run: {PIP} --force-reinstall --no-deps opencv-python-headless"
         yield Finding("OpenCV", f"cannot be imported: {problem[:300]}", fix)

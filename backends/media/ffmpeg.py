@@ -14,7 +14,7 @@ VIDEO_CONTAINERS = (
 
 
 def ffmpeg_path() -> str:
-    """Called by path: on PATH without ffprobe, it would break Gradio's video player."""
+    """imageio-ffmpeg's, unless IMAGEIO_FFMPEG_EXE names another."""
     try:
         import imageio_ffmpeg
 

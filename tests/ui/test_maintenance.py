@@ -74,5 +74,5 @@ def test_doctor_names_each_problem_with_its_command(command, monkeypatch):
     monkeypatch.setattr(torch_build, "suitable_build", lambda: "xpu")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
     status, said = command("doctor")
-    assert (status, "wrong with: torch, ffmpeg, ffprobe" in said) == (1, True)
-    assert all(words in said for words in ("whl/xpu", "--force-reinstall imageio-ffmpeg", "off PATH"))
+    assert (status, "wrong with: torch, ffmpeg." in said) == (1, True)
+    assert all(words in said for words in ("whl/xpu", "--force-reinstall imageio-ffmpeg"))
