@@ -67,7 +67,7 @@ def test_an_unfinished_job_goes_on(frozen, command, family):
 
 def test_an_unfinished_song_keeps_one_score_though_it_is_stopped_again(frozen, runner, tmp_path):
     def stop(progress):
-        if progress.phase == "solve":
+        if progress.phase == "sound":
             raise Cancelled
 
     out = Frozen(tmp_path, frozen.given).root / "unfinished/song"
