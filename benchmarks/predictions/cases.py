@@ -97,8 +97,8 @@ COMBINATIONS = (
 LARGEST = tuple(
     _case(model, job, 7, "auto", group="largest", is_plain=True)
     for model, job in (
-        (A14B, _clip("1280x720x81", 2, recipe="lightning")),
-        (FIVE_B, _clip("1280x704x121", 2, image=True)),
+        (A14B, _clip("1280x720x81", 1, recipe="lightning")),
+        (FIVE_B, _clip("1280x704x121", 1, image=True)),
         (COSMOS, _clip("1280x720x189", 1, prompt=LONG)),
         (TRANSFER, _footage("1280x704x93", 1, "edge")),
         (YUE, ("6 min, a supplied score", _song(6, 1, 1, abc="z" * 4096, check_score=False)[1])),
@@ -126,7 +126,7 @@ def preset_cases() -> list[Case]:
         video, transfer, music = (dict(card.defaults[tab]) for tab in ("video", "transfer", "music"))
         longest_score = presets.recipe("yue2", music["recipe"], "abc")["max_tokens"]
         jobs: tuple[dict[str, Any], ...] = (
-            video | {"steps": 2},
+            video | {"steps": 1},
             transfer | {"steps": 1, "video": transfer["chunk_frames"]},
             music | _song(music["max_minutes"], longest_score, 2)[1],
         )
