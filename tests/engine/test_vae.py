@@ -1,13 +1,17 @@
 """However the work is cut up, the autoencoder equals diffusers' whole, untiled run."""
 
+import weakref
+
 import pytest
 import torch
 
 from backends.adapters.components.wan_vae import open_vae
 from backends.adapters.wan.variants import VARIANTS
 from backends.engine.devices.device import open_device
+from backends.engine.kernels.plain import Kernels
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
 from backends.engine.vae import codec
+from backends.engine.vae.layers import Layers
 from backends.errors import JobFailed
 from tests.support.checkpoints import tiny_vae
 from tests.support.jobs import FIVE_B, T2V, Recorder
@@ -81,3 +85,15 @@ def test_repeated_frames_are_skipped_without_changing_the_result(shoehorn, check
         in_full = codec.encode(phase, vae.config, vae.weights, [frame.clone() for frame in frames], len(frames))
     assert torch.equal(skipping, in_full)
     assert fewer < 0.8 * (len(calls) - fewer)
+
+
+def test_a_layer_remembers_frames_in_the_same_memory_and_leaves_its_inputs_alone():
+    """Frames that come and go leave holes on the card, more with each frame."""
+    weights = {"conv.weight": torch.ones(1, 1, 1, 3, 1), "conv.bias": torch.zeros(1)}
+    forward = Layers(weights, Kernels(), "", {"band_bytes": 1 << 20, "spill_bytes": 0}, is_clip=True).causal("conv")
+    frames = [torch.full((2, 2, 1), float(level)) for level in (1, 2, 3, 4, 5)]
+    assert [float(forward(frame).mean()) for frame in frames] == [1, 3, 6, 9, 12]
+    assert [float(frame.mean()) for frame in frames] == [1, 2, 3, 4, 5]
+    last = weakref.ref(frames[-1])
+    frames.clear()
+    assert last() is None

@@ -25,13 +25,11 @@ LEAST_STRIP_ROWS = 12
 """Of the latents. A thinner strip is mostly its margins."""
 STEADY_FRAMES = 20
 """The encoder skips a repeated frame once it has filled the layers' memory, which takes about this many."""
-CLIP_HOLES = 1.4
-"""What the allocator reserves for a frame's passing tensors, over their size. Remembered frames pin the holes."""
-PICTURE_HOLES = {"decode": 1.13, "encode": 1.0}
-"""The same with no frames to remember."""
-SMALL_BAND_BYTES = 64 * MIB
-CAPPED_HOLES = 1.13
-"""A clip's decode in small bands gets by with fewer holes at the cap, which is far cheaper than spilling."""
+LEAN_HOLES = 1.11
+PLAIN_HOLES = 1.3
+"""What the allocator reserves for a frame's passing tensors, over their size."""
+STRIP_HOLES = 0.1
+"""More, since each strip's tensors have other sizes than the last one's."""
 
 
 class _Convolution(NamedTuple):
@@ -73,8 +71,8 @@ class _Tally:
         window = seen * pixels * inputs
         copy = window if seen > 1 or taps == 1 else 0
         self.convolutions.add(_Convolution(alive, window, copy, pixels * outputs))
-        # The norm, the window's copy and its reading, the bias and the residual.
-        traffic = 2 * pixels * inputs + 3 * window + 6 * pixels * outputs
+        # The norm, the copy to remember, the window's copy and its reading, the bias and the residual.
+        traffic = (4 if remembered else 2) * pixels * inputs + 3 * window + 6 * pixels * outputs
         self.work += Work(convolutions=2 * window * outputs * area, traffic=traffic, launches=10) * frames
 
     def resnets(self, stage: Stage, pixels: int, frames: int, waiting: int) -> None:
@@ -126,7 +124,8 @@ def _decode_setups(
             work = replace(work, host_pixels=work.saved_pixels / THREADS * (count - 1) / count, saved_pixels=0)
         tally = replace(max(tallies, key=lambda tally: tally.history), work=work)
         may_spill = count in (counts[0], counts[-1])
-        for setup in _setups("decode", tally, shapes, latent_rows * width // vae.space_stride, frames, type_name):
+        latent_pixels = latent_rows * width // vae.space_stride
+        for setup in _setups(tally, shapes, latent_pixels, frames, type_name, is_in_strips=count > 1):
             if spill := setup.settings["spill_bytes"]:
                 if not may_spill:
                     continue
@@ -189,12 +188,12 @@ def encode_estimate(
     tally.convolve(pixels, count, stages[-1].channels, 2 * vae.latent_channels, waiting)
     if is_still:
         tally.work *= min(1, STEADY_FRAMES / frames)
-    setups = _setups("encode", tally, vae.encoder_shapes(), pixels, frames, type_name)
+    setups = _setups(tally, vae.encoder_shapes(), pixels, frames, type_name)
     return _phase_estimate("encode", setups, vae.encoder_shapes(), weights, type_name)
 
 
 def _setups(
-    name: str, tally: _Tally, shapes: dict[str, Shape], latent_pixels: int, frames: int, type_name: str
+    tally: _Tally, shapes: dict[str, Shape], latent_pixels: int, frames: int, type_name: str, is_in_strips: bool = False
 ) -> tuple[Setup, ...]:
     """One for each size of band and each share of the earlier frames that waits in RAM."""
     size = bytes_of(type_name, 1)
@@ -204,24 +203,19 @@ def _setups(
     # A convolution's weight is copied when it runs on a short window, and the middle attention needs room too.
     scratch = max(counts) * size + scratch_bytes(tally.largest_frame, latent_pixels**2)
     work = replace(tally.work, traffic=tally.work.traffic * size, plain_traffic=1.5 * tally.work.traffic * size)
-    is_clip_decode = name == "decode" and frames > 1
-    # It has reserved this much more after another phase than in an empty allocator.
-    unlucky = 2 * max(counts) * size if is_clip_decode else 0
+    more_holes = STRIP_HOLES if is_in_strips else 0
     setups = []
     for band in sorted({min(limit, whole) for limit in BAND_BYTES}, reverse=True):
         passing = tally.peak(band // size) * size
-        peak = int(passing * (CLIP_HOLES if frames > 1 else PICTURE_HOLES[name])) + unlucky
-        yields = is_clip_decode and band <= SMALL_BAND_BYTES < whole
         for step in range(SPILL_STEPS + 1 if history else 1):
             spill = history * step // SPILL_STEPS
             setups.append(
                 Setup(
-                    vram_bytes=history - spill + peak + scratch,
+                    vram_bytes=history - spill + int(passing * (PLAIN_HOLES + more_holes)) + scratch,
                     settings={"band_bytes": band, "spill_bytes": spill},
                     ram_bytes=spill and spill + 2 * tally.largest_history * size,
                     slowdown=1 if band == whole else 1.05 + 4 * MIB / band,
-                    lean_bytes=history - spill + peak,
-                    yielding_bytes=int(passing * (CLIP_HOLES - CAPPED_HOLES)) if yields and not spill else 0,
+                    lean_bytes=history - spill + int(passing * (LEAN_HOLES + more_holes)),
                     work=replace(work, spilled=work.spilled + 3 * spill * frames // 2),
                 )
             )

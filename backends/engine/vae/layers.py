@@ -123,9 +123,12 @@ class Layers:
                 if spills is None:  # The earliest layers spill first.
                     spills = self._spill_bytes > 0
                     self._spill_bytes -= history.maxlen * x.nbytes
-                if spills:  # Into the oldest frame's memory, as fresh pages cost more than the copy.
-                    x = history.popleft().copy_(x) if len(history) == history.maxlen else x.to("cpu", copy=True)
-                history.append(x)
+                # Into the oldest frame's memory. Frames that came and went would leave ever more holes on the card,
+                # and in RAM fresh pages cost more than the copy.
+                if len(history) == history.maxlen:
+                    history.append(history.popleft().copy_(x))
+                else:
+                    history.append(x.to("cpu" if spills else x.device, copy=True))
             return out
 
         return forward
