@@ -53,6 +53,11 @@ class Engine:
         self._attention: dict[tuple[torch.dtype, int], str] = {}
         self._sparse: dict[tuple[KernelConfig, torch.dtype, int], SparseBackend | None] = {}
 
+    @property
+    def has_run(self) -> bool:
+        """Whether any job has begun on it."""
+        return self._kept_for is not None
+
     def attention_backend(self, dtype: torch.dtype, head_dim: int) -> str:
         """The fastest of torch's backends for such heads, found once."""
         if (dtype, head_dim) not in self._attention:

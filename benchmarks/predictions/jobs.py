@@ -87,11 +87,11 @@ class Bench:
     def __init__(self, root: Path, model: str, tuned: Path) -> None:
         self._root = root
         self._tuned = tuned
-        self.home = Home(tuned.with_name(model))
-        shutil.rmtree(self.home.root, ignore_errors=True)
-        shutil.copytree(tuned, self.home.root)
-        os.environ["TRITON_CACHE_DIR"] = str(self.home.root / "triton")
-        self.runner = Runner(self.home, guardrail=GuardrailDouble)
+        self._home = Home(tuned.with_name(model))
+        shutil.rmtree(self._home.root, ignore_errors=True)
+        shutil.copytree(tuned, self._home.root)
+        os.environ["TRITON_CACHE_DIR"] = str(self._home.root / "triton")
+        self.runner = Runner(self._home, guardrail=GuardrailDouble)
         self._ran: dict[str, str] = {}
         self._count = 0
 
@@ -102,19 +102,19 @@ class Bench:
         self.forget(keeps_weights=case.is_warm)
         with leaving_free(case.free_gib):
             if case.group == "presets":
-                task = prepare(request, case.options, self.home, GuardrailDouble)
+                task = prepare(request, case.options, self._home, GuardrailDouble)
                 plan = plan_task(task, case.options, self.runner.machine(case.options, case.speed)).plan
                 choices = repr([case.fields, plan.offload, [(each.placement, each.settings) for each in plan.phases]])
                 if self._ran.setdefault(choices, case.label) != case.label:
                     return {"same_plan_as": self._ran[choices]}
-            return compared(self.runner.run(request, case.options, self.home.outputs, Silent()), case.group == "timed")
+            return compared(self.runner.run(request, case.options, self._home.outputs, Silent()), case.group == "timed")
 
     def forget(self, keeps_weights: bool = False) -> None:
         """So that only the calibration informs the next plan, and every phase runs."""
-        shutil.rmtree(self.home.cache / "timings", ignore_errors=True)
-        shutil.copytree(Home(self._tuned).cache, self.home.cache, dirs_exist_ok=True)
-        forget_results(self.home.cache)
-        shutil.rmtree(self.home.outputs, ignore_errors=True)
+        shutil.rmtree(self._home.cache / "timings", ignore_errors=True)
+        shutil.copytree(Home(self._tuned).cache, self._home.cache, dirs_exist_ok=True)
+        forget_results(self._home.cache)
+        shutil.rmtree(self._home.outputs, ignore_errors=True)
         if keeps_weights:
             self.runner.engine.tidy()
         else:
@@ -135,7 +135,7 @@ def _shortened(case: Case) -> Case:
 
 
 def warm_up(root: Path, tuned: Path, cases: Sequence[Case]) -> None:
-    """A short job of each kind compiles the kernels and loads the libraries, which a user waits for once."""
+    """A short job of each kind compiles the kernels and quantizes the weights, which a user waits for once."""
     kinds = {
         (case.options.quantization, case.speed, case.fields.get("kv_cache"), "style_image" in case.fields): case
         for case in cases
@@ -145,7 +145,6 @@ def warm_up(root: Path, tuned: Path, cases: Sequence[Case]) -> None:
         with recorded(model=case.model, warming_up=case.label):
             bench.run(_shortened(case))
     bench.forget()
-    shutil.rmtree(bench.home.cache / "quantized", ignore_errors=True)
 
 
 def run_cases(root: Path, tuned: Path, cases: Sequence[Case], **labels: Any) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """Each family's estimate against its forward at full size, on the meta device: never below it, and never far above."""
 
 import gc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -79,3 +79,12 @@ def test_the_decodes_estimate_adds_at_most_a_fifth(tmp_path, family, is_fused):
         require_triton()
     counted, held = counted_and_held(Case(CASES[family].fields, "decode", 0, 0.7), tmp_path, is_fused)
     assert held <= counted < 1.2 * held
+
+
+@pytest.mark.parametrize("family", ["a14b", "cosmos3"])
+def test_quantized_matmuls_on_packed_weights_stay_within_their_smaller_estimate(tmp_path, family):
+    """In a picture the expanded weights are most of the working memory."""
+    require_triton()
+    case = replace(CASES[family], fields=CASES[family].fields | {"frames": 1})
+    counted, held = counted_and_held(case, tmp_path, True, "fastest", "nf4")
+    assert held <= counted < counted_and_held(case, tmp_path, True, "exact", "nf4")[0]

@@ -11,6 +11,7 @@ from backends.adapters import MODELS, adapter_for, parse_request
 from backends.adapters.wan.variants import VARIANTS
 from backends.engine.devices.card import Card
 from backends.engine.planning.demand import PhaseDemand, Setup, Source, streamed_blocks
+from backends.engine.planning.duration import NEW_PROCESS_SECONDS
 from backends.engine.planning.machine import Machine, nominal_machine, this_machine
 from backends.engine.planning.options import OFFLOAD_MODES, MemoryOptions
 from backends.engine.planning.planner import make_plan
@@ -128,9 +129,18 @@ def test_720p_decodes_in_6_gib_with_no_frames_in_ram(model, width, height, is_fu
     assert plan.phase("decode").settings["spill_bytes"] == 0
 
 
-@pytest.mark.parametrize("is_fused", [True, False], ids=["fused", "plain"])
-def test_a_decode_that_relies_on_the_cap_is_predicted_to_reach_it(is_fused):
-    assert decode_plan(T2V, 1280, 720, 6, is_fused).vram_bytes == 6 * GIB
+def test_a_phase_that_relies_on_the_cap_is_predicted_to_reach_it():
+    machine = nominal_machine(MemoryOptions(preset="8gb", budget_gib=6))
+    demand = PhaseDemand("decode", (Setup(6 * GIB, yielding_bytes=GIB),))
+    assert make_plan(lambda _: [demand], machine, "stream", "none").vram_bytes == 6 * GIB
+
+
+def test_a_new_process_counts_its_start_once_and_makes_the_same_choices(tmp_path):
+    task = full_size_task({"model": T2V, "prompt": "-"}, tmp_path, "auto")
+    machine = nominal_machine(MemoryOptions(preset="8gb"))
+    later, first = (plan_with(task, replace(machine, is_new_process=new), "auto", "auto") for new in (False, True))
+    assert first.seconds - later.seconds == pytest.approx(NEW_PROCESS_SECONDS)
+    assert first.phases[1:] == later.phases[1:]
 
 
 @pytest.mark.parametrize("is_fused", [True, False], ids=["fused", "plain"])

@@ -52,8 +52,7 @@ def test_a_jobs_kernels_are_compiled_once_and_only_its_first_plan_counts_that(pl
 
     known = compiled_keys(engine.cache)
     second = plan_of(known, speed="fastest")
-    hidden = sum(phase.seconds for phase in second.phases if phase.name in ("quantize", "text"))
-    assert first.seconds - second.seconds == pytest.approx(COMPILE_SECONDS - hidden)
+    assert first.seconds - second.seconds == pytest.approx(COMPILE_SECONDS)
     assert not any(phase.uncompiled for phase in plan_of(known, speed="fastest", width=128).phases)
     assert [phase.name for phase in plan_of(known, speed="exact").phases if phase.uncompiled] == ["denoise"]
 

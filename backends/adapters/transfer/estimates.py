@@ -73,11 +73,13 @@ def denoise_estimate(
     ram = 4 * (12 + count) * tokens * patch + 2 * TEXT_TOKENS * config.crossattn_proj_in_channels * size
     heads = config.attention_head_dim, config.num_attention_heads
 
+    feeding = expanded_under("ff.")
+
     def roundable(chunk: int) -> Roundable:
         """The widened chunk is quantized only once its input has gone."""
         quantized = max(4 * hidden_size**2, config.ffn_dim * (2 * hidden_size + chunk) - chunk * hidden_size * size)
-        slack = chunk * (config.ffn_dim - hidden_size) * size - 4 * hidden_size**2
-        return Roundable(quantized, expanded // 3, *heads, (tokens, chunk), slack)
+        slack = chunk * (config.ffn_dim - 2 * hidden_size) * size - 4 * hidden_size**2
+        return Roundable(quantized, feeding, *heads, (tokens, chunk), slack)
 
     setups = tuple(
         Setup(
@@ -89,7 +91,7 @@ def denoise_estimate(
             ram_bytes=ram + reuse_bytes(values, skips_steps),
             sweeps=passes,
             slowdown=1 + 256 / chunk,
-            lean_bytes=steady + at_once + chunk * max(2 * hidden_size + config.ffn_dim, 4 * hidden_size) * size,
+            lean_bytes=steady + at_once + chunk * max(hidden_size + config.ffn_dim, 4 * hidden_size) * size,
             work=work + Work(launches=40 * -(-tokens // chunk) * passes * len(blocks)),
             roundable=roundable(chunk),
         )

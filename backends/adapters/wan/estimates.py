@@ -134,7 +134,8 @@ def text_estimate(config: TextConfig, weights: Weights, prompts: Sequence[str]) 
     inner = config.heads * config.head_dim
     lengths = [len(prompt.encode(errors="replace")) + 2 for prompt in prompts]
     most, typical = ([min(length // share, TEXT_TOKENS) for length in lengths] for share in (1, 4))
-    attention = config.hidden_size * inner + 3 * config.heads * max(most) ** 2 + 4 * sum(most) * inner
+    scores = config.heads * (max(most) ** 2 + sum(length**2 for length in most))
+    attention = max(config.hidden_size * inner, scores) + 4 * sum(most) * inner
     feeding = largest + 2 * sum(most) * config.ffn_dim
     lean = 4 * (max(attention, feeding) + 3 * sum(most) * config.hidden_size) + 16 * max(most) ** 2
     held = [weight for block in blocks for weight in block.values()]

@@ -12,8 +12,8 @@ from backends.engine.planning.plan import PhasePlan
 from backends.files import digest
 
 FORMAT_VERSION = 1
-COMPILE_SECONDS = 4.0
-"""For a phase's rehearsal and its kernels, several at a time."""
+COMPILE_SECONDS = 4.3
+"""What compiling adds to a job. Earlier phases hide little of it: they compile too, and share the interpreter."""
 
 
 def compiled_keys(cache: Path) -> frozenset[str]:
@@ -30,7 +30,7 @@ def note_compiled(cache: Path, keys: Iterable[str]) -> None:
 
 
 def with_compiling(planned: Sequence[PhasePlan], phases: Sequence[PhaseDemand], machine: Machine) -> list[PhasePlan]:
-    """Marks the phases to compile for. The first of them waits for what the earlier phases' time does not cover."""
+    """Marks the phases to compile for. The first of them counts the time for all."""
     if not machine.has_fused_kernels or machine.compiled is None:
         return list(planned)
     marked = []
@@ -42,7 +42,6 @@ def with_compiling(planned: Sequence[PhasePlan], phases: Sequence[PhaseDemand], 
             remaining = 0.0
         else:
             marked.append(plan)
-            remaining = max(0.0, remaining - plan.seconds)
     return marked
 
 

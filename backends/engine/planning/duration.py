@@ -11,6 +11,8 @@ from backends.threads import THREADS
 
 START_SECONDS = 0.2
 """For each turn of a phase on a GPU: its first allocations, and the libraries' plans for new shapes."""
+NEW_PROCESS_SECONDS = 1.2
+"""For a process's first job on a GPU, which loads the libraries' kernels as it meets them."""
 PAGEABLE_SLOWDOWN = 4.0
 REPLAYED_LAUNCH_SECONDS = 2e-6
 """What a kernel's start costs inside a recorded graph."""

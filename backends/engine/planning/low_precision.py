@@ -113,13 +113,15 @@ class LowPrecision:
         return [notice for notice in (self.products_notice, self.attention_notice) if notice]
 
     def extra_bytes(self, phase: Roundable | None) -> int:
-        """The working memory that a phase needs beyond what it takes at the `exact` speed."""
+        """The working memory that a phase needs beyond what it takes at the `exact` speed. It may need less."""
         if phase is None:
             return 0
         used = self.within(phase)
         nbytes = 0
         if used.products:
-            nbytes += max(0, phase.values * (2 if used.products.kind == "fp16" else 1) - phase.expanded_bytes)
+            # A matrix is expanded before it is quantized, so only some of the expanded weights' room is saved.
+            saved = min(phase.expanded_bytes // 3, max(phase.attention_slack or 0, 0))
+            nbytes += max(-saved, phase.values * (2 if used.products.kind == "fp16" else 1) - phase.expanded_bytes)
             if used.products.tile is None:
                 nbytes += min(4 * phase.values, SLICE_VALUES) * SLICE_BYTES_PER_VALUE
         if backend := used.sparse_backend or (used.attention and used.attention.kind):

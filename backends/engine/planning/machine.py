@@ -39,6 +39,8 @@ class Machine:
     low_precision: LowPrecision = field(default_factory=LowPrecision)
     compiled: frozenset[str] | None = None
     """As `compiled_keys`. None if compiling is not counted, as for a preset's card."""
+    is_new_process: bool = False
+    """Whether the job will be the first of its process."""
 
     def at(self, speed: str) -> "Machine":
         """With only the arithmetic that the request's speed allows."""

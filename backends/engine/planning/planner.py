@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from backends.engine.planning.attention import HOPED_SHARE
 from backends.engine.planning.compiling import with_compiling
 from backends.engine.planning.demand import RING_SLABS, SLAB_BYTES, SLOTS, PhaseDemand, Setup, streamed_blocks
-from backends.engine.planning.duration import phase_seconds, reading_seconds, working_seconds
+from backends.engine.planning.duration import NEW_PROCESS_SECONDS, phase_seconds, reading_seconds, working_seconds
 from backends.engine.planning.machine import Machine
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
 from backends.engine.weights.page_cache import cached_share
@@ -18,9 +18,10 @@ Demands = Callable[[str], Sequence[PhaseDemand]]
 
 GPU_OVERHEAD_BYTES = 176 * MIB
 """cuBLAS's and cuDNN's workspaces, and the allocator's partly used pages."""
-QUANTIZED_HOLE_BYTES = 32 * MIB
+QUANTIZED_HOLE_BYTES = 56 * MIB
 """Quantized operands add tensors of further sizes, and so further partly used pages."""
-FRAGMENTATION = 0.05
+FRAGMENTATION = {True: 0.03, False: 0.05}
+"""Of the working memory, on a lean machine and on another."""
 PROCESS_BYTES = {True: 2048 * MIB, False: 640 * MIB}
 """RAM for Python, torch and, with a GPU, its libraries."""
 TIE = 0.01
@@ -113,7 +114,7 @@ def _plan_setup(
         overhead += QUANTIZED_HOLE_BYTES
     counted = setup.lean_bytes if machine.is_lean and setup.lean_bytes is not None else setup.vram_bytes
     counted += machine.low_precision.extra_bytes(setup.roundable)
-    working = overhead + phase.fixed_bytes + setup.exact_bytes + int(counted * (1 + FRAGMENTATION))
+    working = overhead + phase.fixed_bytes + setup.exact_bytes + int(counted * (1 + FRAGMENTATION[machine.is_lean]))
     base_ram = PROCESS_BYTES[machine.is_gpu] + setup.ram_bytes + (RING_SLABS * SLAB_BYTES if machine.is_gpu else 0)
     sizes = phase.block_bytes
     room = machine.budget_bytes if machine.is_gpu else min(machine.budget_bytes, machine.ram_bytes - base_ram)
@@ -177,6 +178,9 @@ def _as_found(plan: Plan, phases: Sequence[PhaseDemand], machine: Machine) -> Pl
             )
         )
         pinned = max(pinned, _pinned_bytes(phase, planned.placement))
+    if machine.is_gpu and machine.is_new_process:
+        first = next((index for index, phase in enumerate(phases) if phase.weight_bytes), 0)
+        found[first] = replace(found[first], seconds=found[first].seconds + NEW_PROCESS_SECONDS)
     return replace(plan, phases=tuple(with_compiling(found, phases, machine)))
 
 

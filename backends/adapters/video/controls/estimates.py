@@ -19,8 +19,8 @@ from backends.units import MIB
 # By phase: the estimator, and for the default one its working memory and its work for each frame. The tracker's are
 # for as many objects as it ever follows.
 ESTIMATES = {
-    "depth": ("depth", 440 * MIB, Work(float32=1e12, launches=1000)),
-    "detect": ("detector", 1500 * MIB, Work(float32=4e12, launches=40_000)),
+    "depth": ("depth", 380 * MIB, Work(float32=1e12, launches=1000)),
+    "detect": ("detector", 1440 * MIB, Work(float32=4e12, launches=40_000)),
     "track": ("tracker", 1450 * MIB, Work(float32=6e12, launches=32_000)),
     "style": ("style", 64 * MIB, Work(products=3e11, launches=5000)),
 }
@@ -28,9 +28,10 @@ IN_FLOAT32 = ("depth", "detect")
 STYLE_SHARE = 0.38
 """Of SigLIP's file that is its vision tower."""
 # A frame's costs on the CPU, in times its compression.
-READING = 0.1
+READING = 0.06
 BLURRING = 1.0 / THREADS
-SCORING = 0.25
+SCORING = 0.14
+SAVING_A_CONTROL = 0.5
 
 
 def repeated(estimate: PhaseDemand, rounds: int, times: int = 1) -> PhaseDemand:
@@ -43,7 +44,8 @@ def controls_estimate(signals: Sequence[Signal], pixels: int, frames: int) -> Ph
     """Of the signals that need no estimator."""
     plain = [signal for signal in signals if not signal.estimators]
     blurred = sum(signal.kind == "vis" and not signal.supplied for signal in plain)
-    work = Work(host_pixels=READING * len(plain) + BLURRING * blurred, saved_pixels=len(plain)) * (pixels * frames)
+    each_pixel = Work(host_pixels=READING * len(plain) + BLURRING * blurred, saved_pixels=SAVING_A_CONTROL * len(plain))
+    work = each_pixel * (pixels * frames)
     return PhaseDemand("controls", (Setup(0, ram_bytes=3 * 48 * pixels, work=work),))
 
 
