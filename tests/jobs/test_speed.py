@@ -1,10 +1,13 @@
 """Whole jobs that skip passes."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from backends.adapters.cosmos3.transformer import GenerationTower
 from backends.adapters.wan.transformer import Transformer
+from backends.engine.streaming.repeat import RepeatedPass
 from backends.errors import Cancelled
 from tests.support.jobs import T2V, Recorder
 from tests.support.samples import contents
@@ -55,6 +58,17 @@ def test_a_recorded_step_is_recorded_again_when_guidance_ends(shoehorn, samples,
     request = samples["cosmos"] | {"recipe": "official", "steps": 10, "shift": 1, "sound": False, "speed": "fastest"}
     assert shoehorn.run(request, offload="phase").result["plan"]["replayed"] == ["denoise"]
     assert len(recorded) == 2
+
+
+def test_a_forgotten_recording_gives_its_memory_back_before_the_next_pass():
+    events = []
+    device = SimpleNamespace(record=lambda work: work, release_cached_memory=lambda: events.append("released"))
+    store = SimpleNamespace(is_resident=True, sweep=lambda is_last: [(1.0, None)])
+    repeated = RepeatedPass(store, lambda layer, block: events.append("pass"), device, may_record=True)
+    repeated()
+    repeated.forget()
+    repeated()
+    assert events == ["pass", "released", "pass"]
 
 
 @pytest.mark.parametrize("model", [T2V, "cosmos3-nano"])

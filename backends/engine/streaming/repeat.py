@@ -40,7 +40,9 @@ class RepeatedPass:
 
     def forget(self) -> None:
         """For when the body's shapes change."""
-        self._replay = None
+        if self._replay:
+            self._replay = None
+            self._device.release_cached_memory()  # The next pass cannot use the recording's own pool.
 
     def close(self) -> None:
         """Frees the recording's memory, and the model's, which the body refers to."""
