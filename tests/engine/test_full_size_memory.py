@@ -88,3 +88,13 @@ def test_quantized_matmuls_on_packed_weights_stay_within_their_smaller_estimate(
     case = replace(CASES[family], fields=CASES[family].fields | {"frames": 1})
     counted, held = counted_and_held(case, tmp_path, True, "fastest", "nf4")
     assert held <= counted < counted_and_held(case, tmp_path, True, "exact", "nf4")[0]
+
+
+def test_a_small_chunk_counts_attentions_weights_in_8_bits(tmp_path):
+    """There attention, with its workspace, is the peak of a block."""
+    require_triton()
+    task = full_size_task(_clip("wan22-t2v-a14b", 640, 368, 49, recipe="lightning", speed="draft"), tmp_path, "auto")
+    rehearsal = Rehearsal(task, "denoise_high")
+    plan = rehearsal.plan(chunk_tokens=4096)
+    held = rehearsal.peak(plan, until=0.03)
+    assert held <= rehearsal.estimate(plan) < 1.1 * held

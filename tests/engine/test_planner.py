@@ -189,3 +189,16 @@ def test_time_left_follows_the_pace_seen():
     assert tracker.at("denoise", 0.5).seconds_left == 70
     now[0] += 30
     assert tracker.at("denoise", 0.6).seconds_left == pytest.approx(180, rel=0.02)
+
+
+def test_a_song_without_triton_counts_plain_torchs_launches_for_each_branch(tmp_path):
+    """On a card whose memory is so fast that only the launches count."""
+    machine = nominal_machine(MemoryOptions(preset="24gb"))
+    machine = replace(machine, speeds=replace(machine.speeds, memory=1e15))
+
+    def seconds(is_fused, cfg_scale):
+        task = full_size_task({"style": "folk", "lyrics": "la", "cfg_scale": cfg_scale}, tmp_path)
+        return plan_with(task, replace(machine, has_fused_kernels=is_fused), "phase", "none").phase("tokens").seconds
+
+    assert seconds(True, 1.5) == pytest.approx(seconds(True, 1), rel=0.1)
+    assert 3 * seconds(True, 1) < seconds(False, 1) < 0.75 * seconds(False, 1.5)

@@ -10,7 +10,7 @@ import pytest
 from backends.engine.devices.device import Device
 from backends.engine.kernels.crashes import CrashedBefore, CrashLog
 from backends.engine.kernels.launch import Launch
-from backends.engine.planning.compiling import COMPILE_SECONDS, compiled_keys
+from backends.engine.planning.compiling import COMPILE_SECONDS, FURTHER_SECONDS, compiled_keys
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.precompile import precompiling
@@ -54,7 +54,9 @@ def test_a_jobs_kernels_are_compiled_once_and_only_its_first_plan_counts_that(pl
     second = plan_of(known, speed="fastest")
     assert first.seconds - second.seconds == pytest.approx(COMPILE_SECONDS)
     assert not any(phase.uncompiled for phase in plan_of(known, speed="fastest", width=128).phases)
-    assert [phase.name for phase in plan_of(known, speed="exact").phases if phase.uncompiled] == ["denoise"]
+    another = plan_of(known, speed="exact")
+    assert [phase.name for phase in another.phases if phase.uncompiled] == ["denoise"]
+    assert another.seconds - plan_of(None, speed="exact").seconds == pytest.approx(FURTHER_SECONDS)
 
 
 def test_a_cancelled_job_notes_nothing_as_compiled(plan_of, engine):

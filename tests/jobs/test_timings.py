@@ -99,7 +99,7 @@ def test_with_no_offloading_a_phase_counts_the_weights_that_it_will_find():
         return make_plan(lambda _: demands, replace(CARD, held=held), "none", "none")
 
     def weights_gib(*arguments):
-        return [(phase.vram_bytes - GPU_OVERHEAD_BYTES) / GIB for phase in plan(*arguments).phases]
+        return [(phase.vram_bytes - GPU_OVERHEAD_BYTES[CARD.is_lean]) / GIB for phase in plan(*arguments).phases]
 
     assert weights_gib(frozenset()) == [2, 4, 6]
     assert weights_gib(frozenset({("c", "none")})) == [4, 6, 6]

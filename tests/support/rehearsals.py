@@ -50,14 +50,16 @@ class Rehearsal:
     dtype: str = "bfloat16"
     low_precision: LowPrecision = RTX_30
 
-    def plan(self):
+    def plan(self, **settings):
+        """With only the setups that have these settings."""
         machine = nominal_machine(MemoryOptions(preset="8gb", dtype=self.dtype))
         low_precision = self.low_precision if self.is_fused else LowPrecision(KernelConfig("int8"))
         machine = replace(
             machine, has_fused_kernels=self.is_fused, has_expandable_segments=self.is_fused, low_precision=low_precision
         ).at(self.task.request.speed)
         demands = [each for each in self.task.demands(self.quantization, self.dtype) if each.name == self.phase]
-        return make_plan(lambda _: demands, machine, "disk", self.quantization)
+        setups = tuple(setup for setup in demands[0].setups if settings.items() <= setup.settings.items())
+        return make_plan(lambda _: [replace(demands[0], setups=setups)], machine, "disk", self.quantization)
 
     def estimate(self, plan):
         """The working memory that the plan counts, before its margins."""

@@ -62,6 +62,7 @@ def denoise_estimate(
     ends = {key: weight for key, weight in weights.items() if key.startswith(ENDS)}
     held = [weight for block in blocks for weight in block.values()]
     packed = max((weight.count for weight in held if weight.packing), default=0)
+    is_attention_packed = min(attention) >= 4 * hidden_size**2 * size
     patches = tokens * PATCH**2 * (config.in_channels * size + config.out_channels * (2 * size + 4))
     keys_and_values = 2 * tokens * hidden_size * size
     rope = 4 * tokens * config.head_dim
@@ -103,7 +104,13 @@ def denoise_estimate(
                     lean_bytes=steady + states + stage,
                     work=work + sweep * sweeps + Work(launches=launches),
                     roundable=Roundable(
-                        quantized, feeding if packed else 0, config.head_dim, config.heads, (tokens, chunk), slack
+                        quantized,
+                        feeding if packed else 0,
+                        config.head_dim,
+                        config.heads,
+                        (tokens, chunk),
+                        attention_slack=slack,
+                        attention_saving=4 * hidden_size**2 * (size - 1) if is_attention_packed else 0,
                     ),
                 )
             )

@@ -28,6 +28,9 @@ SPAN_TOKENS = 256
 """The plain attention's view of the cache grows by this many rows at a time."""
 SOLVER_CHUNKS = (1 << 15, 4608, 3072, 1536, 512, 128)
 LAUNCHES_PER_LAYER = 9
+PLAIN_LAUNCHES_PER_LAYER = 11
+PLAIN_LAUNCHES_PER_BRANCH = 26
+"""Further ones in plain torch, which attends branch by branch."""
 SIDE_LAUNCHES = 2
 """For a matrix that leaves the fused kernel, and again for each of its updates."""
 UNPACKING_BYTES_PER_VALUE = 0.5
@@ -135,6 +138,7 @@ class Sizes:
     def _step_work(self, blocks: Sequence[Weights], branches: int, cache_rows: int) -> Work:
         """One token, which reads every weight and the cache once."""
         weights = [weight for block in blocks for weight in block.values()]
+        layers = self.model.config.num_hidden_layers
         attended = self._cache_bytes(cache_rows)
         plain_attended = attended * (PLAIN_BYTES_PER_VALUE["int8"] if self.has_8_bit_cache else 1)
         extras = sum(weight.count * (bool(weight.packing) + branches - 1) for weight in weights)
@@ -146,7 +150,8 @@ class Sizes:
         return merging + Work(
             traffic=sum(map(held_bytes, blocks)) + attended + UNPACKING_BYTES_PER_VALUE * extras,
             plain_traffic=sum(map(_plain_traffic, blocks)) + plain_attended,
-            launches=self.model.config.num_hidden_layers * LAUNCHES_PER_LAYER + side_launches,
+            launches=layers * LAUNCHES_PER_LAYER + side_launches,
+            plain_launches=layers * (PLAIN_LAUNCHES_PER_LAYER + branches * PLAIN_LAUNCHES_PER_BRANCH),
         )
 
     @staticmethod

@@ -90,7 +90,7 @@ def sound_estimate(name: str, config: AudioVaeConfig, frames: int) -> PhaseDeman
     spans = {chunk: min(frames, chunk + 2 * config.reach()) for chunk in CHUNK_FRAMES}
     setups = tuple(
         Setup(
-            6 * 4 * widest * span,
+            9 * 4 * widest * span,  # The shorter first and last pieces leave segments that the others cannot use.
             settings={"chunk_frames": chunk},
             ram_bytes=12 * config.speakers * frames * config.hop,
             slowdown=SLOWDOWN * span / min(frames, chunk),

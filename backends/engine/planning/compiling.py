@@ -14,6 +14,8 @@ from backends.files import digest
 FORMAT_VERSION = 1
 COMPILE_SECONDS = 4.3
 """What compiling adds to a job. Earlier phases hide little of it: they compile too, and share the interpreter."""
+FURTHER_SECONDS = 3.2
+"""The same where some of its phases have been compiled, as for a new speed."""
 
 
 def compiled_keys(cache: Path) -> frozenset[str]:
@@ -33,10 +35,10 @@ def with_compiling(planned: Sequence[PhasePlan], phases: Sequence[PhaseDemand], 
     """Marks the phases to compile for. The first of them counts the time for all."""
     if not machine.has_fused_kernels or machine.compiled is None:
         return list(planned)
+    keys = [_key(phase, machine) if phase.rehearse else "" for phase in phases]
+    remaining = FURTHER_SECONDS if machine.compiled.intersection(keys) else COMPILE_SECONDS
     marked = []
-    remaining = COMPILE_SECONDS
-    for plan, phase in zip(planned, phases, strict=True):
-        key = _key(phase, machine) if phase.rehearse else ""
+    for plan, key in zip(planned, keys, strict=True):
         if key and key not in machine.compiled:
             marked.append(replace(plan, uncompiled=key, seconds=plan.seconds + remaining))
             remaining = 0.0

@@ -14,8 +14,13 @@ START_SECONDS = 0.2
 NEW_PROCESS_SECONDS = 1.2
 """For a process's first job on a GPU, which loads the libraries' kernels as it meets them."""
 PAGEABLE_SLOWDOWN = 4.0
-REPLAYED_LAUNCH_SECONDS = 2e-6
+LAUNCH_SLOWDOWN = 1.6
+QUANTIZED_LAUNCH_SLOWDOWN = 2.2
+"""A model's launch, with the Python around it, over the calibration's bare one."""
+REPLAYED_LAUNCH_SECONDS = 1.2e-6
 """What a kernel's start costs inside a recorded graph."""
+TOKEN_LAUNCH_SECONDS = 2.7e-6
+"""The same for one token's kernels, which are too short to fill the card."""
 ROUND_TRIP_SECONDS = 7.5e-4
 TRUST_IN_COUNT = 0.15
 """Against one past phase of the same length."""
@@ -50,14 +55,7 @@ def phase_seconds(
     work = setup.work
     speeds = machine.speeds
     sweeps = max(setup.sweeps, 1)
-    working = (
-        working_seconds(setup, machine, kept_share) * setup.slowdown + work.spilled * PAGEABLE_SLOWDOWN / speeds.link
-    )
-    launching = work.launches / speeds.launches
-    replaying = work.launches * REPLAYED_LAUNCH_SECONDS
-    is_replayed = setup.settings.get("small_step") and not place.streamed
-    # The host runs only a little ahead of the device, so where both are about as busy each waits for the other.
-    alone = (working + replaying if is_replayed else math.hypot(working, launching)) / sweeps
+    alone = _resident_seconds(phase, setup, place, machine, kept_share) / sweeps
 
     streamed = [phase.block_bytes[index] for index in streamed_blocks(len(phase.block_bytes), place.resident)]
     share = sum(streamed[place.in_ram :]) / max(phase.weight_bytes, 1)
@@ -72,6 +70,21 @@ def phase_seconds(
     seconds += work.written / speeds.disk_writing + work.round_trips * ROUND_TRIP_SECONDS
     starting = phase.rounds * START_SECONDS if machine.is_gpu and phase.weight_bytes > 0 else 0.0
     return starting + max(seconds, work.saved_pixels / speeds.pixels / THREADS)
+
+
+def _resident_seconds(phase: PhaseDemand, setup: Setup, place: Placement, machine: Machine, kept_share: float) -> float:
+    """Of all passes, if no block ever came late."""
+    work = setup.work
+    speeds = machine.speeds
+    working = working_seconds(setup, machine, kept_share) * setup.slowdown
+    working += work.spilled * PAGEABLE_SLOWDOWN / speeds.link
+    launches = work.launches + (0 if machine.has_fused_kernels else work.plain_launches)
+    if setup.settings.get("small_step") and not place.streamed:
+        return working + launches * (TOKEN_LAUNCH_SECONDS if phase.is_token_by_token else REPLAYED_LAUNCH_SECONDS)
+    is_quantized = machine.low_precision.within(setup.roundable).products is not None
+    launching = launches / speeds.launches * (QUANTIZED_LAUNCH_SLOWDOWN if is_quantized else LAUNCH_SLOWDOWN)
+    # The host runs only a little ahead of the device, so where both are about as busy each waits for the other.
+    return math.pow(working**4 + launching**4, 1 / 4)
 
 
 def reading_seconds(phase: PhaseDemand, machine: Machine, cached_share: float) -> float:

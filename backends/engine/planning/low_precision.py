@@ -39,6 +39,8 @@ class Roundable:
     """For each key head in one call of attention: its keys, and its queries."""
     attention_slack: int | None = None
     """How far memory lies below the phase's peak during attention, whose workspace uses that room first."""
+    attention_saving: int = 0
+    """How much further, where attention's weights are held in 8 bits instead of expanded."""
 
 
 @dataclass(frozen=True)
@@ -118,18 +120,20 @@ class LowPrecision:
             return 0
         used = self.within(phase)
         nbytes = 0
+        slack = phase.attention_slack
         if used.products:
+            value_bytes = 2 if used.products.kind == "fp16" else 1
+            if slack is not None and value_bytes == 1:
+                slack += phase.attention_saving
             # A matrix is expanded before it is quantized, so only some of the expanded weights' room is saved.
-            saved = min(phase.expanded_bytes // 3, max(phase.attention_slack or 0, 0))
-            nbytes += max(-saved, phase.values * (2 if used.products.kind == "fp16" else 1) - phase.expanded_bytes)
+            saved = min(phase.expanded_bytes // 3, max(slack or 0, 0))
+            nbytes += max(-saved, phase.values * value_bytes - phase.expanded_bytes)
             if used.products.tile is None:
                 nbytes += min(4 * phase.values, SLICE_VALUES) * SLICE_BYTES_PER_VALUE
         if backend := used.sparse_backend or (used.attention and used.attention.kind):
             tile = tile_of(used.attention.tile if used.attention else None)
             workspace = BACKENDS[backend].workspace_bytes(Sizes(phase.head_width, phase.key_heads, *phase.rows, tile))
-            if phase.attention_slack is None:
-                return nbytes + workspace
-            return max(nbytes, workspace - phase.attention_slack)
+            return nbytes + workspace if slack is None else max(nbytes, workspace - slack)
         return nbytes
 
     def lossy(self, phases: Sequence[Roundable]) -> list[str]:

@@ -16,12 +16,12 @@ from backends.units import MIB
 Demands = Callable[[str], Sequence[PhaseDemand]]
 """A job's phases under a given quantization."""
 
-GPU_OVERHEAD_BYTES = 176 * MIB
-"""cuBLAS's and cuDNN's workspaces, and the allocator's partly used pages."""
+GPU_OVERHEAD_BYTES = {True: 176 * MIB, False: 208 * MIB}
+"""cuBLAS's and cuDNN's workspaces, and the allocator's partly used pages, on a lean machine and on another."""
+FRAGMENTATION = {True: 0.03, False: 0.05}
+"""Of the working memory, likewise."""
 QUANTIZED_HOLE_BYTES = 56 * MIB
 """Quantized operands add tensors of further sizes, and so further partly used pages."""
-FRAGMENTATION = {True: 0.03, False: 0.05}
-"""Of the working memory, on a lean machine and on another."""
 PROCESS_BYTES = {True: 2048 * MIB, False: 640 * MIB}
 """RAM for Python, torch and, with a GPU, its libraries."""
 TIE = 0.01
@@ -109,7 +109,7 @@ def _best_setup(phase: PhaseDemand, machine: Machine, mode: str, other_weights: 
 def _plan_setup(
     phase: PhaseDemand, setup: Setup, machine: Machine, mode: str, other_weights: int, pinned_before: int
 ) -> PhasePlan:
-    overhead = other_weights + (GPU_OVERHEAD_BYTES if machine.is_gpu else 0)
+    overhead = other_weights + (GPU_OVERHEAD_BYTES[machine.is_lean] if machine.is_gpu else 0)
     if machine.is_gpu and machine.low_precision.within(setup.roundable).products:
         overhead += QUANTIZED_HOLE_BYTES
     counted = setup.lean_bytes if machine.is_lean and setup.lean_bytes is not None else setup.vram_bytes

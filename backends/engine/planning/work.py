@@ -28,6 +28,8 @@ class Work:
     """Work on pictures that the card waits for, as the pixels that could be compressed in its time."""
     saved_pixels: float = 0
     """Compressed on other threads meanwhile."""
+    plain_launches: float = 0
+    """Further ones without the fused kernels."""
 
     def __add__(self, other: "Work") -> "Work":
         return Work(*(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))

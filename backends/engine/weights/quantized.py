@@ -19,7 +19,7 @@ NF4_BLOCK = 64
 METHODS = ("fp8", "int8", "nf4")
 SLICE_VALUES = 1 << 21
 """Quantized at a time."""
-LAUNCHES_PER_SLICE = 190
+LAUNCHES_PER_SLICE = 120
 """The time of that many, with the waits for one thread's reading and for the card."""
 
 

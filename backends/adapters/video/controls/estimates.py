@@ -19,9 +19,9 @@ from backends.units import MIB
 # By phase: the estimator, and for the default one its working memory and its work for each frame. The tracker's are
 # for as many objects as it ever follows.
 ESTIMATES = {
-    "depth": ("depth", 380 * MIB, Work(float32=1e12, launches=1000)),
-    "detect": ("detector", 1440 * MIB, Work(float32=4e12, launches=40_000)),
-    "track": ("tracker", 1450 * MIB, Work(float32=6e12, launches=32_000)),
+    "depth": ("depth", 380 * MIB, Work(float32=1e12, launches=700)),
+    "detect": ("detector", 1440 * MIB, Work(float32=4e12, launches=25_000)),
+    "track": ("tracker", 1450 * MIB, Work(float32=6e12, launches=20_000)),
     "style": ("style", 64 * MIB, Work(products=3e11, launches=5000)),
 }
 IN_FLOAT32 = ("depth", "detect")
