@@ -29,6 +29,7 @@ MAX_SEMITONES = 24
 Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
 Ignored = Annotated[Text | int | float | None, Shown("Ignored", widget="hidden")]
 
+COVER_HELP = "A recording of up to 10 minutes. Its melody is sung anew. A MIDI file goes in Score file."
 LYRICS_HELP = (
     "Start each section with a tag on its own line: [Intro], [Verse], [Pre-Chorus], [Chorus], [Bridge] or [Outro]. "
     "Leave a blank line between sections. More lyrics make a longer song."
@@ -112,7 +113,7 @@ class SongRequest(Request):
     lyrics: Annotated[Text | None, Shown("Lyrics", "prompt", "text", help=LYRICS_HELP)] = None
     cover: Annotated[
         FilePath | None,
-        Shown("Song to cover", "source", "sound", help="A recording of up to 10 minutes. Its melody is sung anew."),
+        Shown("Song to cover", "source", "sound", help=COVER_HELP),
     ] = None
     abc_path: Annotated[FilePath | None, Shown("Score file", "source", "file", help="MIDI, or ABC notation.")] = None
     midi_track: Annotated[
