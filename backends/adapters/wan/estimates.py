@@ -100,7 +100,7 @@ def denoise_estimate(
                     settings={"chunk_tokens": chunk, "branches_together": together},
                     ram_bytes=ram,
                     sweeps=sweeps,
-                    slowdown=1 + 128 / chunk + 64 / (tokens * together),
+                    slowdown=1 + (128 if chunk == tokens else 256) / chunk + 64 / (tokens * together),
                     lean_bytes=steady + states + stage,
                     work=work + sweep * sweeps + Work(launches=launches),
                     roundable=Roundable(
