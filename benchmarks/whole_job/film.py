@@ -85,6 +85,15 @@ def ram_of_steps(home: Path, process: subprocess.Popen[bytes]) -> list[float]:
     return [gib(peak) for peak in peaks.values()]
 
 
+def begun_steps(hidden: Path) -> set[str]:
+    """Those that have stored a frame."""
+    try:
+        begun = {path.parts[-3][:6] for path in hidden.glob("*/step-*/clip/00001.png")}
+        return begun | {"last" for _ in hidden.glob("*/*/.frames/00001.png")}
+    except FileNotFoundError:  # The job removes the folder as it ends.
+        return set()
+
+
 def kill_in_each_step(home: Path, request: Path, offload: str) -> list[str]:
     """Each time, as soon as a step that has not been hit has stored a frame. Returns the steps that were."""
     hidden = home / "outputs" / HIDDEN_FOLDER
@@ -93,9 +102,7 @@ def kill_in_each_step(home: Path, request: Path, offload: str) -> list[str]:
     while True:
         process = started(home, str(request), "--offload", offload)
         while process.poll() is None:
-            begun = {path.parts[-3][:6] for path in hidden.glob("*/step-*/clip/00001.png")}
-            begun |= {"last" for _ in hidden.glob("*/*/.frames/00001.png")}
-            if new := begun - set(hit):
+            if new := begun_steps(hidden) - set(hit):
                 process.kill()
                 hit += sorted(new)
                 break
