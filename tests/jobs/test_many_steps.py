@@ -71,7 +71,7 @@ def test_what_one_shot_ran_out_in_is_smaller_in_all_of_them(plan):
 
 
 def test_a_film_that_does_not_fit_is_offered_one_that_does(plan):
-    options = replace(OPTIONS, offload="auto", budget_gib=5)
+    options = replace(OPTIONS, offload="auto", budget_gib=4)
     fields = film(49, 1001, finish={"fps": 48, "interpolator": "flow"})
     lengths = [[shot["frames"] for shot in rung.fields["shots"]] for rung in fewer_frames(fields)]
     assert (lengths[0], lengths[-1]) == ([49, 997], [17, 17])

@@ -58,7 +58,7 @@ def test_presets_cards_and_fixes_reach_the_verdict_and_the_queue(studio, serve, 
     expect(verdict).to_contain_text("of 11.0 GiB")
     app.model("5B")
     app.choose("Recipe", "Official")
-    expect(panel).to_contain_text("passes: 61 of 100 skipped")
+    expect(panel).to_contain_text("61 of the model's 100 runs are skipped")
     expect(page.get_by_role("group", name="Speed").locator(".figure").nth(2)).to_contain_text(re.compile(r"−\d+%"))
     app.choose("Speed", "Exact")
     expect(panel).not_to_contain_text("skipped")
