@@ -75,7 +75,7 @@ def add_endpoints(studio: Studio) -> None:
         return _with_uploads(fields), replace(options, **asked)
 
     def found(job: Any) -> Job:
-        if type(job) is int and 0 < job < 1 << 63 and (known := studio.queue.get(job)):
+        if type(job) is int and (known := studio.queue.get(job)):
             return known
         raise BadInput(f"There is no job {ascii(job)[:40]}. Use the number that submit returned.")
 

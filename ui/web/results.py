@@ -28,7 +28,7 @@ FOLLOW_UPS = [follow_up for adapter in ADAPTERS for follow_up in adapter.follow_
 
 def found(studio: Studio, number: int) -> Job:
     """Refuses a job that is gone."""
-    if 0 < number < 1 << 63 and (job := studio.queue.get(number)):
+    if job := studio.queue.get(number):
         return job
     raise BadInput(f"Job {number} has been deleted.")
 

@@ -138,7 +138,7 @@ def _run(studio: Studio, name: str, arguments: dict[str, Any]) -> Response:
         model = ""
         if "draft" in arguments:
             model = Form(studio, arguments["draft"], arguments["settings"]).model
-        elif 0 < arguments.get("job", 0) < 1 << 63 and (job := studio.queue.get(arguments["job"])):
+        elif job := studio.queue.get(arguments.get("job", 0)):
             model = job.request["model"]
         words = Words(model, studio.home.root)
         return _refusal(words.of(error), words.field_of(error))

@@ -21,6 +21,8 @@ __all__ = ["MAX_CRASHES", "MAX_WAITING", "Job", "Queue", "QueueDamaged", "QueueU
 
 FORMAT_VERSION = 1
 MAX_WAITING = 1000
+LARGEST_NUMBER = 2**63 - 1
+"""SQLite raises an error for a larger integer, and a browser may send any."""
 MAX_CRASHES = 3
 Switch = Literal["paused", "free_card"]
 """Either ends the worker. The second goes off again at once."""
@@ -124,7 +126,7 @@ class Queue:
 
     def get(self, job: int) -> Job | None:
         """The job of that number, if there is one."""
-        return self._one("SELECT * FROM jobs WHERE id = ?", job)
+        return self._one("SELECT * FROM jobs WHERE id = ?", job) if 0 < job <= LARGEST_NUMBER else None
 
     def waiting(self) -> int:
         """How many jobs wait."""

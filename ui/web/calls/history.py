@@ -31,7 +31,7 @@ def strip(studio: Studio, tab: str) -> Json:
 
 def jobs(studio: Studio, numbers: list[int]) -> list[Json]:
     """All about each of these that still exists."""
-    known = (studio.queue.get(number) for number in numbers if 0 < number < 1 << 63)
+    known = map(studio.queue.get, numbers)
     return [detail(studio, job) for job in known if job]
 
 
@@ -77,7 +77,7 @@ def favour(studio: Studio, job: int, is_favourite: bool) -> None:
 
 def delete(studio: Studio, numbers: list[int]) -> None:
     """Deletes jobs that have ended, with their files."""
-    studio.delete(number for number in numbers if 0 < number < 1 << 63)
+    studio.delete(numbers)
 
 
 def cancel(studio: Studio, job: int) -> None:

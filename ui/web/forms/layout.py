@@ -83,7 +83,7 @@ def _node(description: Description, path: str, value: Any, usual: Any, known: Js
 def _with_shot_pictures(form: Form, node: Json) -> Json:
     def picture(shot: Any) -> str | None:
         match shot:
-            case {"_made": [int(number), int(index)]} if 0 < number < 1 << 63:
+            case {"_made": [int(number), int(index)]}:
                 job = form.studio.queue.get(number)
                 return f"job/{number}/shot/{index}" if job and job.result else None
         return None
