@@ -24,7 +24,7 @@ from backends.media.images import (
     open_image,
     picture_facts,
 )
-from backends.media.tags import read_comment
+from backends.media.tags import read_comment, result_fps
 from backends.media.video import Frame
 from backends.threads import mapped
 
@@ -70,7 +70,7 @@ class Footage:
         with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
             if self.pictures and self.pictures[0].suffix.lower() == ".png":
                 request = json.loads(read_comment(self.pictures[0]) or "")["request"]
-                rate = float(request.get("finish", {}).get("fps") or request["fps"])
+                rate = float(result_fps(request) or 0)
                 return rate if 1 <= rate <= MAX_FPS else None
         return None
 

@@ -1,8 +1,10 @@
-"""Reads the comment that every result carries."""
+"""Reads the comment that every result carries, and the rate of the request in it."""
 
 import re
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -27,3 +29,9 @@ def read_comment(path: Path) -> str | None:
         return None
     found = re.search(r"^comment=(.*)$", listing, re.MULTILINE | re.IGNORECASE)
     return found and re.sub(r"\\(.)", r"\1", found[1])
+
+
+def result_fps(request: Mapping[str, Any]) -> float | None:
+    """The rate of a filled-in request's frames, once they are finished."""
+    fps: float | None = (request.get("finish") or {}).get("fps") or request.get("fps")
+    return fps

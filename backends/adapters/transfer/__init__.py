@@ -13,6 +13,7 @@ from backends.adapters.transfer.settings import SIZES
 from backends.adapters.transfer.task import prepare
 from backends.adapters.video.controls.request import Estimators
 from backends.adapters.video.controls.task import PHASE_LABELS, lower_resolutions, shorter_chunks, work_ahead
+from backends.media.tags import result_fps
 
 EXAMPLE_PROMPTS = (
     "The same street on a rainy night. Wet asphalt mirrors the traffic lights and the shop windows.",
@@ -25,7 +26,7 @@ def _restyle(result: Result) -> dict[str, Any] | None:
     if result.kind != "video":
         return None
     fields: dict[str, Any] = {"model": MODEL, "video": str(result.path), "prompt": result.prompt}
-    rate = (result.request.get("finish") or {}).get("fps") or result.request.get("fps")
+    rate = result_fps(result.request)
     if rate and result.path.is_dir():  # Frames are taken to be at the job's rate.
         fields["fps"] = round(rate)
     return fields

@@ -16,6 +16,7 @@ from backends.media.audio import ENCODINGS, convert_sound
 from backends.media.footage import FOLDER_FPS, STILL_SUFFIXES, files_in, open_footage
 from backends.media.images import is_picture, open_image
 from backends.media.sound import Sound
+from backends.media.tags import result_fps
 from backends.media.video import write_frames
 from backends.media.video_input import end_frames
 
@@ -73,7 +74,7 @@ def playable(history: History, job: Job, index: int) -> Path:
     with _converting:
         if not (folder / f"{name}.mp4").exists():
             footage = open_footage(output, "video")
-            fps = footage.rate or (request.get("finish") or {}).get("fps") or request.get("fps") or FOLDER_FPS
+            fps = footage.rate or result_fps(request) or FOLDER_FPS
             tracks = [output] if footage.has_sound else [path for path in history.outputs(job) if path.suffix == ".wav"]
             sound = Sound(tracks[0]) if tracks and tracks[0].is_file() else None
             folder.mkdir(parents=True, exist_ok=True)
