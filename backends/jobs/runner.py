@@ -182,8 +182,8 @@ class Runner:
         resume = attempts.resume
         task, sources = prepare_with_sources(resume.request, options, self._home, self._guardrail, resume.unreachable)
         machine = self.machine(options, task.request.used_speed, attempts.listener)
-        machine = replace(machine, held=self.engine.held(task.weights_key(), machine.dtype))
-        machine = replace(machine, is_new_process=not self.engine.has_run)
+        held = self.engine.held(task.weights_key(), machine.dtype)
+        machine = replace(machine, held=held, is_new_process=not self.engine.has_run)
         if choices := resume.choices(options.wanted_quantization, machine.dtype):
             return plan_again(task, options, machine, choices, attempts.shortages), sources
         return plan_task(task, options, machine), sources

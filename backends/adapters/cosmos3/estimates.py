@@ -74,11 +74,10 @@ def denoise_estimate(
     is_small = rows <= SMALL_STEP_TOKENS
 
     texts = 2 * config.kv_dim * config.num_hidden_layers * sum(lengths) * size
-    mixing_rows = 3 * sequence.video_tokens if sequence.control_weights else 0
     steady = (
         texts
         + 2 * config.kv_dim * keys * size  # The keys and values of the branch that attends.
-        + (rows + mixing_rows) * hidden_size * size
+        + (rows + sequence.mixing_rows) * hidden_size * size
         + sum(attended) * 4 * config.head_dim  # RoPE's cos and sin.
         + control_values * size
         + 8 * rows  # The order of the patches.

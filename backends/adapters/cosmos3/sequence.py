@@ -37,6 +37,11 @@ class TokenSequence:
     def video_tokens(self) -> int:
         return math.prod(self.grid)
 
+    @property
+    def mixing_rows(self) -> int:
+        """To attend to each control in turn: that control, the video, and the video as it was."""
+        return 3 * self.video_tokens if self.control_weights else 0
+
     def branches(self, texts: int) -> list[Branch]:
         """The negative prompt's comes last, so that a step without guidance runs the first few."""
         prompted = [Branch(0, self.controls)]

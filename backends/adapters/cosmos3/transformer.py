@@ -126,8 +126,7 @@ class GenerationTower:
         self._passes = self._every_pass
         keys = max(len(each.rotary) + each.text.shape[2] for each in self._passes)
         self._memory = self._states.new_empty(2, keys, config.kv_dim)
-        mixing_rows = 3 * sequence.video_tokens if sequence.control_weights else 0
-        self._mixing = self._states.new_empty(mixing_rows, config.hidden_size)
+        self._mixing = self._states.new_empty(sequence.mixing_rows, config.hidden_size)
 
     def predict(
         self, latents: Tensor, step: int, report: Callable[[float], None], is_last: bool, is_guided: bool = True

@@ -5,7 +5,7 @@ from backends.adapters.transfer.config import LATENT_CHANNELS, PATCH, TEXT_TOKEN
 from backends.adapters.transfer.weights import Nets, text_blocks, text_type
 from backends.engine.kernels.limits import CAUSAL_QUERIES, scratch_bytes
 from backends.engine.planning.demand import PhaseDemand, Setup, chunk_sizes, solver_work
-from backends.engine.planning.low_precision import Roundable
+from backends.engine.planning.low_precision import Roundable, quantized_values
 from backends.engine.planning.work import Work
 from backends.engine.sampling.passes import reuse_bytes
 from backends.engine.weights.costs import expansion_work, source_of
@@ -76,8 +76,7 @@ def denoise_estimate(
     feeding = expanded_under("ff.")
 
     def roundable(chunk: int) -> Roundable:
-        """The widened chunk is quantized only once its input has gone."""
-        quantized = max(4 * hidden_size**2, config.ffn_dim * (2 * hidden_size + chunk) - chunk * hidden_size * size)
+        quantized = quantized_values(hidden_size, config.ffn_dim, chunk, size)
         slack = chunk * (config.ffn_dim - 2 * hidden_size) * size - 4 * hidden_size**2
         return Roundable(quantized, feeding, *heads, (tokens, chunk), slack)
 

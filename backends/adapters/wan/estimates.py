@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from backends.adapters.wan.config import PATCH, TEXT_TOKENS, TextConfig, TransformerConfig
 from backends.engine.kernels.limits import scratch_bytes
 from backends.engine.planning.demand import PhaseDemand, Setup, chunk_sizes, solver_work
-from backends.engine.planning.low_precision import Roundable
+from backends.engine.planning.low_precision import Roundable, quantized_values
 from backends.engine.planning.work import Work
 from backends.engine.sampling.passes import reuse_bytes
 from backends.engine.weights.costs import expansion_work, low_rank_work, merging_bytes, source_of
@@ -86,8 +86,7 @@ def denoise_estimate(
             stage = max(
                 max(attention) + 2 * chunk * hidden_size * size, feeding + chunk * (hidden_size + config.ffn_dim) * size
             )
-            # The widened chunk is quantized only once its input has gone.
-            quantized = max(4 * hidden_size**2, config.ffn_dim * (2 * hidden_size + chunk) - chunk * hidden_size * size)
+            quantized = quantized_values(hidden_size, config.ffn_dim, chunk, size)
             slack = stage - max(*attention, 4 * hidden_size**2) - 2 * chunk * hidden_size * size
             launches = LAUNCHES_PER_CHUNK * -(-tokens // chunk) * config.layers * sum(passes)
             setups.append(

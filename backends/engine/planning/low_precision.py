@@ -43,6 +43,11 @@ class Roundable:
     """How much further, where attention's weights are held in 8 bits instead of expanded."""
 
 
+def quantized_values(hidden_size: int, ffn_dim: int, chunk: int, value_bytes: int) -> int:
+    """`Roundable.values` for a block with a GELU. The widened chunk is quantized once its input has gone."""
+    return max(4 * hidden_size**2, ffn_dim * (2 * hidden_size + chunk) - chunk * hidden_size * value_bytes)
+
+
 @dataclass(frozen=True)
 class KernelConfig:
     """A kernel for matmuls or attention, and how many times faster it is than the usual one."""

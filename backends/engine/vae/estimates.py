@@ -111,6 +111,7 @@ def _decode_setups(
     vae: VaeConfig, frames: int, height: int, width: int, type_name: str, is_saved: bool
 ) -> tuple[Setup, ...]:
     latent_rows = height // vae.space_stride
+    latent_pixels = latent_rows * width // vae.space_stride
     shapes = vae.decoder_shapes()
     saving = Work(spilled=3 * frames * height * width, saved_pixels=frames * height * width if is_saved else 0)
     counts = [count for count in STRIPS if count == 1 or (frames > 1 and latent_rows >= count * LEAST_STRIP_ROWS)]
@@ -124,7 +125,6 @@ def _decode_setups(
             work = replace(work, host_pixels=work.saved_pixels / THREADS * (count - 1) / count, saved_pixels=0)
         tally = replace(max(tallies, key=lambda tally: tally.history), work=work)
         may_spill = count in (counts[0], counts[-1])
-        latent_pixels = latent_rows * width // vae.space_stride
         for setup in _setups(tally, shapes, latent_pixels, frames, type_name, is_in_strips=count > 1):
             if spill := setup.settings["spill_bytes"]:
                 if not may_spill:
