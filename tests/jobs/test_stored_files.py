@@ -92,3 +92,8 @@ def test_a_new_request_field_leaves_a_batchs_keys_as_they_are(tmp_path, monkeypa
     monkeypatch.setattr(items, "parse_request", later.parse)
     [after] = items.read_items(path, None)
     assert (after.key, after.request["novelty"]) == (before.key, 0)
+
+
+def test_a_number_that_sqlite_cannot_hold_is_no_job(tmp_path):
+    queue = Queue(tmp_path / "queue.sqlite")
+    assert [queue.get(number) for number in (1 << 63, -(1 << 64), 0)] == [None] * 3
