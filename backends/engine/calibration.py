@@ -3,9 +3,12 @@
 import io
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -23,6 +26,7 @@ from backends.engine.weights.stored import StoredTensor, Weight
 ARITHMETIC_SECONDS = 0.4
 """Long, since a card slows as it reaches its power limit."""
 OTHER_SECONDS = 0.05
+PROCESS_SECONDS = 1.0
 
 
 def measure_speeds(engine: Engine, dtype_name: str, side: int = 4096) -> Speeds:
@@ -70,6 +74,8 @@ def measure_speeds(engine: Engine, dtype_name: str, side: int = 4096) -> Speeds:
     rates["link"] = rate(len(slab), target[: len(slab)].copy_, slab, True)
     del slab, slabs, target
     rates |= _file_rates(engine, 2 * nbytes)
+    with suppress(OSError, subprocess.SubprocessError):  # The rate then keeps its estimate.
+        rates["process_starts"] = rate(1, _start_interpreter, seconds=PROCESS_SECONDS)
     engine.tidy()
     return Speeds(**rates)
 
@@ -94,6 +100,12 @@ def seconds_each(device: Device, work: Callable[[], object], seconds: float) -> 
 
 def _compress(picture: Image.Image) -> None:
     picture.save(io.BytesIO(), "PNG", compress_level=3)
+
+
+def _start_interpreter() -> None:
+    """Without the installed packages, whose number would count. On Windows it could hang on the worker's input."""
+    command = [sys.executable, "-I", "-S", "-c", "import asyncio, decimal, unittest"]
+    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=30)
 
 
 def _file_rates(engine: Engine, nbytes: int) -> dict[str, float]:

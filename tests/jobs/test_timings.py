@@ -10,8 +10,9 @@ import pytest
 
 from backends.adapters import parse_request
 from backends.engine.calibration import measure_speeds
+from backends.engine.planning.compiling import COMPILE_SECONDS
 from backends.engine.planning.demand import PhaseDemand, Setup, Source
-from backends.engine.planning.duration import corrected
+from backends.engine.planning.duration import NEW_PROCESS_SECONDS, START_SECONDS, corrected
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.planner import GPU_OVERHEAD_BYTES, make_plan
@@ -48,6 +49,37 @@ def test_a_faster_card_is_predicted_faster(shoehorn):
     )
     slow, fast = (plan_task(task, MemoryOptions(), each).plan.seconds for each in (CARD, replace(CARD, speeds=faster)))
     assert fast == pytest.approx(slow / 2, rel=0.01)
+
+
+def test_a_calibration_goes_on_where_no_process_can_be_started(shoehorn, monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.executable", str(tmp_path / "gone"))
+    speeds = measure_speeds(shoehorn.runner.engine, "float32", side=256)
+    assert speeds.cold_slowdown == 1
+    assert speeds.launches != CARD.speeds.launches
+
+
+def test_a_released_calibration_opens_with_the_usual_host(shoehorn):
+    timings = Timings(shoehorn.home)
+    timings.learn(CARD, parse_request({"model": "starter", "prompt": "a"}, shoehorn.folder), {}, {})
+    [path] = (shoehorn.home.cache / "timings").iterdir()
+    released = {name: 3 * rate for name, rate in vars(CARD.speeds).items() if name != "process_starts"}
+    path.write_text(json.dumps({"version": 1, "speeds": released}))
+    found = timings.applied_to(CARD)
+    assert (found.is_calibrated, found.speeds, found.speeds.cold_slowdown) == (True, Speeds(**released), 1)
+
+
+@pytest.mark.parametrize(("slower", "counted"), [(1.4, 1.4), (0.8, 0.8), (20, 2), (0.05, 0.5)])
+def test_starting_and_compiling_follow_how_fast_the_host_starts_a_process(slower, counted):
+    phases = [PhaseDemand("a", (Setup(0),), fixed_bytes=GIB, rehearse=print)]
+
+    def seconds(process_starts):
+        speeds = replace(CARD.speeds, process_starts=process_starts)
+        machine = replace(CARD, speeds=speeds, has_fused_kernels=True, compiled=frozenset(), is_new_process=True)
+        return make_plan(lambda _: phases, machine, "phase", "none").seconds
+
+    usual = START_SECONDS + NEW_PROCESS_SECONDS + COMPILE_SECONDS
+    assert seconds(CARD.speeds.process_starts) == pytest.approx(usual)
+    assert seconds(CARD.speeds.process_starts / slower) == pytest.approx(usual * counted)
 
 
 def test_past_jobs_correct_the_next_plan_unless_their_record_is_damaged(shoehorn, ask):

@@ -12,9 +12,9 @@ from backends.engine.planning.plan import PhasePlan
 from backends.files import digest
 
 FORMAT_VERSION = 1
-COMPILE_SECONDS = 4.3
+COMPILE_SECONDS = 4.2
 """What compiling adds to a job. Earlier phases hide little of it: they compile too, and share the interpreter."""
-FURTHER_SECONDS = 3.2
+FURTHER_SECONDS = 3.3
 """The same where some of its phases have been compiled, as for a new speed."""
 
 
@@ -37,6 +37,7 @@ def with_compiling(planned: Sequence[PhasePlan], phases: Sequence[PhaseDemand], 
         return list(planned)
     keys = [_key(phase, machine) if phase.rehearse else "" for phase in phases]
     remaining = FURTHER_SECONDS if machine.compiled.intersection(keys) else COMPILE_SECONDS
+    remaining *= machine.speeds.cold_slowdown
     marked = []
     for plan, key in zip(planned, keys, strict=True):
         if key and key not in machine.compiled:

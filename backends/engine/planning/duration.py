@@ -9,18 +9,20 @@ from backends.engine.planning.machine import Machine
 from backends.engine.planning.plan import Placement
 from backends.threads import THREADS
 
-START_SECONDS = 0.2
+START_SECONDS = 0.16
 """For each turn of a phase on a GPU: its first allocations, and the libraries' plans for new shapes."""
-NEW_PROCESS_SECONDS = 1.2
+NEW_PROCESS_SECONDS = 0.9
 """For a process's first job on a GPU, which loads the libraries' kernels as it meets them."""
 PAGEABLE_SLOWDOWN = 4.0
-LAUNCH_SLOWDOWN = 1.6
-QUANTIZED_LAUNCH_SLOWDOWN = 2.2
+PINNING_SLOWDOWN = 1.4
+"""Beside a job's reading, over the calibration's pinning alone."""
+LAUNCH_SLOWDOWN = 1.7
+QUANTIZED_LAUNCH_SLOWDOWN = 2.8
 """A model's launch, with the Python around it, over the calibration's bare one."""
-REPLAYED_LAUNCH_SECONDS = 1.2e-6
-"""What a kernel's start costs inside a recorded graph."""
+UNRECORDED_PASSES = 3
+"""About how often the host launches a pass that is otherwise replayed: at first, to record it, and for new shapes."""
 TOKEN_LAUNCH_SECONDS = 2.7e-6
-"""The same for one token's kernels, which are too short to fill the card."""
+"""What a kernel's start costs in a recorded graph if it is too short to fill the card, as one token's are."""
 ROUND_TRIP_SECONDS = 7.5e-4
 TRUST_IN_COUNT = 0.15
 """Against one past phase of the same length."""
@@ -68,8 +70,8 @@ def phase_seconds(
     seconds = loads * first + (sweeps - loads) * later if setup.sweeps else 0.0
     seconds += work.host_memory / speeds.host_memory + work.host_pixels / speeds.pixels
     seconds += work.written / speeds.disk_writing + work.round_trips * ROUND_TRIP_SECONDS
-    starting = phase.rounds * START_SECONDS if machine.is_gpu and phase.weight_bytes > 0 else 0.0
-    return starting + max(seconds, work.saved_pixels / speeds.pixels / THREADS)
+    starts = phase.rounds if machine.is_gpu and phase.weight_bytes > 0 else 0
+    return starts * START_SECONDS * speeds.cold_slowdown + max(seconds, work.saved_pixels / speeds.pixels / THREADS)
 
 
 def _resident_seconds(phase: PhaseDemand, setup: Setup, place: Placement, machine: Machine, kept_share: float) -> float:
@@ -79,10 +81,12 @@ def _resident_seconds(phase: PhaseDemand, setup: Setup, place: Placement, machin
     working = working_seconds(setup, machine, kept_share) * setup.slowdown
     working += work.spilled * PAGEABLE_SLOWDOWN / speeds.link
     launches = work.launches + (0 if machine.has_fused_kernels else work.plain_launches)
-    if setup.settings.get("small_step") and not place.streamed:
-        return working + launches * (TOKEN_LAUNCH_SECONDS if phase.is_token_by_token else REPLAYED_LAUNCH_SECONDS)
     is_quantized = machine.low_precision.within(setup.roundable).products is not None
     launching = launches / speeds.launches * (QUANTIZED_LAUNCH_SLOWDOWN if is_quantized else LAUNCH_SLOWDOWN)
+    launching *= math.sqrt(speeds.cold_slowdown)  # A model's code is too long to stay in the CPU's caches.
+    if setup.settings.get("small_step") and not place.streamed:
+        recording = launching * UNRECORDED_PASSES / max(setup.sweeps, 1) * speeds.cold_slowdown
+        return working + recording + (launches * TOKEN_LAUNCH_SECONDS if phase.is_token_by_token else 0.0)
     # The host runs only a little ahead of the device, so where both are about as busy each waits for the other.
     return math.pow(working**4 + launching**4, 1 / 4)
 

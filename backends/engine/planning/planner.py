@@ -7,7 +7,13 @@ from functools import cache, lru_cache
 from backends.engine.planning.attention import HOPED_SHARE
 from backends.engine.planning.compiling import with_compiling
 from backends.engine.planning.demand import RING_SLABS, SLAB_BYTES, SLOTS, PhaseDemand, Setup, streamed_blocks
-from backends.engine.planning.duration import NEW_PROCESS_SECONDS, phase_seconds, reading_seconds, working_seconds
+from backends.engine.planning.duration import (
+    NEW_PROCESS_SECONDS,
+    PINNING_SLOWDOWN,
+    phase_seconds,
+    reading_seconds,
+    working_seconds,
+)
 from backends.engine.planning.machine import Machine
 from backends.engine.planning.plan import PhasePlan, Placement, Plan
 from backends.engine.weights.page_cache import cached_share
@@ -180,7 +186,8 @@ def _as_found(plan: Plan, phases: Sequence[PhaseDemand], machine: Machine) -> Pl
         pinned = max(pinned, _pinned_bytes(phase, planned.placement))
     if machine.is_gpu and machine.is_new_process:
         first = next((index for index, phase in enumerate(phases) if phase.weight_bytes), 0)
-        found[first] = replace(found[first], seconds=found[first].seconds + NEW_PROCESS_SECONDS)
+        starting = NEW_PROCESS_SECONDS * machine.speeds.cold_slowdown
+        found[first] = replace(found[first], seconds=found[first].seconds + starting)
     return replace(plan, phases=tuple(with_compiling(found, phases, machine)))
 
 
@@ -197,7 +204,8 @@ def _pinned_bytes(phase: PhaseDemand, place: Placement) -> int:
 
 def _pinning_seconds(phase: PhaseDemand, place: Placement, machine: Machine, pinned_before: int) -> float:
     """torch uses an earlier phase's pinned pages again."""
-    return max(0, _pinned_bytes(phase, place) - pinned_before) / machine.speeds.pinning / phase.rounds
+    fresh_bytes = max(0, _pinned_bytes(phase, place) - pinned_before)
+    return fresh_bytes * PINNING_SLOWDOWN / machine.speeds.pinning / phase.rounds
 
 
 @lru_cache(maxsize=64)

@@ -8,6 +8,10 @@ import presets
 PEAK_SHARE = 0.8
 """Of a card's nominal figures, taken to be reached in practice."""
 CPU_FLOPS_PER_CORE = 3e10
+USUAL_PROCESS_STARTS = 10.0
+"""Of the host that the planner's fixed times were measured on."""
+MOST_COLD_FACTOR = 2.0
+"""A virus scanner can slow a process's start far more than it slows a job."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,16 @@ class Speeds:
     disk_writing: float = 1e9
     pixels: float = 8e6
     """Compressed as PNG by one thread."""
+    process_starts: float = USUAL_PROCESS_STARTS
+    """Interpreters that the host can start, one after another, each importing a few modules."""
+
+    @property
+    def cold_slowdown(self) -> float:
+        """Against the usual host, of code that runs once and touches fresh memory, as a compiler does.
+
+        Hosts whose tight loops are within a tenth of each other can differ by 40% at this.
+        """
+        return min(max(USUAL_PROCESS_STARTS / self.process_starts, 1 / MOST_COLD_FACTOR), MOST_COLD_FACTOR)
 
     @classmethod
     def of_class(cls, card: presets.CardClass) -> "Speeds":
