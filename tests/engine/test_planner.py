@@ -144,10 +144,20 @@ def test_a_new_process_counts_its_start_once_and_makes_the_same_choices(tmp_path
 
 
 @pytest.mark.parametrize("is_fused", [True, False], ids=["fused", "plain"])
-@pytest.mark.parametrize(("budget_gib", "strips"), [(5.5, 2), (4.5, 2), (3, 3)])
-def test_a_720p_decode_takes_strips_before_it_spills(budget_gib, strips, is_fused):
-    settings = decode_plan(T2V, 1280, 720, budget_gib, is_fused).phase("decode").settings
+@pytest.mark.parametrize(
+    ("model", "height", "budget_gib", "strips"),
+    [(T2V, 720, 5.5, 2), (T2V, 720, 4.5, 2), (T2V, 720, 3, 3), (FIVE_B, 704, 4.5, 2), (FIVE_B, 704, 3, 5)],
+)
+def test_a_720p_decode_takes_strips_before_it_spills(model, height, budget_gib, strips, is_fused):
+    settings = decode_plan(model, 1280, height, budget_gib, is_fused).phase("decode").settings
     assert (settings["strips"], settings["spill_bytes"]) == (strips, 0)
+
+
+def test_strips_do_not_hasten_a_decode_that_waits_for_its_frames_to_be_compressed():
+    card = nominal_machine(MemoryOptions(preset="24gb"))
+    slow_host = replace(card, speeds=replace(card.speeds, pixels=1e4))
+    demand = decode_estimate(VARIANTS[FIVE_B].vae, {}, 81, 704, 1280, "BF16")
+    assert "strips" not in make_plan(lambda _: [demand], slow_host, "stream", "none").phase("decode").settings
 
 
 def test_16_bit_experts_stream_from_disk_in_16_gb_of_ram_and_from_ram_in_64(plan_for):

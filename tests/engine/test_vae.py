@@ -54,7 +54,9 @@ def test_every_frame_is_fetched_and_none_with_nan(count):
         list(codec.to_pixels(frames, device))
 
 
-@pytest.mark.parametrize(("model", "strips", "spill_bytes"), [(T2V, 3, 0), (FIVE_B, 2, 50_000), (T2V, 5, 0)])
+@pytest.mark.parametrize(
+    ("model", "strips", "spill_bytes"), [(T2V, 3, 0), (FIVE_B, 2, 50_000), (T2V, 5, 0), (FIVE_B, 5, 0)]
+)
 def test_strips_leave_no_seams(shoehorn, checkpoints, model, strips, spill_bytes):
     """Tall enough that the middle strips' margins reach no edge at any stage."""
     vae = open_vae(checkpoints[model] / "vae", None, model, VARIANTS[model].vae_name, needs_encoder=False)

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 BAND_BYTES = (1024 * MIB, 256 * MIB, 64 * MIB, 16 * MIB)
 SPILL_STEPS = 8
 STRIPS = (1, 2, 3, 5)
-LEAST_STRIP_ROWS = 12
-"""Of the latents. A thinner strip is mostly its margins."""
+LEAST_STRIP_PIXELS = 96
+"""In height. A thinner strip is mostly its margins."""
 STEADY_FRAMES = 20
 """The encoder skips a repeated frame once it has filled the layers' memory, which takes about this many."""
 LEAN_HOLES = 1.11
@@ -114,7 +114,7 @@ def _decode_setups(
     latent_pixels = latent_rows * width // vae.space_stride
     shapes = vae.decoder_shapes()
     saving = Work(spilled=3 * frames * height * width, saved_pixels=frames * height * width if is_saved else 0)
-    counts = [count for count in STRIPS if count == 1 or (frames > 1 and latent_rows >= count * LEAST_STRIP_ROWS)]
+    counts = [count for count in STRIPS if count == 1 or (frames > 1 and height >= count * LEAST_STRIP_PIXELS)]
     setups = []
     for count in counts:
         strips = strips_of(vae, latent_rows, count)
@@ -122,7 +122,7 @@ def _decode_setups(
         waiting_bytes = bytes_of(type_name, 3 * frames * width * vae.patch * strips[-1].start)
         work = sum((tally.work for tally in tallies), saving + Work(spilled=2 * waiting_bytes))
         if count > 1:  # Frames are compressed only beside the last strip.
-            work = replace(work, host_pixels=work.saved_pixels / THREADS * (count - 1) / count, saved_pixels=0)
+            work = replace(work, host_pixels=work.saved_pixels / THREADS * (count - 1) / count)
         tally = replace(max(tallies, key=lambda tally: tally.history), work=work)
         may_spill = count in (counts[0], counts[-1])
         for setup in _setups(tally, shapes, latent_pixels, frames, type_name, is_in_strips=count > 1):
