@@ -12,9 +12,9 @@ from backends.engine.planning.plan import PhasePlan
 from backends.files import digest
 
 FORMAT_VERSION = 1
-COMPILE_SECONDS = 4.2
+COMPILE_SECONDS = 4.4
 """What compiling adds to a job. Earlier phases hide little of it: they compile too, and share the interpreter."""
-FURTHER_SECONDS = 3.3
+FURTHER_SECONDS = 3.4
 """The same where some of its phases have been compiled, as for a new speed."""
 
 

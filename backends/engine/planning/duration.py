@@ -9,15 +9,15 @@ from backends.engine.planning.machine import Machine
 from backends.engine.planning.plan import Placement
 from backends.threads import THREADS
 
-START_SECONDS = 0.16
+START_SECONDS = 0.13
 """For each turn of a phase on a GPU: its first allocations, and the libraries' plans for new shapes."""
-NEW_PROCESS_SECONDS = 0.9
+NEW_PROCESS_SECONDS = 1.0
 """For a process's first job on a GPU, which loads the libraries' kernels as it meets them."""
 PAGEABLE_SLOWDOWN = 4.0
 PINNING_SLOWDOWN = 1.4
 """Beside a job's reading, over the calibration's pinning alone."""
 LAUNCH_SLOWDOWN = 1.7
-QUANTIZED_LAUNCH_SLOWDOWN = 2.8
+QUANTIZED_LAUNCH_SLOWDOWN = 3.0
 """A model's launch, with the Python around it, over the calibration's bare one."""
 UNRECORDED_PASSES = 3
 """About how often the host launches a pass that is otherwise replayed: at first, to record it, and for new shapes."""

@@ -8,7 +8,7 @@ import presets
 PEAK_SHARE = 0.8
 """Of a card's nominal figures, taken to be reached in practice."""
 CPU_FLOPS_PER_CORE = 3e10
-USUAL_PROCESS_STARTS = 10.0
+USUAL_PROCESS_STARTS = 12.4
 """Of the host that the planner's fixed times were measured on."""
 MOST_COLD_FACTOR = 2.0
 """A virus scanner can slow a process's start far more than it slows a job."""
