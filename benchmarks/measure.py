@@ -115,14 +115,11 @@ def recorded(**row: Any) -> Iterator[dict[str, Any]]:
 
 def in_own_process(work: Callable[..., Any], *arguments: Any, environment: dict[str, str] | None = None) -> None:
     """So that no contender inherits another's pinned memory, allocator or patches. A failed set-up ends the run."""
-    before = dict(os.environ)
-    os.environ.update(environment_of(is_plain=False) | (environment or {}))
-    try:
-        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-            pool.submit(work, *arguments).result()
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
+    with (
+        mock.patch.dict(os.environ, environment_of(is_plain=False) | (environment or {})),
+        ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool,
+    ):
+        pool.submit(work, *arguments).result()
 
 
 def call_in_own_process(name: str, *arguments: Any, environment: dict[str, str] | None = None) -> None:

@@ -92,8 +92,8 @@ def main() -> None:
     arguments = parser.parse_args()
     root = arguments.folder.absolute()
     files.write_weights(root, arguments.models)
+    every = (*COMBINATIONS, *LARGEST, *preset_cases())
     for group in arguments.only:
-        every = (*COMBINATIONS, *LARGEST, *preset_cases())
         cases = [case for case in every if case.group == group and case.model in arguments.models]
         rows = list(timed(root, cases) if group == "timed" else untimed(root, cases, group))
         measured = [row for row in rows if "phases" in row]
