@@ -135,12 +135,35 @@ def test_a_phase_that_relies_on_the_cap_is_predicted_to_reach_it():
     assert make_plan(lambda _: [demand], machine, "stream", "none").vram_bytes == 6 * GIB
 
 
-def test_a_new_process_counts_its_start_once_and_makes_the_same_choices(tmp_path):
+def test_a_new_process_shares_its_start_among_the_models_and_makes_the_same_choices(tmp_path):
     task = full_size_task({"model": T2V, "prompt": "-"}, tmp_path, "auto")
     machine = nominal_machine(MemoryOptions(preset="8gb"))
     later, first = (plan_with(task, replace(machine, is_new_process=new), "auto", "auto") for new in (False, True))
-    assert first.seconds - later.seconds == pytest.approx(NEW_PROCESS_SECONDS)
-    assert first.phases[1:] == later.phases[1:]
+    assert len(first.phases) == 4
+    for new, old in zip(first.phases, later.phases, strict=True):
+        assert new.seconds - old.seconds == pytest.approx(NEW_PROCESS_SECONDS / 4)
+        assert replace(new, seconds=old.seconds) == old
+
+
+def test_a_model_that_comes_back_does_not_start_again():
+    phases = [PhaseDemand(name, (Setup(0),), fixed_bytes=GIB, shares=name[0]) for name in ("a1", "b1", "a2")]
+    phases.append(PhaseDemand.of_nothing("saving"))
+    machine = nominal_machine(MemoryOptions(preset="8gb"))
+    later, first = (
+        make_plan(lambda _: phases, replace(machine, is_new_process=new), "phase", "none") for new in (False, True)
+    )
+    added = [new.seconds - old.seconds for new, old in zip(first.phases, later.phases, strict=True)]
+    assert added == pytest.approx([NEW_PROCESS_SECONDS / 2] * 2 + [0, 0])
+
+
+def test_a_picture_waits_for_its_whole_compression():
+    machine = nominal_machine(MemoryOptions(preset="24gb"))
+
+    def seconds(is_saved):
+        demand = decode_estimate(VARIANTS[FIVE_B].vae, {}, 1, 1024, 1024, "BF16", is_saved)
+        return make_plan(lambda _: [demand], machine, "phase", "none").seconds
+
+    assert seconds(True) - seconds(False) == pytest.approx(1024**2 / machine.speeds.pixels)
 
 
 @pytest.mark.parametrize("is_fused", [True, False], ids=["fused", "plain"])

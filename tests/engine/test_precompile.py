@@ -10,7 +10,7 @@ import pytest
 from backends.engine.devices.device import Device
 from backends.engine.kernels.crashes import CrashedBefore, CrashLog
 from backends.engine.kernels.launch import Launch
-from backends.engine.planning.compiling import COMPILE_SECONDS, FURTHER_SECONDS, compiled_keys
+from backends.engine.planning.compiling import FIRST_WAIT, FURTHER_WAIT, compiled_keys
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.precompile import precompiling
@@ -40,6 +40,12 @@ def engine(tmp_path):
     return SimpleNamespace(kernels=FusedKernels(), device=Device(), cache=tmp_path / "cache")
 
 
+def waits(plan, compiled):
+    seconds = {phase.name: phase.seconds - compiled.phase(phase.name).seconds for phase in plan.phases}
+    assert seconds.pop("quantize", 0) == 0
+    return seconds
+
+
 def test_a_jobs_kernels_are_compiled_once_and_only_its_first_plan_counts_that(plan_of, engine, monkeypatch):
     compiled = []
     monkeypatch.setattr(Launch, "compile", lambda launch: compiled.append(launch) or {(1, 1, 1): None})
@@ -52,11 +58,11 @@ def test_a_jobs_kernels_are_compiled_once_and_only_its_first_plan_counts_that(pl
 
     known = compiled_keys(engine.cache)
     second = plan_of(known, speed="fastest")
-    assert first.seconds - second.seconds == pytest.approx(COMPILE_SECONDS)
+    assert waits(first, second) == pytest.approx({"text": FIRST_WAIT.leading, "denoise": FIRST_WAIT.rest, "decode": 0})
     assert not any(phase.uncompiled for phase in plan_of(known, speed="fastest", width=128).phases)
     another = plan_of(known, speed="exact")
     assert [phase.name for phase in another.phases if phase.uncompiled] == ["denoise"]
-    assert another.seconds - plan_of(None, speed="exact").seconds == pytest.approx(FURTHER_SECONDS)
+    assert list(waits(another, plan_of(None, speed="exact")).values()) == pytest.approx([*FURTHER_WAIT, 0])
 
 
 def test_a_cancelled_job_notes_nothing_as_compiled(plan_of, engine):

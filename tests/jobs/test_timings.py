@@ -10,9 +10,9 @@ import pytest
 
 from backends.adapters import parse_request
 from backends.engine.calibration import measure_speeds
-from backends.engine.planning.compiling import COMPILE_SECONDS
+from backends.engine.planning.compiling import FIRST_WAIT
 from backends.engine.planning.demand import PhaseDemand, Setup, Source
-from backends.engine.planning.duration import NEW_PROCESS_SECONDS, START_SECONDS, corrected
+from backends.engine.planning.duration import NEW_PROCESS_SECONDS, corrected
 from backends.engine.planning.machine import nominal_machine
 from backends.engine.planning.options import MemoryOptions
 from backends.engine.planning.planner import GPU_OVERHEAD_BYTES, make_plan
@@ -70,14 +70,14 @@ def test_a_released_calibration_opens_with_the_usual_host(shoehorn):
 
 @pytest.mark.parametrize(("slower", "counted"), [(1.4, 1.4), (0.8, 0.8), (20, 2), (0.05, 0.5)])
 def test_starting_and_compiling_follow_how_fast_the_host_starts_a_process(slower, counted):
-    phases = [PhaseDemand("a", (Setup(0),), fixed_bytes=GIB, rehearse=print)]
+    phases = [PhaseDemand("a", (Setup(0),), fixed_bytes=GIB, rehearse=print, start_seconds=0.3)]
 
     def seconds(process_starts):
         speeds = replace(CARD.speeds, process_starts=process_starts)
         machine = replace(CARD, speeds=speeds, has_fused_kernels=True, compiled=frozenset(), is_new_process=True)
         return make_plan(lambda _: phases, machine, "phase", "none").seconds
 
-    usual = START_SECONDS + NEW_PROCESS_SECONDS + COMPILE_SECONDS
+    usual = 0.3 + NEW_PROCESS_SECONDS + sum(FIRST_WAIT)
     assert seconds(CARD.speeds.process_starts) == pytest.approx(usual)
     assert seconds(CARD.speeds.process_starts / slower) == pytest.approx(usual * counted)
 

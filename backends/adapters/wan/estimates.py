@@ -15,6 +15,8 @@ from backends.engine.weights.stored import Weight, Weights, bytes_of, under
 STAGES = ("attn1.", "attn2.", "ffn.")
 """The parts of a block whose weights are expanded together."""
 ENDS = ("patch_embedding.", "proj_out.")
+TOKENIZER_SECONDS = 0.25
+"""To build it from its 256,000 pieces."""
 LAUNCHES_PER_BLOCK = 40
 LAUNCHES_PER_CHUNK = 40
 
@@ -147,4 +149,5 @@ def text_estimate(config: TextConfig, weights: Weights, prompts: Sequence[str]) 
     held = [weight for block in blocks for weight in block.values()]
     work = Work(float32=2 * sum(typical) * sum(weight.count for weight in held), launches=60 * len(blocks))
     setup = Setup(2 * lean + scratch_bytes(largest, 0), lean_bytes=lean, work=work + expansion_work(held) * 2)
-    return PhaseDemand("text", (setup,), tuple(map(held_bytes, blocks)), source=source_of(*blocks))
+    sizes = tuple(map(held_bytes, blocks))
+    return PhaseDemand("text", (setup,), sizes, source=source_of(*blocks), start_seconds=TOKENIZER_SECONDS)

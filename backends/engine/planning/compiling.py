@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from backends.engine.planning.demand import PhaseDemand
 from backends.engine.planning.low_precision import autotune_conditions
@@ -12,10 +13,20 @@ from backends.engine.planning.plan import PhasePlan
 from backends.files import digest
 
 FORMAT_VERSION = 1
-COMPILE_SECONDS = 4.4
-"""What compiling adds to a job. Earlier phases hide little of it: they compile too, and share the interpreter."""
-FURTHER_SECONDS = 3.4
-"""The same where some of its phases have been compiled, as for a new speed."""
+
+
+class Wait(NamedTuple):
+    """The seconds that compiling adds to a job on the usual host."""
+
+    leading: float
+    """In the first phase on the card, which compiles kernels of its own and shares the interpreter."""
+    rest: float
+    """In the first phase that is compiled for."""
+
+
+FIRST_WAIT = Wait(3.7, 0.85)
+FURTHER_WAIT = Wait(0.65, 2.7)
+"""Where some of the job's phases have been compiled, as for a new speed."""
 
 
 def compiled_keys(cache: Path) -> frozenset[str]:
@@ -32,19 +43,20 @@ def note_compiled(cache: Path, keys: Iterable[str]) -> None:
 
 
 def with_compiling(planned: Sequence[PhasePlan], phases: Sequence[PhaseDemand], machine: Machine) -> list[PhasePlan]:
-    """Marks the phases to compile for. The first of them counts the time for all."""
+    """Marks the phases to compile for, and counts the wait where it falls."""
     if not machine.has_fused_kernels or machine.compiled is None:
         return list(planned)
     keys = [_key(phase, machine) if phase.rehearse else "" for phase in phases]
-    remaining = FURTHER_SECONDS if machine.compiled.intersection(keys) else COMPILE_SECONDS
-    remaining *= machine.speeds.cold_slowdown
-    marked = []
-    for plan, key in zip(planned, keys, strict=True):
-        if key and key not in machine.compiled:
-            marked.append(replace(plan, uncompiled=key, seconds=plan.seconds + remaining))
-            remaining = 0.0
-        else:
-            marked.append(plan)
+    missing = [index for index, key in enumerate(keys) if key and key not in machine.compiled]
+    marked = list(planned)
+    if not missing:
+        return marked
+    for index in missing:
+        marked[index] = replace(marked[index], uncompiled=keys[index])
+    wait = FURTHER_WAIT if machine.compiled.intersection(keys) else FIRST_WAIT
+    leading = next((index for index, phase in enumerate(phases) if phase.weight_bytes), missing[0])
+    for index, seconds in ((leading, wait.leading), (missing[0], wait.rest)):
+        marked[index] = replace(marked[index], seconds=marked[index].seconds + seconds * machine.speeds.cold_slowdown)
     return marked
 
 

@@ -18,6 +18,8 @@ LARGEST_CHUNK = 32768
 SMALLEST_CHUNK = 256
 TILE = 256
 """Matrix and attention kernels work in tiles of up to this many tokens."""
+CONVOLUTION_START_SECONDS = 0.14
+"""The convolution library plans for each new shape."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class PhaseDemand:
     """How often a job that works in pieces comes to this phase."""
     rehearse: Callable[[Any], None] | None = field(default=None, compare=False)
     """Runs one pass in a `Phase` on the meta device, which shows the kernels and the memory that it needs."""
+    start_seconds: float = 0.0
+    """On the usual host, for what each round does once beside reading the weights."""
 
     @classmethod
     def of_nothing(cls, name: str) -> "PhaseDemand":

@@ -9,20 +9,19 @@ from backends.engine.planning.machine import Machine
 from backends.engine.planning.plan import Placement
 from backends.threads import THREADS
 
-START_SECONDS = 0.13
-"""For each turn of a phase on a GPU: its first allocations, and the libraries' plans for new shapes."""
-NEW_PROCESS_SECONDS = 1.0
+NEW_PROCESS_SECONDS = 1.1
 """For a process's first job on a GPU, which loads the libraries' kernels as it meets them."""
 PAGEABLE_SLOWDOWN = 4.0
-PINNING_SLOWDOWN = 1.4
+PINNING_SLOWDOWN = 1.25
 """Beside a job's reading, over the calibration's pinning alone."""
-LAUNCH_SLOWDOWN = 1.7
-QUANTIZED_LAUNCH_SLOWDOWN = 3.0
+LAUNCH_SLOWDOWN = 1.6
+QUANTIZED_LAUNCH_SLOWDOWN = 3.5
 """A model's launch, with the Python around it, over the calibration's bare one."""
 UNRECORDED_PASSES = 3
 """About how often the host launches a pass that is otherwise replayed: at first, to record it, and for new shapes."""
-TOKEN_LAUNCH_SECONDS = 2.7e-6
-"""What a kernel's start costs in a recorded graph if it is too short to fill the card, as one token's are."""
+TOKEN_LAUNCH_SECONDS = {True: 3.4e-6, False: 2.4e-6}
+"""What a fused or a plain kernel's start costs in a recorded graph if it is too short to fill the card, as one
+token's are. Most plain ones are elementwise, and wait for no weights."""
 ROUND_TRIP_SECONDS = 7.5e-4
 TRUST_IN_COUNT = 0.15
 """Against one past phase of the same length."""
@@ -70,8 +69,8 @@ def phase_seconds(
     seconds = loads * first + (sweeps - loads) * later if setup.sweeps else 0.0
     seconds += work.host_memory / speeds.host_memory + work.host_pixels / speeds.pixels
     seconds += work.written / speeds.disk_writing + work.round_trips * ROUND_TRIP_SECONDS
-    starts = phase.rounds if machine.is_gpu and phase.weight_bytes > 0 else 0
-    return starts * START_SECONDS * speeds.cold_slowdown + max(seconds, work.saved_pixels / speeds.pixels / THREADS)
+    starting = phase.rounds * phase.start_seconds * speeds.cold_slowdown if machine.is_gpu else 0.0
+    return starting + max(seconds, work.saved_pixels / speeds.pixels / THREADS)
 
 
 def _resident_seconds(phase: PhaseDemand, setup: Setup, place: Placement, machine: Machine, kept_share: float) -> float:
@@ -86,7 +85,8 @@ def _resident_seconds(phase: PhaseDemand, setup: Setup, place: Placement, machin
     launching *= math.sqrt(speeds.cold_slowdown)  # A model's code is too long to stay in the CPU's caches.
     if setup.settings.get("small_step") and not place.streamed:
         recording = launching * UNRECORDED_PASSES / max(setup.sweeps, 1) * speeds.cold_slowdown
-        return working + recording + (launches * TOKEN_LAUNCH_SECONDS if phase.is_token_by_token else 0.0)
+        starting = launches * TOKEN_LAUNCH_SECONDS[machine.has_fused_kernels] if phase.is_token_by_token else 0.0
+        return working + recording + starting
     # The host runs only a little ahead of the device, so where both are about as busy each waits for the other.
     return math.pow(working**4 + launching**4, 1 / 4)
 

@@ -1,8 +1,9 @@
 """The resource estimate of a phase that runs an ordinary `nn.Module`, whole on the device."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from backends.engine.planning.demand import SLAB_BYTES, PhaseDemand, Setup, Source
+from backends.engine.planning.demand import CONVOLUTION_START_SECONDS, SLAB_BYTES, PhaseDemand, Setup, Source
 from backends.engine.weights.costs import source_of
 from backends.engine.weights.stored import Weight, Weights, bytes_of
 
@@ -17,16 +18,14 @@ def module_estimate(
 
     `weights` may be placeholders, or only the number of values where a library reads the file.
     """
+    demand = PhaseDemand(name, tuple(setups), rounds=rounds, start_seconds=CONVOLUTION_START_SECONDS)
     if isinstance(weights, int):
-        held = bytes_of(type_name, weights)
-        return PhaseDemand(name, tuple(setups), fixed_bytes=held, source=Source(4 * weights), rounds=rounds)
+        return replace(demand, fixed_bytes=bytes_of(type_name, weights), source=Source(4 * weights))
     sizes = (bytes_of(type_name, weight.count) for weight in weights.values())
     held = sum(size + -size % ALLOCATION_BYTES for size in sizes)
     # A group lies on the device as stored and as converted, beside its final copy.
     arriving = max(sum(8 * weight.count for weight in group.values()) for group in loading_groups(weights))
-    return PhaseDemand(
-        name, tuple(setups), fixed_bytes=held, source=source_of(weights), prelude_bytes=held + arriving, rounds=rounds
-    )
+    return replace(demand, fixed_bytes=held, source=source_of(weights), prelude_bytes=held + arriving)
 
 
 def loading_groups(weights: Weights) -> Iterator[dict[str, Weight]]:

@@ -185,10 +185,15 @@ def _as_found(plan: Plan, phases: Sequence[PhaseDemand], machine: Machine) -> Pl
         )
         pinned = max(pinned, _pinned_bytes(phase, planned.placement))
     if machine.is_gpu and machine.is_new_process:
-        first = next((index for index, phase in enumerate(phases) if phase.weight_bytes), 0)
-        starting = NEW_PROCESS_SECONDS * machine.speeds.cold_slowdown
-        found[first] = replace(found[first], seconds=found[first].seconds + starting)
+        found = _in_new_process(found, phases, machine)
     return replace(plan, phases=tuple(with_compiling(found, phases, machine)))
+
+
+def _in_new_process(planned: list[PhasePlan], phases: Sequence[PhaseDemand], machine: Machine) -> list[PhasePlan]:
+    """Each model meets kernels of its own, so their first phases share the wait."""
+    firsts = {phase.holder: phase.name for phase in reversed(phases) if phase.weight_bytes}.values()
+    share = NEW_PROCESS_SECONDS * machine.speeds.cold_slowdown / max(len(firsts), 1)
+    return [replace(plan, seconds=plan.seconds + share) if plan.name in firsts else plan for plan in planned]
 
 
 def _cached_share(phase: PhaseDemand, machine: Machine, spare_ram_bytes: int) -> float:

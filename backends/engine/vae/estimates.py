@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from backends.engine.kernels.limits import scratch_bytes
-from backends.engine.planning.demand import PhaseDemand, Setup, Source
+from backends.engine.planning.demand import CONVOLUTION_START_SECONDS, PhaseDemand, Setup, Source
 from backends.engine.planning.work import Work
 from backends.engine.vae.config import Stage, VaeConfig, is_enlarging
 from backends.engine.vae.strips import stage_rows, strips_of
@@ -113,7 +113,10 @@ def _decode_setups(
     latent_rows = height // vae.space_stride
     latent_pixels = latent_rows * width // vae.space_stride
     shapes = vae.decoder_shapes()
-    saving = Work(spilled=3 * frames * height * width, saved_pixels=frames * height * width if is_saved else 0)
+    saved = height * width if is_saved else 0
+    # The last latent's frames are compressed when the card has finished, and one frame is one thread's work.
+    last_turns = math.ceil(min(frames, vae.time_stride) / THREADS)
+    saving = Work(spilled=3 * frames * height * width, host_pixels=last_turns * saved, saved_pixels=frames * saved)
     counts = [count for count in STRIPS if count == 1 or (frames > 1 and height >= count * LEAST_STRIP_PIXELS)]
     setups = []
     for count in counts:
@@ -122,7 +125,7 @@ def _decode_setups(
         waiting_bytes = bytes_of(type_name, 3 * frames * width * vae.patch * strips[-1].start)
         work = sum((tally.work for tally in tallies), saving + Work(spilled=2 * waiting_bytes))
         if count > 1:  # Frames are compressed only beside the last strip.
-            work = replace(work, host_pixels=work.saved_pixels / THREADS * (count - 1) / count)
+            work += Work(host_pixels=work.saved_pixels / THREADS * (count - 1) / count)
         tally = replace(max(tallies, key=lambda tally: tally.history), work=work)
         may_spill = count in (counts[0], counts[-1])
         for setup in _setups(tally, shapes, latent_pixels, frames, type_name, is_in_strips=count > 1):
@@ -231,4 +234,11 @@ def _phase_estimate(
     held = (sum(counts) + enlarging * 7 // 9) * size  # Their nine taps are held as sixteen.
     stored = {name: weights[name].held_as(type_name) for name in shapes if name in weights}
     source = source_of(stored) if stored else Source(held)
-    return PhaseDemand(name, setups, fixed_bytes=held, source=source, prelude_bytes=held + 4 * max(counts))
+    return PhaseDemand(
+        name,
+        setups,
+        fixed_bytes=held,
+        source=source,
+        prelude_bytes=held + 4 * max(counts),
+        start_seconds=CONVOLUTION_START_SECONDS,
+    )

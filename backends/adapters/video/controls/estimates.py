@@ -25,6 +25,8 @@ ESTIMATES = {
     "style": ("style", 64 * MIB, Work(products=3e11, launches=5000)),
 }
 IN_FLOAT32 = ("depth", "detect")
+BUILDING_SECONDS = 0.45
+"""For transformers to build a model and its processor."""
 STYLE_SHARE = 0.38
 """Of SigLIP's file that is its vision tower."""
 # A frame's costs on the CPU, in times its compression.
@@ -59,7 +61,7 @@ def estimator_estimate(name: str, folder: Path | None, frames: int, type_name: s
     held_type = "F32" if name in IN_FLOAT32 else type_name
     ram_bytes = bytes_of(held_type, values) + int(1024 * MIB * share)
     setup = Setup(int(working * share), ram_bytes=ram_bytes, work=work * (frames * values / default))
-    return module_estimate(name, values, held_type, [setup])
+    return replace(module_estimate(name, values, held_type, [setup]), start_seconds=BUILDING_SECONDS)
 
 
 def finish_estimate(controls: ControlledClip) -> PhaseDemand:
