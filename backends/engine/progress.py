@@ -7,6 +7,10 @@ from typing import Protocol
 
 from PIL.Image import Image
 
+BRIEF_SECONDS = 10.0
+BRIEF_SHARE = 0.05
+"""A phase that is under both is mostly its start, and its pace says nothing of the job's."""
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -65,7 +69,8 @@ class Tracker:
         self._done[phase] = (piece + fraction) / pieces
         position = sum(self._planned[name] * done for name, done in self._done.items())
         # Only the pace inside a phase counts: a resumed job jumps ahead, and loading is not typical.
-        if self._last and self._last[0] == phase and position > self._last[1]:
+        is_brief = self._planned[phase] < min(BRIEF_SECONDS, BRIEF_SHARE * self._total)
+        if self._last and self._last[0] == phase and position > self._last[1] and not is_brief:
             self._covered += position - self._last[1]
             self._spent += now - self._last[2]
         self._last = (phase, position, now) if fraction > 0 else None

@@ -224,6 +224,15 @@ def test_time_left_follows_the_pace_seen():
     assert tracker.at("denoise", 0.6).seconds_left == pytest.approx(180, rel=0.02)
 
 
+@pytest.mark.parametrize(("denoise", "seconds_left"), [(400.0, 400), (8.0, 2)], ids=["long job", "short job"])
+def test_a_brief_phase_sets_the_pace_of_a_short_job_alone(denoise, seconds_left):
+    now = [0.0]
+    tracker = Tracker({"text": 4.0, "denoise": denoise}, clock=lambda: now[0])
+    tracker.at("text", 0.2)
+    now[0] += 0.8
+    assert tracker.at("text", 1).seconds_left == pytest.approx(seconds_left, rel=0.05)
+
+
 def test_a_song_without_triton_counts_plain_torchs_launches_for_each_branch(tmp_path):
     """On a card whose memory is so fast that only the launches count."""
     machine = nominal_machine(MemoryOptions(preset="24gb"))
