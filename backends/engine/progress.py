@@ -68,8 +68,8 @@ class Tracker:
             self._done[name] = max(self._done[name], (piece + 1) / pieces)
         self._done[phase] = (piece + fraction) / pieces
         position = sum(self._planned[name] * done for name, done in self._done.items())
-        # Only the pace inside a phase counts: a resumed job jumps ahead, and loading is not typical.
         is_brief = self._planned[phase] < min(BRIEF_SECONDS, BRIEF_SHARE * self._total)
+        # Only the pace inside a phase counts: a resumed job jumps ahead, and loading is not typical.
         if self._last and self._last[0] == phase and position > self._last[1] and not is_brief:
             self._covered += position - self._last[1]
             self._spent += now - self._last[2]
