@@ -152,6 +152,9 @@ def test_distances_without_units_are_never_read_silently(shoehorn, tmp_path):
     np.save(tmp_path / "street.npy", street)
     notices = shoehorn.plan(controls_of(source, controls={"depth": {"video": "street.png"}})).notices
     assert any("white is near" in notice and "depth.units" in notice for notice in notices)
+    Image.fromarray((street / 256).astype(np.uint8)).save(tmp_path / "street.png")
+    notices = shoehorn.plan(controls_of(source, controls={"depth": {"video": "street.png"}})).notices
+    assert not any("white is near" in notice for notice in notices)
     with pytest.raises(BadInput, match=r"holds numbers.*depth\.units"):
         shoehorn.plan(controls_of(source, controls={"depth": {"video": "street.npy"}}))
     notices = shoehorn.plan(controls_of(source, controls={"depth": {"video": "street.npy", "units": "m"}})).notices

@@ -91,7 +91,8 @@ def holds_arrays(path: Path) -> bool:
     return {file.suffix.lower() for file in files} == {".npy"}
 
 
-def has_deep_frames(footage: Footage) -> bool:
+@lru_cache(maxsize=16)
+def has_deep_frames(footage: Footage, _version: str) -> bool:
     """Whether its pictures have one channel of more than 8 bits, as sensors and simulators write distances."""
     try:
         return bool(footage.pictures) and read_values(footage.pictures[0]).itemsize > 1

@@ -125,7 +125,7 @@ def _range_notices(control: Control, signal: Signal, track: Track) -> list[str]:
             f"{subject} uses little of its range: only levels {levels[0]} to {levels[1]} of 255. The model will hardly "
             f"follow it. {advice}".rstrip()
         ]
-    if signal.kind == "depth" and has_deep_frames(track.footage):
+    if signal.kind == "depth" and has_deep_frames(track.footage, signal.folder.name):  # That name follows its files.
         return [f"{subject} has more than 8 bits, and is read as a picture in which white is near. {advice}"]
     return []
 
